@@ -1,0 +1,90 @@
+"""Timing shared by the benchmarks: contenders take turns, and the median counts."""
+
+import os
+import shutil
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Setting:
+    data: Path  # Real data: mnist/ and stego/photos256/.
+    work: Path  # Scratch space. Generated inputs are kept here between runs.
+    repeats: int
+
+    def fresh(self, name: str) -> Path:
+        """Return a path in the scratch space with nothing at it."""
+        shutil.rmtree(self.work / name, ignore_errors=True)
+        return self.work / name
+
+
+@dataclass(frozen=True)
+class Row:
+    """Rates in `unit`, one for each repeat. Of a peer's variants, the fastest is kept."""
+
+    work: str
+    peer: str
+    unit: str
+    ours: list[float]
+    theirs: list[float]
+    target: float | None = None
+    variants: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def ratio(self) -> float:
+        return statistics.median(self.ours) / statistics.median(self.theirs)
+
+    def __str__(self) -> str:
+        ratios = [a / b for a, b in zip(self.ours, self.theirs, strict=True)]
+        cells = [
+            self.work,
+            self.peer,
+            f"{statistics.median(self.ours):,.0f}",
+            f"{statistics.median(self.theirs):,.0f}",
+            self.unit,
+            f"**{self.ratio:.2f}x** ({min(ratios):.2f} to {max(ratios):.2f})",
+            f"{self.target:g}x" if self.target else "",
+        ]
+        return f"| {' | '.join(cells)} |"
+
+
+HEADER = "| Work | Peer | recordkit | Peer | Unit | Ratio (range) | Goal |\n|---|---|--:|--:|---|---|--:|"
+
+
+def timed(work: Callable[[], object], amount: float) -> float:
+    """Return `amount` a second."""
+    started = time.perf_counter()
+    work()
+    return amount / (time.perf_counter() - started)
+
+
+def take_turns(
+    contenders: Mapping[str, Callable[[], float]], repeats: int
+) -> dict[str, list[float]]:
+    """Return each contender's rates, after one round that warms up and is not counted."""
+    rounds = [[measure() for measure in contenders.values()] for _ in range(repeats + 1)]
+    return {name: [rates[i] for rates in rounds[1:]] for i, name in enumerate(contenders)}
+
+
+def row(
+    work: str,
+    rates: Mapping[str, list[float]],
+    peer: str,
+    target: float | None = None,
+    ours: str = "recordkit",
+    unit: str = "records/s",
+) -> Row:
+    """Compare `ours` with the fastest contender whose name starts with `peer`."""
+    variants = {n: statistics.median(r) for n, r in rates.items() if n.startswith(peer)}
+    best = max(variants, key=variants.__getitem__)
+    return Row(work, peer, unit, rates[ours], rates[best], target, variants)
+
+
+def sync_file(path: Path) -> None:
+    """Do for a peer what recordkit does before it reports success."""
+    descriptor = os.open(path, os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)

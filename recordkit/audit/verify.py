@@ -1,0 +1,153 @@
+"""`recordkit.verify`: read every byte of a dataset, and list all that is wrong."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from recordkit.columns import Ragged
+from recordkit.errors import BadRecordError, DamagedDatasetError
+from recordkit.format import framing, scan, spans
+from recordkit.format.checksums import checksum_fault, file_fault, size_fault
+from recordkit.format.decode import decode
+from recordkit.format.layout import Layout
+from recordkit.format.manifest import MANIFEST, FileInfo, ShardInfo, read_manifest
+from recordkit.read.dataset import dataset_folder
+from recordkit.storage import PathLike
+from recordkit.tasks import Runner
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing that is wrong. `offset` counts uncompressed bytes from the start of the file."""
+
+    file: str
+    reason: str
+    record: int | None = None
+    offset: int | None = None
+
+    def __str__(self) -> str:
+        places = [("record", self.record), ("offset", self.offset)]
+        where = " at ".join(f"{name} {value}" for name, value in places if value is not None)
+        return ": ".join(filter(None, (self.file, where, self.reason)))
+
+
+def verify(
+    path: PathLike,
+    *,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+) -> list[Fault]:
+    """Return every fault in a dataset, each with `file`, `reason`, `record` and `offset`.
+
+    It checks the manifest, the size and checksum of every file, the CRCs of every record, the
+    indexes, and that the records fit the schema. The list is empty when all is well.
+    """
+    runner = Runner(workers, executor, progress)
+    try:
+        folder = dataset_folder(path)
+        manifest = read_manifest(folder / MANIFEST)
+    except DamagedDatasetError as error:
+        return [Fault(MANIFEST, str(error).removeprefix(f"{Path(path).absolute() / MANIFEST}: "))]
+    tasks = [_ShardCheck(folder, shard, manifest.layout) for shard in manifest.shards]
+    found = runner.run("verifying", tasks, sum(map(len, tasks)))
+    return [fault for faults in found for fault in faults] + [
+        fault for file in manifest.extras for fault in _whole_file(folder, file)
+    ]
+
+
+def _whole_file(folder: Path, file: FileInfo) -> list[Fault]:
+    try:
+        reason = file_fault(folder, file)
+    except OSError as error:
+        reason = f"cannot read it: {error.strerror}"
+    return [Fault(file.name, reason)] if reason else []
+
+
+@dataclass(frozen=True)
+class _ShardCheck:
+    folder: Path
+    shard: ShardInfo
+    layout: Layout
+
+    def __len__(self) -> int:
+        return self.shard.records
+
+    def __call__(self, tick: Callable[[int], None]) -> list[Fault]:
+        index_faults = _whole_file(self.folder, self.shard.index) if self.shard.index else []
+        wrong_size = size_fault(self.folder, self.shard)
+        faults = [Fault(self.shard.name, wrong_size)] if wrong_size else []
+        if (self.folder / self.shard.name).is_file():
+            try:
+                faults += self._records(tick, not index_faults, bool(wrong_size))
+            except OSError as error:
+                faults.append(Fault(self.shard.name, f"cannot read it: {error.strerror}"))
+        return faults + index_faults
+
+    def _records(self, tick: Callable[[int], None], indexed: bool, cut: bool) -> list[Fault]:
+        shard, crc, faults = self.shard, 0, []
+        ends = None
+        if shard.index and indexed:
+            ends = np.fromfile(self.folder / shard.index.name, "<i8")
+
+        def chunks() -> Iterator[bytes]:
+            nonlocal crc
+            with open(self.folder / shard.name, "rb", buffering=0) as file:
+                for chunk in scan.read_chunks(file):
+                    crc = framing.crc32c(chunk, crc)
+                    yield chunk
+
+        record, end = 0, 0
+        for part in scan.scan(scan.inflate(chunks()) if shard.compression else chunks()):
+            if shard.record_bytes:
+                record = part.offset // shard.record_bytes
+            elif ends is not None:
+                record = int(np.searchsorted(ends, part.offset, "right"))
+            if isinstance(part, scan.Gap):
+                end = part.offset + part.size
+                faults.append(Fault(shard.name, part.described(), record, part.offset))
+                record += 1
+            else:
+                end, count = part.offset + len(part.frames.values), len(part.frames)
+                listed = None if ends is None else ends[record : record + count] - part.offset
+                agrees = listed is None or np.array_equal(listed, part.frames.offsets[1:])
+                if not (agrees or faults or cut):
+                    faults.append(Fault(shard.name, "the index is wrong", record, part.offset))
+                for number, reason in _misfits(self.layout, part.frames):
+                    offset = part.offset + int(part.frames.offsets[number])
+                    faults.append(Fault(shard.name, reason, record + number, offset))
+                record += count
+                tick(count)
+            if end > shard.raw_bytes:
+                return [
+                    *faults,
+                    Fault(shard.name, "there is more than the manifest says", None, end),
+                ]
+        if record != shard.records and not faults:
+            reason = f"the shard has {record:,} records, and should have {shard.records:,}"
+            return [Fault(shard.name, reason, record, end)]
+        wrong_checksum = None if faults or cut else checksum_fault(shard, crc)
+        return [Fault(shard.name, wrong_checksum)] if wrong_checksum else faults
+
+
+def _misfits(layout: Layout, frames: Ragged) -> Iterator[tuple[int, str]]:
+    """Yield the first of these intact frames that does not fit the schema, if there is one."""
+    names = list(layout.schema)
+    if layout.fixed:
+        if spans.one_length(frames) != layout.frame_size:
+            yield int((frames.lengths != layout.frame_size).argmax()), "it has the wrong size"
+            return
+        rows = frames.values.reshape(len(frames), -1)[:, layout.slots_start :]
+        for at, prefix in layout.slots.constants:
+            wrong = rows[:, at : at + len(prefix)] != np.frombuffer(prefix, np.uint8)
+            if wrong.any():
+                yield int(wrong.any(axis=1).argmax()), "it does not have the fields of the schema"
+                return
+        names = list(layout.others)
+    try:
+        decode(layout, frames, names)
+    except BadRecordError as error:
+        yield error.index, f"it {error.reason}"

@@ -1,0 +1,146 @@
+"""`recordkit convert`: one subcommand for each kind of source."""
+
+import functools
+import inspect
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from recordkit import sources
+from recordkit.cli.output import NOTES, quoted, schema_table, split_table
+from recordkit.errors import OptionError
+from recordkit.sources.arrays import named_arrays
+from recordkit.write.convert import convert as convert_source
+
+_OPTIONS = [
+    click.option("-o", "--output", required=True, metavar="OUT", help="The folder to write."),
+    click.option(
+        "--split",
+        metavar="SPEC",
+        help="Fractions, percentages, or counts with one rest: train=rest,eval=1000. "
+        "[default: the source's own splits, or train=0.9,eval=0.1]",
+    ),
+    click.option(
+        "--seed", default=0, show_default=True, help="Decides the shuffle and the splits."
+    ),
+    click.option("--stratify", metavar="FIELD", help="Give each split the same mix of FIELD."),
+    click.option("--group-by", metavar="FIELD", help="Keep records with equal FIELD in one split."),
+    click.option(
+        "--shuffle/--no-shuffle", default=True, help="Shuffle, or keep the source's order."
+    ),
+    click.option("--shards", type=int, metavar="N", help="Shards for the largest split."),
+    click.option("--shard-size", metavar="SIZE", help="Before compression. [default: 128MB]"),
+    click.option(
+        "--compression",
+        type=click.Choice(["none", "gzip"], case_sensitive=False),
+        help="gzip is smaller, and slower to read.",
+    ),
+    click.option("--workers", type=int, metavar="N", help="Threads. They never change the bytes."),
+    click.option("--resume", is_flag=True, help="Finish OUT, or rebuild its damaged shards."),
+    click.option("--overwrite", is_flag=True, help="Replace the dataset in OUT."),
+    click.option(
+        "--on-error",
+        type=click.Choice(["fail", "skip"]),
+        default="fail",
+        help="skip leaves out bad records, and lists them in the manifest.",
+    ),
+    click.option("--limit", type=int, metavar="N", help="Only the first N records of the source."),
+    click.option("--progress/--no-progress", default=None, help="[default: a bar on a terminal]"),
+]
+
+
+@click.group()
+def convert() -> None:
+    """Convert a source to sharded TFRecords."""
+
+
+def _source_command(make_source: Callable[..., sources.Source]) -> click.Command:
+    """Make a subcommand of a function from its own options to a source."""
+    shared = inspect.signature(convert_source).parameters
+
+    @functools.wraps(make_source)
+    def run(**given: Any) -> None:
+        started = time.perf_counter()
+        options = {name: given.pop(name) for name in list(given) if name in shared}
+        source = make_source(**given)
+        try:
+            dataset = convert_source(source, **options)
+        except KeyboardInterrupt:
+            click.echo("\nRun the same command with --resume to go on from here.", err=True)
+            raise
+        out = quoted(options["output"])
+        click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
+        NOTES.show()
+        click.echo(
+            f"Wrote {out} in {time.perf_counter() - started:.1f} s. "
+            f"Next: recordkit head {out}, or recordkit bench {out}"
+        )
+
+    command = convert.command()(run)
+    for option in _OPTIONS:
+        option(command)
+    return command
+
+
+@_source_command
+@click.argument("path")
+def mnist(path: str) -> sources.Source:
+    """A folder of IDX files, or Keras's mnist.npz.
+
+    Fashion-MNIST, KMNIST and EMNIST work too. The training images give train and a stratified
+    eval; test stays as it is. --split train=1 keeps the training images whole.
+    """
+    return sources.Mnist(path)
+
+
+@_source_command
+@click.argument("files", nargs=-1, required=True, metavar="FILE.npz | NAME=FILE.npy...")
+@click.option(
+    "--bits", multiple=True, metavar="FIELD", help="An array of 0 and 1: store it packed."
+)
+@click.option("--label", metavar="FIELD", help="The class field.")
+def arrays(files: tuple[str, ...], bits: tuple[str, ...], label: str | None) -> sources.Source:
+    """NumPy arrays: a field for each, and a record for each row."""
+    found: dict[str, Any] = {}
+    for given in files:
+        name, equals, path = given.partition("=")
+        named = {name: path} if equals and not os.path.exists(given) else named_arrays(given)
+        if twice := found.keys() & named.keys():
+            raise OptionError(f"Two arrays are called {twice.pop()!r}. Name each: NAME=FILE.npy.")
+        found |= named
+    return sources.Arrays(found, bits=bits, label=label)
+
+
+@_source_command
+@click.argument("files", nargs=-1, required=True)
+@click.option(
+    "--layout",
+    required=True,
+    metavar="SPEC",
+    help="The values of a record, in order: 'features:float32[14],skip[8],label:bits[80,80,80]'.",
+)
+@click.option(
+    "--byte-order", type=click.Choice(["little", "big"]), default="little", show_default=True
+)
+@click.option(
+    "--bit-order",
+    type=click.Choice(["big", "little"]),
+    default="big",
+    help="Whether the first bit is a byte's high bit (big, the default) or its low bit.",
+)
+@click.option(
+    "--bit-padding",
+    type=click.Choice(["end", "start"]),
+    default="end",
+    show_default=True,
+    help="Where the spare bits are, when bits do not fill whole bytes.",
+)
+@click.option(
+    "--header-bytes", default=0, metavar="N", help="Skip N bytes at the start of each file."
+)
+def binary(files: tuple[str, ...], **options: Any) -> sources.Source:
+    """Files of fixed-size records, described by --layout."""
+    return sources.Binary(files, **options)

@@ -1,0 +1,119 @@
+"""What the commands share in how they print."""
+
+import json
+import logging
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+from tqdm import tqdm
+
+from recordkit.errors import RecordkitError
+from recordkit.read.dataset import Dataset
+from recordkit.schema import Field, Schema
+from recordkit.text import format_size, plural, printable, some, table
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def harmless(text: str) -> str:
+    """Return lines of text with their control characters escaped."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def quoted(path: object) -> str:
+    """Return a path as it must be typed into a shell."""
+    text = str(path)
+    return printable(shlex.quote(f"./{text}" if text.startswith("-") else text))
+
+
+class _Notes(logging.Handler):
+    """Prints warnings at once, and holds notes for the summary."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.waiting: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = harmless(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            tqdm.write(f"warning: {message}", sys.stderr)
+        else:
+            self.waiting.append(message)
+
+    def show(self) -> None:
+        while self.waiting:
+            click.echo(self.waiting.pop(0))
+
+
+NOTES = _Notes()
+
+
+def echo_json(content: Any) -> None:
+    click.echo(json.dumps(content, indent=2, allow_nan=False))
+
+
+def split_figures(dataset: Dataset) -> dict[str, dict[str, int]]:
+    """Return the records, shards and bytes of each split."""
+    return {
+        name: {
+            "records": sum(shard.records for shard in shards),
+            "shards": len(shards),
+            "bytes": sum(shard.bytes for shard in shards),
+        }
+        for name, shards in dataset._manifest.splits.items()
+    }
+
+
+def split_table(dataset: Dataset) -> str:
+    rows = [
+        [name, f"{split['records']:,}", f"{split['shards']:,}", format_size(split["bytes"])]
+        for name, split in split_figures(dataset).items()
+    ]
+    return table([["split", "records", "shards", "size"], *rows])
+
+
+def schema_table(schema: Schema) -> str:
+    rows = [[name, str(field), field.encoding, _remarks(field)] for name, field in schema.items()]
+    return table([["field", "type", "stored as", ""], *rows], left=4)
+
+
+def _remarks(field: Field) -> str:
+    remarks = ["optional"] * field.optional + ["variable size"] * (None in field.shape)
+    if field.classes:
+        remarks.append(f"{plural(len(field.classes), 'class')}: {some(field.classes, 10)}")
+    return "; ".join(remarks)
+
+
+@contextmanager
+def quiet_tensorflow() -> Iterator[None]:
+    """Start TensorFlow without its noise, and turn its errors into ours."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Its libraries write to the descriptor before they read that setting.
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
+                os.dup2(nowhere.fileno(), 2)
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+        tf.function(tf.negative, jit_compile=True, autograph=False)(1.0)
+    except ImportError as error:
+        raise RecordkitError(
+            f"This command needs TensorFlow, which did not load: {error}"
+        ) from None
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+    tf.get_logger().setLevel("ERROR")
+    try:
+        yield
+    except tf.errors.OpError as error:
+        raise RecordkitError(f"TensorFlow failed: {error.message.strip()[-2000:]}") from None

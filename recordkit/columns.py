@@ -1,0 +1,94 @@
+"""A batch is a dict of columns: each an ndarray, or a `Ragged` where lengths differ."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Ints: TypeAlias = NDArray[np.int64]
+Batch: TypeAlias = dict[str, Any]
+
+MASK = "__mask__"
+
+
+def presence(name: str) -> str:
+    """Return the name of the bool column that says which rows have the optional field `name`."""
+    return f"__has_{name}__"
+
+
+def offsets_of(lengths: Array) -> Ints:
+    """Return 0 and the running totals of `lengths`."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def object_array(items: list[Any]) -> Array:
+    """Return a flat array of the items, without NumPy looking inside them."""
+    return np.fromiter(items, object, len(items))
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    `offsets` starts at 0 and ends at `len(values)`. An integer index gives one row; a slice or a
+    list of rows gives a `Ragged`.
+    """
+
+    values: Array
+    offsets: Ints
+
+    @property
+    def lengths(self) -> Ints:
+        """The number of values in each row."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice) and index.step in (None, 1):
+            start, stop, _ = index.indices(len(self))
+            edges = self.offsets[start : max(start, stop) + 1]
+            return Ragged(self.values[edges[0] : edges[-1]], edges - edges[0])
+        if isinstance(index, slice) or np.ndim(index):
+            starts, lengths = self.offsets[:-1][index], self.lengths[index]
+            offsets = offsets_of(lengths)
+            picks = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+            return Ragged(self.values[picks], offsets)
+        row = range(len(self))[operator.index(index)]
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    def copy(self) -> "Ragged":
+        """Return the same rows in memory of their own."""
+        return Ragged(self.values.copy(), self.offsets.copy())
+
+
+def count_rows(batch: Batch) -> int:
+    """Return the number of records in a batch."""
+    return len(next(iter(batch.values())))
+
+
+def blank(shape: tuple[int, ...], dtype: np.dtype[Any], text: bool) -> Array:
+    """Return zeros; or, for an object column, empty strings if `text` and empty bytes if not."""
+    return (
+        np.full(shape, "" if text else b"", object) if dtype.hasobject else np.zeros(shape, dtype)
+    )
+
+
+def concatenate(parts: list[Any]) -> Any:
+    """Join the columns of one field, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], Ragged):
+        lengths = np.concatenate([part.lengths for part in parts])
+        return Ragged(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+    return np.concatenate(parts)

@@ -1,0 +1,179 @@
+"""Columns to framed Examples."""
+
+from typing import Any
+
+import numpy as np
+
+from recordkit import memory
+from recordkit.columns import Array, Batch, Ragged, count_rows, offsets_of, presence
+from recordkit.errors import BadRecordError, InputError
+from recordkit.format import framing, spans, wire
+from recordkit.format.layout import PADDING_HEADER, PADDING_TAG, Layout, Slots, varint_width
+from recordkit.schema import (
+    MAX_RECORD_BYTES,
+    Field,
+    array_dtype,
+    fixed_shape,
+    is_list,
+    value_bytes,
+    value_count,
+)
+
+
+def encode(layout: Layout, batch: Batch) -> Ragged:
+    """Return one frame for each row. A row's bytes do not depend on the rest of the batch.
+
+    Bits come packed and encoded images as bytes. A column of another dtype or shape than its
+    field is refused, never cast.
+    """
+    count = count_rows(batch)
+    for name, field in layout.schema.items():
+        _check_column(name, field, batch, count)
+    if layout.fixed:
+        return _encode_fixed(layout, batch, count)
+    name, field = next(iter(layout.schema.items()))
+    if field.encoding == "record":
+        return framing.frame(_strings(batch[name]))
+    rows = np.empty((count, layout.slots.size), np.uint8)
+    _fill_slots(layout.slots, batch, rows)
+    features = [spans.from_matrix(rows), *_other_entries(layout, batch, count)]
+    payloads = spans.join(_wrap(wire.FIRST, features))
+    if payloads.lengths.max(initial=0) > MAX_RECORD_BYTES:
+        raise BadRecordError(int(payloads.lengths.argmax()), "takes 2 GiB or more, the limit")
+    return framing.frame(payloads)
+
+
+def _check_column(name: str, field: Field, batch: Batch, count: int) -> None:
+    for needed in (name, presence(name)) if field.optional else (name,):
+        if needed not in batch or len(batch[needed]) != count:
+            raise InputError(f"The source must give a column {needed!r} of {count:,} rows.")
+    column = batch[name]
+    if is_list(field) != isinstance(column, Ragged):
+        raise InputError(f"{name!r} is {field}: only a variable-length column is a Ragged.")
+    values = column.values if is_list(field) else column
+    if hasattr(values, "buffers"):  # Arrow strings.
+        return
+    dtype, shape = array_dtype(field), fixed_shape(field)
+    if field.dtype == "bits":
+        shape = (value_bytes(field),)
+    elif field.encoding == "image":
+        dtype, shape = np.dtype(object), ()
+    found = np.asarray(values)
+    if found.dtype.newbyteorder("=") != dtype or found.shape[1:] != shape:
+        raise InputError(
+            f"{name!r} is {field}, so its rows must be {dtype} of shape {shape}; "
+            f"the source gave {found.dtype} of shape {found.shape[1:]}."
+        )
+    if field.classes:
+        bad = (found < 0) | (found > len(field.classes) - 1)
+        bad &= batch[presence(name)] if field.optional else True
+        if bad.any():
+            raise BadRecordError(
+                int(bad.argmax()),
+                f"{name!r} is {found[bad][0]}, and its classes are 0 to {len(field.classes) - 1}",
+            )
+
+
+def _encode_fixed(layout: Layout, batch: Batch, count: int) -> Ragged:
+    rows = memory.empty((count, layout.frame_size))
+    start, end = layout.slots_start, layout.slots_start + layout.slots.size
+    opening = framing.header(layout.frame_size - framing.OVERHEAD) + bytes([wire.FIRST])
+    rows[:, :start] = np.frombuffer(opening + wire.varint(layout.features_size), np.uint8)
+    _fill_slots(layout.slots, batch, rows[:, start:end])
+    if layout.others:
+        strings = spans.join(_other_entries(layout, batch, count))
+        spare = layout.features_size - layout.slots.size - strings.lengths
+        if (spare < 0).any():
+            raise BadRecordError(
+                int(spare.argmin()), "has a longer string than the source declared"
+            )
+        rows[:, len(opening) : start] = wire.padded_varints(
+            layout.features_size - spare, start - len(opening)
+        )
+        tail = np.zeros((count, layout.frame_size - framing.FOOTER - end), np.uint8)
+        tail[np.arange(tail.shape[1]) < strings.lengths[:, None]] = strings.values
+        padding = np.column_stack([np.full(count, PADDING_TAG), wire.padded_varints(spare, 2)])
+        np.put_along_axis(tail, strings.lengths[:, None] + np.arange(PADDING_HEADER), padding, 1)
+        rows[:, end : -framing.FOOTER] = tail
+    framing.seal(rows)
+    return spans.from_matrix(rows)
+
+
+def _fill_slots(slots: Slots, batch: Batch, rows: Array) -> None:
+    slots.write_constants(rows)
+    for name, field in slots.fields.items():
+        target, column = rows[:, slots.places[name]], np.asarray(batch[name])
+        if field.encoding == "int64_list":
+            values = wire.padded_varints(_integers(column), varint_width(field))
+        elif field.dtype == "bool":
+            values = np.packbits(column.reshape(len(rows), value_count(field)), axis=1)
+        else:
+            values = _little_endian(column)
+        target[:] = values.reshape(target.shape)
+        if field.dtype == "bits" and value_count(field) % 8:
+            target[:, -1] &= 0xFF00 >> value_count(field) % 8 & 0xFF
+
+
+def _integers(column: Array) -> Array:
+    # A bool array can hold bytes other than 0 and 1, as Pillow's do.
+    return (column.view(np.uint8) != 0 if column.dtype == bool else column).reshape(-1)
+
+
+def _little_endian(column: Array) -> Array:
+    return np.ascontiguousarray(column, column.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+
+
+def _strings(column: Any) -> Ragged:
+    if hasattr(column, "buffers"):
+        return spans.from_arrow(column)
+    items = np.asarray(column).reshape(-1)
+    try:
+        if not np.equal(items, None).any():  # type: ignore[call-overload]
+            return spans.from_objects(items)
+    except (TypeError, ValueError):
+        pass
+    raise InputError("A string or bytes column holds something that is neither text nor bytes.")
+
+
+def _wrap(tag: int, pieces: list[Ragged], prefix: bytes = b"") -> list[Ragged]:
+    """Put a tag, and the length of the pieces, before them."""
+    lengths = np.sum([piece.lengths for piece in pieces], axis=0)
+    return [wire.varints(lengths, prefix + bytes([tag])), *pieces]
+
+
+def _other_entries(layout: Layout, batch: Batch, count: int) -> list[Ragged]:
+    entries = []
+    for name, field in layout.others.items():
+        pieces = _wrap(wire.kind_of(field.encoding), _list_content(field, batch[name], count))
+        key = bytes([wire.FIRST]) + wire.varint(len(name.encode())) + name.encode()
+        pieces = _wrap(wire.FIRST, _wrap(wire.SECOND, pieces, key))
+        if field.optional:
+            pieces = [spans.only_where(spans.join(pieces), np.asarray(batch[presence(name)], bool))]
+        entries += pieces
+    return entries
+
+
+def _list_content(field: Field, column: Any, count: int) -> list[Ragged]:
+    """Return what stands inside each row's BytesList, FloatList or Int64List."""
+    if field.encoding == "image" or (field.encoding == "bytes_list" and not field.shape):
+        return _wrap(wire.FIRST, [_strings(column)])
+    values = column.values if is_list(field) else np.asarray(column)
+    rows = np.asarray(column.offsets, np.int64) if is_list(field) else np.arange(count + 1)
+    if field.encoding == "bytes_list":
+        items = spans.join(_wrap(wire.FIRST, [_strings(values)]))
+        return [Ragged(items.values, items.offsets[rows * value_count(field)])]
+    if field.encoding == "int64_list":
+        items = wire.varints(_integers(values))
+        content = Ragged(items.values, items.offsets[rows * value_count(field)])
+    else:
+        if field.dtype == "bool":
+            values = np.packbits(values.reshape(count, value_count(field)), axis=1)
+        content = Ragged(_little_endian(values), rows * value_bytes(field))
+    head, _ = _wrap(wire.FIRST, [content])
+    if field.encoding in ("float_list", "int64_list"):
+        # TensorFlow's parser takes an empty list only as protobuf writes it: with no values field.
+        filled = content.lengths > 0
+        head = Ragged(
+            head.values[np.repeat(filled, head.lengths)], offsets_of(head.lengths * filled)
+        )
+    return [head, content]

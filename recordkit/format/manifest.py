@@ -1,0 +1,185 @@
+"""manifest.json: the one file that says what a dataset is. It is read as untrusted input."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from recordkit.errors import DamagedDatasetError, InputError, OptionError, whole_number
+from recordkit.format import framing
+from recordkit.format.layout import Layout
+from recordkit.schema import MAX_RECORD_BYTES, schema_from_json, schema_to_json
+from recordkit.storage import reading
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+WORK_FOLDER = ".recordkit"  # Present only while a conversion is running or unfinished.
+OUR_FILE = re.compile(r"manifest\.json|[\w-]+-\d{5,}-of-\d{5,}\.(tfrecord(\.gz)?|index)")
+TAIL_BYTES = 8
+MAX_MANIFEST_BYTES = 512_000_000
+MAX_RECORDS = 2**40
+
+_CLOSING = b' "crc32c": "%08x"\n}\n'
+_CLOSING_SIZE = len(_CLOSING % 0)
+_DEFLATE_RATIO = 1032  # The most that deflate can compress.
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """A file in the dataset's folder."""
+
+    name: str
+    bytes: int
+    crc32c: str
+
+
+@dataclass(frozen=True)
+class ShardInfo(FileInfo):
+    """A shard. Its records all take `record_bytes` with their framing, or else that is None."""
+
+    records: int
+    raw_bytes: int  # Before compression.
+    record_bytes: int | None
+    tail: str  # The last bytes, in hex: a checksum that tells this shard from another at a glance.
+    compression: str | None = None
+    index: FileInfo | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    layout: Layout
+    splits: dict[str, tuple[ShardInfo, ...]]
+    options: dict[str, Any] = field(default_factory=dict)  # Those that decide the bytes.
+    extras: tuple[FileInfo, ...] = ()  # Files for other tools.
+    skipped: tuple[str, ...] = ()
+
+    @property
+    def shards(self) -> list[ShardInfo]:
+        return [shard for shards in self.splits.values() for shard in shards]
+
+    @property
+    def files(self) -> list[FileInfo]:
+        """Every file of the dataset but the manifest."""
+        return [*self.shards, *(s.index for s in self.shards if s.index), *self.extras]
+
+
+def check_split_name(name: object) -> str:
+    """Return a name that is safe in a file name, and that TFDS accepts."""
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]{0,49}", name):
+        raise OptionError(
+            f"A split cannot be called {name!r}. Use up to 50 letters, digits, _ and -."
+        )
+    if name.lower() == "all":
+        raise OptionError("A split cannot be called 'all': TFDS keeps that name. Try 'train'.")
+    return name
+
+
+def shard_from_json(shard: dict[str, Any]) -> ShardInfo:
+    """Undo `dataclasses.asdict`."""
+    index = shard.get("index")
+    return ShardInfo(**{**shard, "index": index and FileInfo(**index)})
+
+
+def dump_manifest(manifest: Manifest) -> bytes:
+    """Return the file's bytes. The last member is the CRC32C of all the lines before it."""
+    layout = manifest.layout
+    content = {
+        "format": "recordkit",
+        "format_version": FORMAT_VERSION,
+        "schema": schema_to_json(layout.schema),
+        "layout": {"fixed": layout.fixed, "string_bytes": layout.string_bytes},
+        "options": manifest.options,
+        "splits": {
+            name: {"records": sum(s.records for s in shards), "shards": [*map(asdict, shards)]}
+            for name, shards in manifest.splits.items()
+        },
+        "extras": [asdict(file) for file in manifest.extras],
+        "skipped": manifest.skipped,
+    }
+    body = json.dumps(content, indent=1).removesuffix("\n}").encode() + b",\n"
+    return body + _CLOSING % framing.crc32c(body)
+
+
+def read_manifest(path: Path) -> Manifest:
+    """Return the manifest in a file, or say why it cannot be trusted."""
+    with reading(path):
+        if path.stat().st_size > MAX_MANIFEST_BYTES or not path.is_file():
+            raise _damaged(path, "it is not a file of at most 512 MB")
+        return parse_manifest(path.read_bytes(), path)
+
+
+def parse_manifest(text: bytes, path: Path) -> Manifest:
+    """Return the manifest in `text`. `path` is for messages."""
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError):
+        raise _damaged(path, "it is not JSON") from None
+    if not isinstance(content, dict) or content.get("format") != "recordkit":
+        raise _damaged(path, "it is not a recordkit manifest")
+    version = content.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this recordkit reads up to version "
+            f"{FORMAT_VERSION}. Upgrade recordkit."
+        )
+    if text[-_CLOSING_SIZE:] != _CLOSING % framing.crc32c(text[:-_CLOSING_SIZE]):
+        raise _damaged(path, "it does not match its checksum, so it was edited or corrupted")
+    try:
+        return _checked(content)
+    except OptionError as error:
+        raise _damaged(path, str(error).rstrip(".")) from None
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise _damaged(path, f"an entry is missing or wrong ({error})") from None
+
+
+def _damaged(path: Path, reason: str) -> DamagedDatasetError:
+    return DamagedDatasetError(f"{path}: {reason}. Restore it from a copy, or convert again.")
+
+
+def _checked(content: dict[str, Any]) -> Manifest:
+    whole_number("format_version", content["format_version"], 1)
+    rooms = tuple(whole_number("string_bytes", n) for n in content["layout"]["string_bytes"])
+    manifest = Manifest(
+        Layout(schema_from_json(content["schema"]), bool(content["layout"]["fixed"]), rooms),
+        {
+            check_split_name(name): tuple(map(shard_from_json, split["shards"]))
+            for name, split in content["splits"].items()
+        },
+        dict(content["options"]),
+        tuple(FileInfo(**file) for file in content["extras"]),
+        tuple(map(str, content["skipped"])),
+    )
+    for file in manifest.files:
+        whole_number("bytes", file.bytes)
+        if not re.fullmatch(r"[^/\\\0\ud800-\udfff]{1,255}", file.name) or file.name in (".", ".."):
+            raise OptionError(f"{file.name!r} is not the name of a file inside the folder")
+    if len({file.name for file in manifest.files}) < len(manifest.files):
+        raise OptionError("it lists a file twice")
+    for shard in manifest.shards:
+        _check_shard(shard, manifest.layout)
+    for name, shards in manifest.splits.items():
+        total = sum(shard.records for shard in shards)
+        if not 0 < total <= MAX_RECORDS or total != content["splits"][name]["records"]:
+            raise OptionError(f"the record count of {name!r} is wrong")
+    if not manifest.splits:
+        raise OptionError("it has no splits")
+    return manifest
+
+
+def _check_shard(shard: ShardInfo, layout: Layout) -> None:
+    records = whole_number("records", shard.records, 1)
+    raw = whole_number("raw_bytes", shard.raw_bytes, records * framing.OVERHEAD)
+    if shard.record_bytes is None:
+        sized = bool(shard.compression or (shard.index and shard.index.bytes == 8 * records))
+    else:
+        sized = whole_number("record_bytes", shard.record_bytes) * records == raw
+    if not (
+        sized
+        and len(bytes.fromhex(shard.tail)) == TAIL_BYTES
+        and raw <= min(records * MAX_RECORD_BYTES, 2**56)
+        and shard.compression in (None, "gzip")
+        and (raw <= shard.bytes * _DEFLATE_RATIO if shard.compression else raw == shard.bytes)
+        and (not layout.fixed or shard.record_bytes == layout.frame_size)
+    ):
+        raise OptionError(f"the sizes of {shard.name} do not agree with each other")

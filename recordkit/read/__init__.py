@@ -1,0 +1,1 @@
+"""Reading datasets into NumPy: shards, splits, and batches in a reproducible order."""

@@ -1,0 +1,115 @@
+"""Opening a dataset."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from recordkit.errors import DamagedDatasetError, InputError, UnknownNameError
+from recordkit.format.manifest import MANIFEST, WORK_FOLDER, Manifest, read_manifest
+from recordkit.read.shard import Origin, Shard
+from recordkit.read.shards import ShardSet
+from recordkit.read.split import Split
+from recordkit.schema import Schema
+from recordkit.storage import PathLike, local_path
+
+
+class Dataset(Mapping[str, Split]):
+    """The splits of a dataset, by name. `recordkit.open` and `recordkit.convert` return one."""
+
+    def __init__(self, path: Path, manifest: Manifest, origin: Origin) -> None:
+        self.path = path
+        self._manifest, self._origin = manifest, origin
+        self._splits = {}
+        for name, infos in manifest.splits.items():
+            shards = [
+                Shard(
+                    info, path / info.name, path / info.index.name if info.index else None, origin
+                )
+                for info in infos
+            ]
+            for shard in shards:
+                shard.check_size()
+            self._splits[name] = Split(name, ShardSet(manifest.layout, shards, origin))
+
+    @property
+    def schema(self) -> Schema:
+        """The fields of each record."""
+        return self._manifest.layout.schema
+
+    def __getitem__(self, name: str) -> Split:
+        if name not in self._splits:
+            raise UnknownNameError(f"{self.path} has no split {name!r}. It has: {', '.join(self)}.")
+        return self._splits[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._splits)
+
+    def __len__(self) -> int:
+        return len(self._splits)
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name}={len(split):,}" for name, split in self.items())
+        return f"Dataset({str(self.path)!r}, {sizes})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._origin.open, ()
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """A dataset's folder, and the checksum at the end of the manifest that it held."""
+
+    path: Path
+    seal: bytes | None
+
+    def check_unchanged(self, shard: Path) -> None:
+        # Overwriting removes the manifest before it touches a shard. So a shard that was opened
+        # before this check passes belongs to the same dataset.
+        if _seal(self.path) != self.seal:
+            raise DamagedDatasetError(
+                f"{self.path}: the dataset was replaced or moved after it was opened. Open it again."
+            )
+
+    def open(self) -> Dataset:
+        self.check_unchanged(self.path)
+        manifest = read_manifest(self.path / MANIFEST)
+        self.check_unchanged(self.path)
+        return Dataset(self.path, manifest, self)
+
+
+def _seal(folder: Path) -> bytes | None:
+    try:
+        with open(os.open(folder / MANIFEST, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
+            file.seek(-16, os.SEEK_END)
+            return file.read()
+    except OSError:
+        return None
+
+
+def dataset_folder(path: PathLike) -> Path:
+    """Return the folder of a finished dataset, or say why the path is not one."""
+    folder = local_path(path).absolute()
+    if folder.name == MANIFEST and folder.is_file():
+        folder = folder.parent
+    if (folder / MANIFEST).exists():
+        return folder
+    if (folder / WORK_FOLDER).exists():
+        raise DamagedDatasetError(
+            f"{path}: the conversion is unfinished. Run the same command again with --resume."
+        )
+    if not folder.exists():
+        raise InputError(f"{path}: no such folder. Check the path.")
+    raise InputError(f"{path} is not a dataset: it has no {MANIFEST}. Make one with `convert`.")
+
+
+def open_dataset(path: PathLike) -> Dataset:
+    """Open a dataset. A missing shard, or one of the wrong size, is an error at once."""
+    folder = dataset_folder(path)
+    return _Folder(folder, _seal(folder)).open()
+
+
+def main_split(dataset: Dataset, name: str | None = None) -> Split:
+    """Return the split that is named; or else train, or else the first."""
+    return dataset[name or ("train" if "train" in dataset else next(iter(dataset)))]

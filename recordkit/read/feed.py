@@ -1,0 +1,237 @@
+"""Batches as a pure function of a place in the order. Every framework's loader is built on this."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recordkit.columns import MASK, Batch, Ints, Ragged, blank, count_rows
+from recordkit.errors import InputError, OptionError, one_of, whole_number
+from recordkit.order import ORDER_VERSION, Permutation
+from recordkit.read.schedule import Schedule
+from recordkit.read.split import BLOCK_BYTES, Split, unpacked
+from recordkit.read.windows import WindowedOrder
+from recordkit.schema import value_count
+
+_BLOCK_RECORDS = 8192
+
+_permutation = lru_cache(maxsize=8)(Permutation)
+
+
+class Place(NamedTuple):
+    """An epoch, and how many of its records are behind all ranks."""
+
+    epoch: int
+    position: int = 0
+
+
+class Tour(NamedTuple):
+    """One iteration: from a place to the start of the epoch `until`, or for ever."""
+
+    epoch: int
+    position: int
+    until: int | None
+
+
+class Block(NamedTuple):
+    """Batches of one size that are read together. Steps count from `start` in the epoch."""
+
+    epoch: int
+    start: int
+    step: int
+    steps: int
+
+
+def check_split(split: object) -> Split:
+    """Refuse what is not a Split, such as the whole dataset or its path."""
+    if not isinstance(split, Split):
+        raise OptionError(
+            f"Expected a Split, not {type(split).__name__}. "
+            "Pass one such as recordkit.open(path)['train']."
+        )
+    return split
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A split and the options of a loader, checked. It holds no position."""
+
+    split: Split
+    batch_size: int
+    shuffle: bool = False
+    seed: int = 0
+    epochs: int | None = 1
+    fields: Sequence[str] | None = None
+    unpack: bool = True
+    rank: int = 0
+    world_size: int = 1
+    remainder: str = "keep"
+    check_crc: bool = True
+
+    def __post_init__(self) -> None:
+        check_split(self.split)
+        least = {"batch_size": 1, "seed": 0, "rank": 0, "world_size": 1}
+        for name, low in (least | ({} if self.epochs is None else {"epochs": 1})).items():
+            vars(self)[name] = whole_number(name, getattr(self, name), low)
+        one_of("remainder", self.remainder, ("keep", "drop", "pad"))
+        if self.rank >= self.world_size:
+            raise OptionError(f"rank must be under world_size {self.world_size}, not {self.rank}.")
+        if not self.names:
+            raise OptionError("fields is empty. Name at least one, or pass None for all.")
+        for name in self.names:
+            self.split.schema[name]
+        if not self.schedule().steps:
+            raise OptionError(
+                f"{self.split.name!r} has {len(self.split):,} records, which gives no batch of "
+                f"{self.batch_size * self.world_size:,}. Use a smaller batch, or remainder='keep'."
+            )
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The fields to read."""
+        fields = [self.fields] if isinstance(self.fields, str) else self.fields
+        return list(dict.fromkeys(self.split.schema if fields is None else fields))
+
+    def schedule(self, start: int = 0) -> Schedule:
+        """Return the steps of an epoch from position `start`."""
+        size = len(self.split)
+        return Schedule(size, self.batch_size, self.rank, self.world_size, self.remainder, start)
+
+    def tour(self, epoch: int) -> Tour:
+        """Return a whole iteration from the start of an epoch."""
+        return Tour(epoch, 0, self.epochs and epoch + self.epochs)
+
+    def resumed(self, place: Place) -> Tour:
+        """Return the rest of the iteration in which a place lies."""
+        self.schedule(place.position)
+        return Tour(*place, self.epochs and (place.epoch // self.epochs + 1) * self.epochs)
+
+    def steps(self, tour: Tour) -> int | None:
+        """Return the number of batches in an iteration, if it ends."""
+        if tour.until is None:
+            return None
+        later = (tour.until - tour.epoch - 1) * self.schedule().steps
+        return self.schedule(tour.position).steps + later
+
+    def after(self, place: Place, steps: int) -> Place:
+        """Return the place so many steps on. The end of an epoch is the start of the next."""
+        first = self.schedule(place.position)
+        if steps < first.steps:
+            return Place(place.epoch, first.position(steps))
+        epochs, steps = divmod(steps - first.steps, self.schedule().steps)
+        return Place(place.epoch + 1 + epochs, self.schedule().position(steps))
+
+    @cached_property
+    def block_steps(self) -> int:
+        """The most batches in a block."""
+        bits = [self.split.schema[name] for name in self.names if self.unpack]
+        floats = sum(4 * value_count(field) for field in bits if field.dtype == "bits")
+        size = max(self.split._shards.mean_record_bytes, floats // 4)
+        return max(1, min(_BLOCK_RECORDS, BLOCK_BYTES // size) // self.batch_size)
+
+    def _block_count(self, start: int) -> int:
+        schedule = self.schedule(start)
+        return -(-schedule.full_steps // self.block_steps) + schedule.steps - schedule.full_steps
+
+    def block_count(self, tour: Tour) -> int | None:
+        """Return the number of blocks in an iteration, if it ends."""
+        if tour.until is None:
+            return None
+        later = (tour.until - tour.epoch - 1) * self._block_count(0)
+        return self._block_count(tour.position) + later
+
+    def block(self, tour: Tour, number: int) -> Block:
+        """Return a block of an iteration by its number."""
+        epoch, start, _ = tour
+        if number >= (first := self._block_count(start)):
+            later, number = divmod(number - first, self._block_count(0))
+            epoch, start = epoch + 1 + later, 0
+        full, size = self.schedule(start).full_steps, self.block_steps
+        if number * size < full:
+            return Block(epoch, start, number * size, min(size, full - number * size))
+        return Block(epoch, start, full + number - -(-full // size), 1)
+
+    def blocks(self, tour: Tour) -> Iterator[Block]:
+        """Yield the blocks of an iteration."""
+        for number in itertools.islice(itertools.count(), self.block_count(tour)):
+            yield self.block(tour, number)
+
+    @property
+    def _order(self) -> str:
+        if not self.shuffle:
+            return "stored"
+        return "windowed" if self.split._shards.compressed else "exact"
+
+    def rows(self, block: Block) -> Ints:
+        """Return the stored rows of a block, in the order of delivery."""
+        positions = self.schedule(block.start).positions(block.step, block.steps).reshape(-1)
+        key = "read", self.seed, block.epoch
+        if self._order == "exact":
+            positions = _permutation(len(self.split), *key).apply(positions)
+        elif self._order == "windowed":
+            infos = [shard.info for shard in self.split._shards.shards]
+            positions = WindowedOrder(infos, self.split._rows, *key).apply(positions)
+        return self.split._stored_rows(positions)
+
+    def read(self, block: Block) -> Batch:
+        """Return the batches of a block end to end, with bits still packed."""
+        batch = self.split._shards.columns(self.rows(block), self.names, self.check_crc)
+        return self._padded(batch, block.steps) if self.remainder == "pad" else batch
+
+    def _padded(self, batch: Batch, steps: int) -> Batch:
+        count, size = count_rows(batch), steps * self.batch_size
+        for name, column in batch.items() if count < size else ():
+            if isinstance(column, Ragged):
+                batch[name] = Ragged(
+                    column.values, np.pad(column.offsets, (0, size - count), "edge")
+                )
+            else:
+                text = name in self.split.schema and self.split.schema[name].dtype == "string"
+                batch[name] = blank((size, *column.shape[1:]), column.dtype, text)
+                batch[name][:count] = column
+        return batch | {MASK: np.arange(size) < count}
+
+    def cut(self, block: Block, columns: Batch) -> Iterator[Batch]:
+        """Yield the batches of a block that has been read, each in its own memory."""
+        size, schema = count_rows(columns) // block.steps, self.split.schema
+        unpack = self.unpack and any(schema[name].dtype == "bits" for name in self.names)
+        for at in range(0, size * block.steps, size):
+            batch = columns
+            if block.steps > 1:
+                batch = {name: column[at : at + size].copy() for name, column in columns.items()}
+            yield unpacked(schema, batch) if unpack else batch
+
+    def state(self, place: Place) -> dict[str, Any]:
+        """Return a place, with all that gives it meaning, as JSON can hold it."""
+        return {
+            "dataset": self.split._identity,
+            "order": self._order,
+            "order_version": ORDER_VERSION,
+            "seed": self.seed if self.shuffle else None,
+            **place._asdict(),
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> Place:
+        """Return the place in a state, if the state means the same for this feed."""
+        present = self.state(Place(0))
+        if not isinstance(state, Mapping) or not present.keys() <= state.keys():
+            raise InputError("This is not a loader's state. Pass what state_dict() returned.")
+        remedies = {
+            "dataset": "Open the dataset and split that it was saved from, or start without it.",
+            "order": "Set shuffle as it was when the state was saved.",
+            "order_version": "Use the release of recordkit that saved it, or start without it.",
+            "seed": "Pass the saved seed.",
+        }
+        for key, remedy in remedies.items():
+            if state[key] != present[key]:
+                raise InputError(
+                    f"The state was saved with {key} {state[key]!r}, and this loader has "
+                    f"{present[key]!r}. {remedy}"
+                )
+        place = Place(*(whole_number(f"The state's {key}", state[key]) for key in Place._fields))
+        if place.position > len(self.split):
+            raise InputError(f"The state's position {place.position:,} is past the last record.")
+        return place

@@ -1,0 +1,69 @@
+"""Which positions of an epoch a rank reads at each step. Pure arithmetic.
+
+A step takes the next `world_size * batch_size` positions and deals them out in even runs. What has
+been read is therefore always a prefix of the epoch, and one number describes it for all ranks.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recordkit.columns import Ints
+from recordkit.errors import OptionError
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The steps from position `start` to the end of an epoch of `length` records."""
+
+    length: int
+    batch_size: int
+    rank: int
+    world_size: int
+    remainder: str
+    start: int = 0
+
+    def __post_init__(self) -> None:
+        if self.remainder == "keep" and self._left < self.steps * self.world_size:
+            raise OptionError(
+                f"{self._left:,} records cannot give each of {self.world_size} ranks {self.steps:,} "
+                f"batches of up to {self.batch_size}: a rank would get an empty batch. "
+                "Use remainder='pad' or 'drop'."
+            )
+
+    @property
+    def _left(self) -> int:
+        return self.length - self.start
+
+    @property
+    def _stride(self) -> int:
+        return self.batch_size * self.world_size
+
+    @property
+    def steps(self) -> int:
+        """The number of batches, the same for every rank."""
+        whole, rest = divmod(self._left, self._stride)
+        return whole + (rest > 0 and self.remainder != "drop")
+
+    @property
+    def full_steps(self) -> int:
+        """The number of steps, from the first, in which every rank has a full batch."""
+        whole, rest = divmod(self._left, self._stride)
+        return whole - (self.remainder == "keep" and 0 < rest < self.world_size)
+
+    def position(self, steps: int) -> int:
+        """Return how much of the epoch is behind all ranks after so many steps."""
+        if steps >= self.steps:
+            return self.length
+        position = self.start + steps * self._stride
+        # Under "keep", the last step borrows from the one before to have a record for each rank.
+        return (
+            min(position, self.length - self.world_size) if self.remainder == "keep" else position
+        )
+
+    def positions(self, step: int, count: int = 1) -> Ints:
+        """Return this rank's positions, a row for each of `count` steps of the same size."""
+        first = self.position(step)
+        size, extra = divmod(min(self.position(step + 1) - first, self._stride), self.world_size)
+        mine = np.arange(size + (self.rank < extra)) + self.rank * size + min(self.rank, extra)
+        return first + mine + np.arange(count)[:, None] * self._stride

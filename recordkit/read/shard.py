@@ -1,0 +1,150 @@
+"""One shard: check that it is the file that was promised, and fetch frames from it."""
+
+import os
+import resource
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from recordkit.columns import Array, Ints, Ragged
+from recordkit.errors import DamagedDatasetError
+from recordkit.format import framing, scan, spans
+from recordkit.format.manifest import TAIL_BYTES, ShardInfo
+from recordkit.storage import map_file, reading
+
+REMEDY = "Run `recordkit verify` on the dataset to list all the damage."
+
+
+class Origin(Protocol):
+    """Where a dataset was opened from. It pickles small."""
+
+    def check_unchanged(self, shard: Path) -> None:
+        """Raise if the shard no longer belongs to the dataset that was opened."""
+
+    def open(self) -> Any:
+        """Open the same dataset again, perhaps in another process."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Mapping:
+    data: Array
+    ends: Array | None
+
+
+_kept: "weakref.WeakSet[_Mapping]" = weakref.WeakSet()
+
+
+def _may_keep_another() -> bool:
+    """Each map holds a descriptor, and a shard may have two. Leave the program at least half."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return len(_kept) < min(limit // 4 if limit > 0 else 16384, 16384)
+
+
+class Shard:
+    """A shard's file. It is mapped at first use, and stays so while descriptors are to spare."""
+
+    def __init__(self, info: ShardInfo, path: Path, index: Path | None, origin: Origin) -> None:
+        self.info, self.path, self._index, self._origin = info, path, index, origin
+        self._mapping: _Mapping | None = None
+
+    def damage(self, reason: str, record: int | None = None) -> DamagedDatasetError:
+        """Return the error for this shard, unless the true cause is that it was replaced."""
+        self._origin.check_unchanged(self.path)
+        where = "" if record is None else f"record {record}: "
+        return DamagedDatasetError(f"{self.path}: {where}{reason}. {REMEDY}")
+
+    def check_size(self, size: int | None = None) -> None:
+        """Raise unless the file is there, with the size in the manifest."""
+        if size is None:
+            if not self.path.is_file():
+                raise self.damage("the shard is missing")
+            size = self.path.stat().st_size
+        if size != self.info.bytes:
+            each = None if self.info.compression else self.info.record_bytes
+            raise self.damage(
+                f"the shard has {size:,} bytes, and should have {self.info.bytes:,}",
+                size // each if each and size < self.info.bytes else None,
+            )
+
+    def check(self) -> None:
+        """Raise if the file is missing, has the wrong size, or comes from another conversion."""
+        self.check_size()
+        with reading(self.path), open(self.path, "rb") as file:
+            file.seek(-TAIL_BYTES, os.SEEK_END)
+            self._check_tail(file.read())
+
+    def _check_tail(self, tail: bytes) -> None:
+        if tail.hex() != self.info.tail:
+            reason = "it is damaged, or the shard comes from another conversion"
+            raise self.damage(reason, self.info.records - 1)
+        self._origin.check_unchanged(self.path)
+
+    def _mapped(self) -> _Mapping:
+        if mapping := self._mapping:
+            # Touching a mapped page that has been cut off the file kills the process.
+            self.check_size(_file_size(mapping.data))
+            if mapping.ends is not None and _file_size(mapping.ends) != mapping.ends.nbytes:
+                raise self.damage("its index was cut short")
+            return mapping
+        self.check_size()
+        ends = None
+        with reading(self.path):
+            if self._index:
+                if not self._index.is_file() or self._index.stat().st_size != 8 * self.info.records:
+                    raise self.damage(f"its index {self._index.name} is missing or cut short")
+                ends = map_file(self._index).view("<i8")
+            mapping = _Mapping(map_file(self.path), ends)
+        self.check_size(len(mapping.data))
+        self._check_tail(mapping.data[-TAIL_BYTES:].tobytes())
+        if _may_keep_another():
+            _kept.add(mapping)
+            self._mapping = mapping
+        return mapping
+
+    def matrix(self) -> Array:
+        """Return all the frames of an uncompressed shard whose records have one size."""
+        return self._mapped().data.reshape(self.info.records, -1)
+
+    def frames(self, records: Ints) -> Ragged:
+        """Return a copy of the frames of ascending records of an uncompressed shard."""
+        mapping = self._mapped()
+        if mapping.ends is None:
+            return spans.from_matrix(mapping.data.reshape(self.info.records, -1).take(records, 0))
+        if (records[1:] == records[:-1]).any():
+            distinct, repeats = np.unique(records, return_inverse=True)
+            return spans.take(self.frames(distinct), repeats)
+        starts, ends = np.where(records > 0, mapping.ends[records - 1], 0), mapping.ends[records]
+        wrong = (starts < np.append(0, ends[:-1])) | (ends > self.info.bytes) | (ends < starts)
+        wrong |= ends - starts < framing.OVERHEAD
+        if wrong.any():
+            raise self.damage("its entry in the index is damaged", int(records[wrong][0]))
+        return spans.cut(mapping.data, starts, ends)
+
+    def stream(self) -> Iterator[Ragged]:
+        """Yield all the frames in order, checked, and no more of them than the manifest says."""
+        self.check()
+        count = 0
+        with reading(self.path), open(self.path, "rb") as file:
+            self._origin.check_unchanged(self.path)
+            chunks = scan.read_chunks(file)
+            for part in scan.scan(scan.inflate(chunks) if self.info.compression else chunks):
+                if isinstance(part, scan.Gap):
+                    raise self.damage(part.reason, count)
+                count += len(part.frames)
+                sized = self.info.record_bytes in (None, spans.one_length(part.frames))
+                beyond = part.offset + len(part.frames.values) > self.info.raw_bytes
+                if count > self.info.records or beyond or not sized:
+                    raise self.damage("the shard holds other records than the manifest says")
+                yield part.frames
+        if count < self.info.records:
+            raise self.damage("the shard ends before it", count)
+
+
+def _file_size(mapped: Any) -> int:
+    while isinstance(mapped, np.ndarray):
+        mapped = mapped.base
+    return int(getattr(mapped, "obj", mapped).size())

@@ -1,0 +1,53 @@
+"""The `x` and `y` options: from a dict of columns to what a training loop takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from recordkit.columns import MASK, Batch, presence
+from recordkit.errors import OptionError
+from recordkit.schema import Schema
+
+Names: TypeAlias = str | Sequence[str] | None
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+@dataclass(frozen=True)
+class Targets:
+    """One name gives a column, and several give a dict. With `y` alone, `x` is all the rest."""
+
+    x: Names
+    y: Names
+
+    def fields(self, schema: Schema, fields: Names) -> list[str] | None:
+        """Return the fields that have to be read."""
+        named = _listed(self.x) + _listed(self.y)
+        for name in (self.x, self.y):
+            if isinstance(name, str) and schema[name].optional:
+                raise OptionError(
+                    f"{name!r} is optional, and a missing value would pass for zero. Name it in a "
+                    f"list, [{name!r}], to get it in a dict beside {presence(name)}."
+                )
+        if self.x is None:
+            return None if fields is None else _listed(fields) + named
+        return named
+
+    def __call__(self, batch: Batch) -> Any:
+        """Return the batch, x, or (x, y). Where rows are padded, the mask ends the tuple."""
+        if self.x is None and self.y is None:
+            return batch
+        taken = {MASK, *_listed(self.y), *map(presence, _listed(self.y))}
+        rest = {name: column for name, column in batch.items() if name not in taken}
+        parts = [rest if self.x is None else _picked(batch, self.x)]
+        parts += [] if self.y is None else [_picked(batch, self.y)]
+        parts += [batch[MASK]] if MASK in batch else []
+        return parts[0] if len(parts) == 1 else tuple(parts)
+
+
+def _picked(batch: Batch, names: str | Sequence[str]) -> Any:
+    if isinstance(names, str):
+        return batch[names]
+    return {key: batch[key] for name in names for key in (name, presence(name)) if key in batch}

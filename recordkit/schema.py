@@ -1,0 +1,255 @@
+"""What a record holds: named fields, each with a type, a shape and an encoding."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recordkit.errors import OptionError, UnknownNameError, whole_number
+from recordkit.text import some
+
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32")  # Int64List holds them.
+NUMBERS = (*INTEGERS, "uint64", "float16", "float32", "float64", "complex64", "complex128")
+DTYPES = (*NUMBERS, "bool", "bits", "string", "bytes")
+
+# The dtypes that each encoding can hold.
+ENCODINGS = {
+    "float_list": ("float32",),
+    "int64_list": (*INTEGERS, "bool"),
+    "bytes_list": ("string", "bytes"),
+    "raw": NUMBERS,
+    "packed": ("bits", "bool"),
+    "pixels": NUMBERS,  # As raw, and known to be an image.
+    "image": ("uint8", "uint16"),  # The bytes of a PNG or JPEG file.
+    "record": ("bytes",),  # The whole payload, which need not be an Example.
+}
+
+# Protobuf cannot parse a message of 2 GiB.
+MAX_RECORD_BYTES = 2**31 - 1024
+MAX_RANK = 16
+MAX_CLASSES = 1_000_000
+
+_ALIASES = {"str": "string", "bit": "bits"}
+
+
+@dataclass(frozen=True, init=False)
+class Field:
+    """One value of a record.
+
+    `dtype` is a NumPy number type, "bool", "bits", "string" or "bytes". `None` as the first
+    dimension makes a variable-length list. `classes` names the values 0, 1, ... of an integer.
+    `encoding` says how the Example holds the value; by default it follows from dtype and shape.
+    """
+
+    dtype: str
+    shape: tuple[int | None, ...]
+    classes: tuple[str, ...] | None
+    optional: bool
+    encoding: str
+
+    def __init__(
+        self,
+        dtype: Any,
+        shape: Iterable[int | None] = (),
+        *,
+        classes: Iterable[str] | None = None,
+        optional: bool = False,
+        encoding: str | None = None,
+    ) -> None:
+        name = _dtype_name(dtype)
+        sizes = shape if isinstance(shape, Iterable) else (shape,)
+        dims = tuple(None if n is None else whole_number("A dimension", n, 1) for n in sizes)
+        vars(self).update(
+            dtype=name,
+            shape=dims,
+            classes=None if classes is None else tuple(map(str, classes)),
+            optional=bool(optional),
+            encoding=encoding or _default_encoding(name, dims),
+        )
+        _check_shape(self)
+        _check_classes(self)
+
+    def __str__(self) -> str:
+        dims = ",".join("?" if n is None else str(n) for n in self.shape)
+        return f"{self.dtype}[{dims}]" if self.shape else self.dtype
+
+
+def _dtype_name(dtype: Any) -> str:
+    name = "string" if dtype is str else "bytes" if dtype is bytes else dtype
+    if isinstance(name, str):
+        name = _ALIASES.get(name, name)
+    else:
+        try:
+            name = None if name is None else np.dtype(name).name
+        except (TypeError, ValueError):
+            name = None
+    if name not in DTYPES:
+        raise OptionError(f"'{dtype}' is not a type that a field can have: {', '.join(DTYPES)}.")
+    return str(name)
+
+
+def _default_encoding(dtype: str, shape: tuple[int | None, ...]) -> str:
+    if dtype == "float32":
+        return "float_list"
+    if dtype in ENCODINGS["bytes_list"]:
+        return "bytes_list"
+    if dtype in ENCODINGS["int64_list"] and (not shape or None in shape):
+        return "int64_list"
+    return "packed" if dtype in ENCODINGS["packed"] else "raw"
+
+
+def _check_shape(field: Field) -> None:
+    shape, encoding = field.shape, field.encoding
+    if field.dtype not in ENCODINGS.get(encoding, ()):
+        raise OptionError(f"{field} cannot have the encoding {encoding!r}.")
+    if len(shape) > MAX_RANK:
+        raise OptionError(f"A field can have {MAX_RANK} dimensions at most, not {len(shape)}.")
+    if encoding == "image":
+        if len(shape) != 3 or shape[2] not in (1, 2, 3, 4):
+            raise OptionError(f"{field}: an image has a height, a width and 1 to 4 channels.")
+    elif None in shape[1:]:
+        raise OptionError(f"{field}: only the first dimension can vary.")
+    elif None in shape and encoding in ("packed", "pixels"):
+        raise OptionError(f"{field}: {encoding} values need a fixed shape.")
+    if encoding == "pixels" and len(shape) not in (2, 3):
+        raise OptionError(f"{field}: pixels have a height, a width and perhaps channels.")
+    if encoding == "record" and (shape or field.optional):
+        raise OptionError("An opaque record is one bytes value that is always there.")
+    if value_bytes(field) > MAX_RECORD_BYTES:
+        raise OptionError(
+            f"{field} takes {value_bytes(field):,} bytes; a record holds under 2 GiB."
+        )
+
+
+def _check_classes(field: Field) -> None:
+    if field.classes is None:
+        return
+    if field.dtype not in INTEGERS or field.shape or field.encoding != "int64_list":
+        raise OptionError(f"Only an integer scalar can have classes, not {field}.")
+    most = min(MAX_CLASSES, np.iinfo(field.dtype).max + 1)
+    if not 0 < len(field.classes) <= most or len(set(field.classes)) < len(field.classes):
+        raise OptionError(f"The classes of a {field} must be 1 to {most:,} different names.")
+
+
+def fixed_shape(field: Field) -> tuple[int, ...]:
+    """Return the dimensions that do not vary."""
+    return tuple(n for n in field.shape if n is not None)
+
+
+def value_count(field: Field) -> int:
+    """Return the number of elements in a value; for a list, in one of its items."""
+    return math.prod(fixed_shape(field))
+
+
+def value_bytes(field: Field) -> int:
+    """Return the bytes that `value_count` elements take, with bits packed."""
+    if field.encoding == "packed":
+        return (value_count(field) + 7) // 8
+    return value_count(field) * array_dtype(field).itemsize
+
+
+def array_dtype(field: Field) -> np.dtype[Any]:
+    """Return the dtype of the field's column, with bits left packed."""
+    return np.dtype({"bits": "uint8", "string": "O", "bytes": "O"}.get(field.dtype, field.dtype))
+
+
+def is_list(field: Field) -> bool:
+    """Say whether the field's column is a `Ragged`."""
+    return None in field.shape and field.encoding != "image"
+
+
+def is_image(field: Field) -> bool:
+    """Say whether the field holds pictures, encoded or not."""
+    return field.encoding in ("pixels", "image")
+
+
+class Schema(Mapping[str, Field]):
+    """The fields of a record, by name and in order."""
+
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        self._fields = dict(fields)
+        if not self._fields:
+            raise OptionError("A schema needs at least one field.")
+        for name, field in self._fields.items():
+            if not isinstance(name, str) or not isinstance(field, Field):
+                raise OptionError(f"A schema maps names to Fields, not {name!r} to {field!r}.")
+            if re.fullmatch(r"__.*__", name, re.DOTALL) or re.search("[\ud800-\udfff]", name):
+                raise OptionError(
+                    f"A field cannot be called {name!r}: a name is valid Unicode, and names "
+                    "between double underscores are kept for columns such as __mask__."
+                )
+            if field.encoding == "record" and len(self._fields) > 1:
+                raise OptionError(f"{name!r} is the whole record, so it must be the only field.")
+
+    @classmethod
+    def parse(cls, text: str) -> "Schema":
+        """Read `features:float32[14],label:bits[80,80,80]`. `?` is a dimension that varies."""
+        return cls({name: parse_field(name, kind) for name, kind in layout_items(text)})
+
+    def __getitem__(self, name: str) -> Field:
+        if name not in self._fields:
+            raise UnknownNameError(f"There is no field {name!r}. The fields: {some([*self], 30)}.")
+        return self._fields[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __str__(self) -> str:
+        return ",".join(f"{name}:{field}" for name, field in self.items())
+
+    def __repr__(self) -> str:
+        return f"Schema({self._fields!r})"
+
+
+def layout_items(text: str) -> list[tuple[str, str]]:
+    """Cut a layout into (name, type) pairs. Only `skip` items may share a name, or have none."""
+    items = []
+    for item in re.split(r",(?![^\[\]]{0,400}\])", text.strip().rstrip(",")):
+        name, _, kind = (part.strip() for part in item.rpartition(":"))
+        if not name and not kind.startswith("skip"):
+            raise OptionError(
+                f"Cannot read {item.strip()!r} in the layout. Write NAME:TYPE or "
+                "NAME:TYPE[SIZES], as in features:float32[14],label:bits[80,80,80]."
+            )
+        items.append((name, kind))
+    seen = set()
+    for name in (name for name, kind in items if not kind.startswith("skip")):
+        if name in seen:
+            raise OptionError(f"The layout names {name!r} twice. Rename one of them.")
+        seen.add(name)
+    return items
+
+
+def parse_field(name: str, kind: str) -> Field:
+    """Read one `TYPE` or `TYPE[SIZES]`."""
+    match = re.fullmatch(r"(\w+)\s*(?:\[(.*)\])?", kind)
+    dims = [] if not match or match[2] is None else [n.strip() for n in re.split("[,x]", match[2])]
+    if not match or not all(re.fullmatch(r"[0-9]{1,18}|\?|None", n) for n in dims):
+        raise OptionError(
+            f"Cannot read the type {kind!r} of {name!r}. Write it like uint8 or float32[28,28]."
+        )
+    try:
+        return Field(match[1].lower(), [int(n) if n.isdigit() else None for n in dims])
+    except OptionError as error:
+        raise OptionError(f"{name}: {error}") from None
+
+
+def schema_to_json(schema: Schema) -> dict[str, Any]:
+    """Return the schema as the manifest holds it."""
+    return {
+        name: {"dtype": field.dtype, "shape": list(field.shape), "encoding": field.encoding}
+        | ({"classes": list(field.classes)} if field.classes else {})
+        | ({"optional": True} if field.optional else {})
+        for name, field in schema.items()
+    }
+
+
+def schema_from_json(fields: dict[str, Any]) -> Schema:
+    """Undo `schema_to_json`."""
+    return Schema({name: Field(**field) for name, field in fields.items()})

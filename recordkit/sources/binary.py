@@ -1,0 +1,128 @@
+"""Files of fixed-size records, described by a layout."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from recordkit.columns import Array, Batch, Ints
+from recordkit.errors import InputError, OptionError, one_of, whole_number
+from recordkit.schema import (
+    Field,
+    Schema,
+    array_dtype,
+    fixed_shape,
+    layout_items,
+    parse_field,
+    value_bytes,
+    value_count,
+)
+from recordkit.sources.source import Source, Traits, digest
+from recordkit.sources.tables import ChainedTable, FileTable
+from recordkit.storage import Paths, Stamp, expand
+from recordkit.text import plural
+
+_REVERSED = np.packbits(np.unpackbits(np.arange(256, dtype=np.uint8)), bitorder="little")
+
+
+class Binary(Source):
+    """Records that lie end to end in one or more files, after `header_bytes` in each.
+
+    `layout` lists the values in order: `features:float32[14],skip[8],label:bits[80,80,80]`.
+    `skip[N]` passes over N bytes, and a `bool` takes a byte. `bits` fill whole bytes: the first
+    is the high bit (`bit_order="big"`) or the low one, and the spare bits come at the "end" or
+    the "start" (`bit_padding`).
+    """
+
+    def __init__(
+        self,
+        files: Paths,
+        *,
+        layout: str | Schema,
+        byte_order: str = "little",
+        bit_order: str = "big",
+        bit_padding: str = "end",
+        header_bytes: int = 0,
+    ) -> None:
+        one_of("byte_order", byte_order, ("little", "big"))
+        one_of("bit_order", bit_order, ("big", "little"))
+        one_of("bit_padding", bit_padding, ("end", "start"))
+        header_bytes = whole_number("header_bytes", header_bytes)
+        self._byte_order, self._bit_order, self._bit_padding = byte_order, bit_order, bit_padding
+        self.schema, self._places, size = _read_layout(layout)
+        tables, faults = [], []
+        paths = expand(files)
+        for path in paths:
+            stamp = Stamp.of(path)
+            count = max(0, stamp.size - header_bytes) // size
+            if not count or count * size != stamp.size - header_bytes:
+                faults.append(_arithmetic(path, stamp.size, header_bytes, size))
+            tables.append(FileTable(stamp, header_bytes, (count, size), np.dtype(np.uint8)))
+        self._table = ChainedTable(tables)
+        if not len(self._table):
+            raise InputError(f"{faults[0]}\nCheck --layout and --header-bytes.")
+        self._traits = Traits(
+            inputs=[str(path) for path in paths],
+            slow_to_seek=self._table.slow_to_seek,
+            faults=faults,
+            remedy="Check --layout and --header-bytes, "
+            "or pass --on-error skip to leave out the partial record.",
+        )
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def take(self, rows: Ints) -> Batch:
+        block = self._table.take(rows)
+        return {n: self._column(f, block[:, self._places[n]]) for n, f in self.schema.items()}
+
+    def fingerprint(self) -> str:
+        options = self._byte_order, self._bit_order, self._bit_padding
+        return digest(self.schema, self._places, options, self._table.fingerprint())
+
+    def _column(self, field: Field, data: Array) -> Array:
+        if field.dtype == "bits":
+            return self._bits(data, -value_count(field) % 8)
+        dtype = array_dtype(field).newbyteorder(">" if self._byte_order == "big" else "<")
+        values: Array = data != 0 if field.dtype == "bool" else data.view(dtype)
+        return values.reshape(len(data), *fixed_shape(field))
+
+    def _bits(self, data: Array, spare: int) -> Array:
+        if self._bit_order == "little":
+            data = _REVERSED[data]
+        if spare and self._bit_padding == "start":
+            data, following = data << spare, data[:, 1:] >> (8 - spare)
+            data[:, :-1] |= following
+        elif spare:
+            data[:, -1] &= 0xFF << spare & 0xFF
+        return data
+
+
+def _read_layout(layout: str | Schema) -> tuple[Schema, dict[str, slice], int]:
+    fields, places, size = {}, {}, 0
+    for name, kind in layout_items(layout) if isinstance(layout, str) else layout.items():
+        if isinstance(kind, str) and (skip := re.fullmatch(r"skip\s*\[\s*([0-9]{1,9})\s*\]", kind)):
+            size += int(skip[1])
+            continue
+        if not name:
+            raise OptionError(f"Cannot read {kind!r} in the layout. Write it like skip[8].")
+        field = fields[name] = parse_field(name, kind) if isinstance(kind, str) else kind
+        if None in field.shape or field.optional or field.dtype in ("string", "bytes"):
+            raise OptionError(
+                f"{name}:{field} has no fixed size. For N bytes of text or data, write uint8[N]."
+            )
+        width = value_count(field) if field.dtype == "bool" else value_bytes(field)
+        places[name], size = slice(size, size + width), size + width
+    return Schema(fields), places, size
+
+
+def _arithmetic(path: Path, size: int, header: int, record: int) -> str:
+    if size <= header:
+        after = f" after its header of {header:,}" if header else ""
+        return f"{path}: {plural(size, 'byte')} leaves no records{after}."
+    count, rest = divmod(size - header, record)
+    after = f", less a header of {header:,}," if header else ""
+    return (
+        f"{path}: {size:,} bytes{after} is {plural(count, 'record')} of {record:,} bytes, "
+        f"with {rest:,} left over."
+    )

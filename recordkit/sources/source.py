@@ -1,0 +1,74 @@
+"""What a conversion needs from a source."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from recordkit.columns import Batch, Ints, Ragged
+from recordkit.format.encode import encode
+from recordkit.format.layout import Layout, choose_layout
+from recordkit.schema import Schema
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What our own sources can tell a conversion beyond their records."""
+
+    inputs: Sequence[str] = ()  # The files read, which the output must not replace.
+    splits: Mapping[str, range] = field(default_factory=dict)  # The source's own.
+    default_split: Mapping[str, float] | None = None  # To use although it has its own.
+    default_stratify: str | None = None
+    longest: Mapping[str, int] = field(default_factory=dict)  # Of string fields, in UTF-8 bytes.
+    slow_to_seek: bool = False  # Shuffling should go through the scatter stage.
+    record_bytes: int | None = None  # The mean size of a frame, where it is known.
+    faults: Sequence[str] = ()  # Input that was left out: an error, unless skipping is allowed.
+    remedy: str = ""  # What to do about the faults.
+    notes: Sequence[str] = ()  # For the summary.
+    warnings: Sequence[str] = ()
+
+
+class Source(ABC):
+    """Records that can be fetched in any order. Subclass it to convert a format of your own.
+
+    Set `schema`, and define `__len__`, `take` and `fingerprint`. `take` is called from several
+    threads at once; to run in other processes, the source must pickle.
+    """
+
+    schema: Schema
+    _traits = Traits()
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """Return the number of records."""
+
+    @abstractmethod
+    def take(self, rows: Ints) -> Batch:
+        """Return a column for each field, as `Loader(unpack=False)` would give those rows.
+
+        An encoded image is its bytes. Raise `InputError` for a record that cannot be read.
+        """
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Return text that changes when the records do, so that resuming can be refused."""
+
+    def _layout(self) -> Layout:
+        return choose_layout(self.schema, dict(self._traits.longest))
+
+    def _values(self, name: str, rows: Ints) -> Batch:
+        """Return a batch with at least one field, where that is cheaper than all of them."""
+        return self.take(rows)
+
+    def _frames(self, layout: Layout, rows: Ints) -> tuple[Ragged, Batch]:
+        """Return the framed records, and numeric columns of observations for `_review`."""
+        return encode(layout, self.take(rows)), {}
+
+    def _review(self, observed: Mapping[str, Batch]) -> tuple[list[str], list[str]]:
+        """Return notes and warnings, given the observations of each split."""
+        return [], []
+
+
+def digest(*parts: object) -> str:
+    """Return a short hash of values that have a stable `repr`."""
+    return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=16).hexdigest()

@@ -1,0 +1,188 @@
+"""Arrays whose rows are fetched on demand: from memory, a spool or a user's file."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from recordkit import memory
+from recordkit.columns import Array, Ints, offsets_of
+from recordkit.errors import SourceChangedError
+from recordkit.format.framing import crc32c
+from recordkit.sources.spool import Spool
+from recordkit.storage import Stamp, read_into
+
+CHUNK_BYTES = 4_000_000
+SMALL_ROW = 16_000  # Under this, a read for each row costs more than copying the row does.
+CACHED_SPOOL = 256_000_000  # A spool up to this size is taken to stay in the page cache.
+
+
+class Table:
+    """The part of an ndarray's interface that a source needs."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    @property
+    def slow_to_seek(self) -> bool:
+        return False
+
+    def take(self, rows: Ints) -> Array:
+        """Return a copy of the rows, in the stored byte order."""
+        raise NotImplementedError
+
+    def fingerprint(self) -> object:
+        """Return a value that changes with the content."""
+        crc = 0
+        for chunk in self.chunks():
+            crc = crc32c(_as_bytes(chunk), crc)
+        return self.shape, self.dtype.str, crc
+
+    def chunks(self) -> Iterator[Array]:
+        """Yield all the rows in order, a few megabytes at a time."""
+        step = max(1, CHUNK_BYTES // max(1, self.row_bytes))
+        for start in range(0, len(self), step):
+            yield self._run(start, min(start + step, len(self)))
+
+    def _run(self, start: int, stop: int) -> Array:
+        return self.take(np.arange(start, stop))
+
+
+def _as_bytes(chunk: Array) -> Any:
+    if chunk.dtype.hasobject:
+        return repr(chunk.tolist()).encode()
+    return np.ascontiguousarray(chunk).reshape(-1).view(np.uint8)
+
+
+class MemoryTable(Table):
+    """An array in memory. A large one is spooled when first pickled, and pickles as its spool."""
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self._spooled: SpoolTable | None = None
+
+    def take(self, rows: Ints) -> Array:
+        return memory.take(self.array, rows)
+
+    def _run(self, start: int, stop: int) -> Array:
+        return self.array[start:stop]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.dtype.hasobject or self.array.nbytes < 4096:
+            return MemoryTable, (self.array,)
+        self._spooled = self._spooled or spooled(self)
+        return SpoolTable, (self._spooled.spool, self.shape, self.dtype)
+
+
+@dataclass
+class SpoolTable(Table):
+    """An array in C order in a spool."""
+
+    spool: Spool
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def slow_to_seek(self) -> bool:
+        return self.row_bytes < SMALL_ROW and self.spool.size > CACHED_SPOOL
+
+    def _array(self) -> Array:
+        return np.ndarray(self.shape, self.dtype, self.spool.mapped())
+
+    def take(self, rows: Ints) -> Array:
+        return memory.take(self._array(), rows)
+
+    def _run(self, start: int, stop: int) -> Array:
+        return self._array()[start:stop]
+
+
+def spooled(table: Table) -> SpoolTable:
+    """Return a copy of a table in C order, in a spool."""
+    return SpoolTable(Spool(map(_as_bytes, table.chunks())), table.shape, table.dtype)
+
+
+@dataclass
+class FileTable(Table):
+    """An array in C order at `offset` in a user's file.
+
+    It is read, never mapped: a mapped file that shrinks kills the process.
+    """
+
+    file: Stamp
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def slow_to_seek(self) -> bool:
+        return self.row_bytes < SMALL_ROW and self.row_bytes * len(self) > CHUNK_BYTES
+
+    def fingerprint(self) -> object:
+        return self.file.size, self.file.modified, self.offset, self.shape, self.dtype.str
+
+    def take(self, rows: Ints) -> Array:
+        block = memory.empty((len(rows), self.row_bytes))
+        self.read(rows, block, np.arange(len(rows)))
+        return block.view(self.dtype).reshape(len(rows), *self.shape[1:])
+
+    def read(self, rows: Ints, block: Array, places: Ints) -> None:
+        """Put the bytes of each row at its place in `block`. Rows that lie close share a read."""
+        if not len(rows):
+            return
+        size = self.row_bytes
+        order = np.argsort(rows, kind="stable")
+        rows, places = rows[order], places[order]
+        apart = (np.diff(rows) * size >= SMALL_ROW) | (np.diff(rows * size // CHUNK_BYTES) > 0)
+        with self.file.opened() as descriptor:
+            for a, b in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(rows)]):
+                first, count, at = int(rows[a]), int(rows[b - 1] - rows[a]) + 1, int(places[a])
+                direct = b - a == 1 or (
+                    (np.diff(rows[a:b]) == 1).all() and (np.diff(places[a:b]) == 1).all()
+                )
+                run = block[at : at + count] if direct else memory.empty((count, size))
+                if read_into(descriptor, run.reshape(-1), self.offset + first * size) < run.size:
+                    raise SourceChangedError(self.file.path)
+                if not direct:
+                    block[places[a:b]] = run[rows[a:b] - first]
+
+
+class ChainedTable(Table):
+    """Tables of one dtype and row shape, end to end."""
+
+    def __init__(self, parts: Sequence[Table]) -> None:
+        self._parts = parts
+        self._starts = offsets_of(np.array([len(part) for part in parts]))
+        self.shape, self.dtype = (int(self._starts[-1]), *parts[0].shape[1:]), parts[0].dtype
+
+    @property
+    def slow_to_seek(self) -> bool:
+        in_files = any(isinstance(part, FileTable) for part in self._parts)
+        if in_files and self.row_bytes < SMALL_ROW:
+            return self.row_bytes * len(self) > CHUNK_BYTES
+        return any(part.slow_to_seek for part in self._parts)
+
+    def fingerprint(self) -> object:
+        return [part.fingerprint() for part in self._parts]
+
+    def take(self, rows: Ints) -> Array:
+        result = memory.empty((len(rows), *self.shape[1:]), self.dtype)
+        block = result.reshape(-1).view(np.uint8).reshape(len(rows), self.row_bytes)
+        owners = np.searchsorted(self._starts, rows, "right") - 1
+        for number in np.unique(owners).tolist():
+            part, places = self._parts[number], np.flatnonzero(owners == number)
+            local = rows[places] - self._starts[number]
+            if isinstance(part, FileTable) and part.dtype == self.dtype:
+                part.read(local, block, places)
+            else:
+                result[places] = part.take(local)
+        return result

@@ -1,0 +1,82 @@
+"""Run tasks on any executor, a bounded number at a time, under one progress bar."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable
+from concurrent import futures
+from contextlib import ExitStack
+from typing import Protocol, TypeVar
+
+from tqdm import tqdm
+
+from recordkit.errors import RecordkitError, whole_number
+from recordkit.storage import usable_cores
+
+Result = TypeVar("Result", covariant=True)
+
+
+class Task(Protocol[Result]):
+    """Work on `len(task)` records. It calls `tick` with those it has done, as it goes."""
+
+    def __len__(self) -> int: ...
+    def __call__(self, tick: Callable[[int], None], /) -> Result: ...
+
+
+class _StoppedError(Exception):
+    """Another task failed, or the user interrupted."""
+
+
+def _run_elsewhere(task: Task[Result]) -> Result:
+    return task(lambda _: None)
+
+
+class Runner:
+    """Runs tasks on `executor`, or else on threads: the heavy steps all release the GIL."""
+
+    def __init__(
+        self, workers: int | None, executor: futures.Executor | None, progress: bool | None
+    ) -> None:
+        default = min(usable_cores() + 2, 16)  # A few more than cores, to cover waits for the disk.
+        self._workers = default if workers is None else whole_number("workers", workers, 1)
+        self._executor, self._progress = executor, progress
+
+    def run(self, what: str, tasks: Iterable[Task[Result]], records: int) -> list[Result]:
+        """Return the results in the order of the tasks. The first failure stops the others."""
+        stopped, lock = threading.Event(), threading.Lock()
+
+        def tick(count: int) -> None:
+            if stopped.is_set():
+                raise _StoppedError
+            with lock:
+                bar.update(count)
+
+        results: dict[int, Result] = {}
+        running: dict[futures.Future[Result], tuple[int, int]] = {}
+        waiting = enumerate(tasks)
+        with ExitStack() as stack:
+            hidden = None if self._progress is None else not self._progress
+            bar = stack.enter_context(
+                tqdm(None, what, records, False, unit=" records", unit_scale=True, disable=hidden)
+            )
+            pool = self._executor or stack.enter_context(futures.ThreadPoolExecutor(self._workers))
+            most = 256 if self._executor else 2 * self._workers
+            try:
+                while True:
+                    for number, task in itertools.islice(waiting, most - len(running)):
+                        if self._executor:
+                            running[pool.submit(_run_elsewhere, task)] = number, len(task)
+                        else:
+                            running[pool.submit(task, tick)] = number, 0
+                    if not running:
+                        return [results[number] for number in range(len(results))]
+                    for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+                        number, count = running.pop(future)
+                        results[number] = future.result()
+                        tick(count)
+            except futures.BrokenExecutor:
+                raise RecordkitError(
+                    "A worker died, perhaps for lack of memory. Run again with --resume."
+                ) from None
+            finally:
+                stopped.set()
+                futures.wait([future for future in running if not future.cancel()])

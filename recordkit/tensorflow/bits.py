@@ -1,0 +1,51 @@
+"""Packed bits to float32, inside the graph."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from recordkit.errors import OptionError
+from recordkit.format.decode import BYTE_TO_FLOATS
+
+
+def unpack_bits(packed: Any, shape: Sequence[int]) -> Any:
+    """Return the bits along the last axis as float32 0 and 1, in `shape`, high bit first.
+
+    `packed` is uint8, or bytes held in another dtype, as Keras hands labels to a loss.
+    """
+    packed, count = tf.convert_to_tensor(packed), math.prod(shape)
+    size = (count + 7) // 8
+    if packed.shape.rank is not None and packed.shape[-1] not in (None, size):
+        raise OptionError(
+            f"{count:,} bits of shape {tuple(shape)} pack into {size:,} bytes, not "
+            f"{packed.shape[-1]:,}. Check the shape, and load with unpack=False."
+        )
+    leading = tf.shape(packed)[:-1]
+    bits = tf.gather(BYTE_TO_FLOATS, tf.cast(packed, tf.int32))
+    if count % 8:
+        bits = tf.reshape(bits, tf.concat([leading, [size * 8]], 0))[..., :count]
+    bits = tf.reshape(bits, tf.concat([leading, np.array(shape, np.int32)], 0))
+    bits.set_shape(packed.shape[:-1].concatenate(shape))
+    return bits
+
+
+@keras.saving.register_keras_serializable("recordkit")
+class UnpackBits(keras.layers.Layer):  # type: ignore[misc]
+    """`unpack_bits` as a layer. Import `recordkit.tensorflow` before loading a model with one."""
+
+    def __init__(self, shape: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.shape = tuple(int(n) for n in shape)
+
+    def call(self, packed: Any) -> Any:
+        return tf.cast(unpack_bits(packed, self.shape), self.compute_dtype)
+
+    def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, ...]:
+        return (*input_shape[:-1], *self.shape)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "shape": self.shape}

@@ -1,0 +1,87 @@
+"""`load`: a split as a `tf.data.Dataset`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from recordkit.columns import Batch
+from recordkit.errors import OptionError, one_of
+from recordkit.read.feed import Feed, Place, check_split
+from recordkit.read.split import Split
+from recordkit.read.targets import Names, Targets
+from recordkit.tensorflow.graph import graph_batches
+from recordkit.tensorflow.indexed import indexed_batches, plain
+
+
+def load(
+    split: Split,
+    batch_size: int,
+    *,
+    shuffle: bool = False,
+    seed: int = 0,
+    epochs: int | None = 1,
+    fields: Sequence[str] | None = None,
+    unpack: bool = True,
+    rank: int = 0,
+    world_size: int = 1,
+    remainder: str = "keep",
+    check_crc: bool = True,
+    x: Names = None,
+    y: Names = None,
+    state: Mapping[str, Any] | None = None,
+    engine: str = "auto",
+) -> Any:
+    """Return batches as a `tf.data.Dataset` of known length. The options are the `Loader`'s.
+
+    Elements are dicts of tensors; with `x` and `y`, they are the tuples that `model.fit` takes,
+    and padding comes with a sample weight of 0. `state` is from `Loader.state_dict`.
+
+    The "indexed" engine gives the Loader's batches, in its order. The "graph" engine is stock
+    TensorFlow ops: it shuffles through a buffer, always checks CRCs, and cannot take a state.
+    "auto" is "graph" for compressed shards and otherwise "indexed".
+    """
+    one_of("engine", engine, ("auto", "graph", "indexed"))
+    targets = Targets(x, y)
+    feed = Feed(
+        split,
+        batch_size,
+        shuffle=shuffle,
+        seed=seed,
+        epochs=epochs,
+        fields=targets.fields(check_split(split).schema, fields),
+        unpack=unpack,
+        rank=rank,
+        world_size=world_size,
+        remainder=remainder,
+        check_crc=check_crc,
+    )
+    if engine == "auto":
+        engine = "graph" if split._shards.compressed else "indexed"
+    if engine == "graph" and state is not None:
+        raise OptionError(
+            "The graph engine shuffles through a buffer, so it cannot resume from a state. "
+            "Pass engine='indexed', both to this run and to the one whose state is saved."
+        )
+    # Keras cannot fit on an empty dataset, so the end of an epoch counts as the next one's start.
+    place = Place(0) if state is None else feed.after(feed.restore(state), 0)
+    tour = feed.resumed(place)
+    batches = graph_batches(feed) if engine == "graph" else indexed_batches(feed, tour)
+
+    def select(batch: Batch) -> Any:
+        chosen = targets(batch)
+        if remainder == "pad" and y is not None:
+            return *chosen[:2], tf.cast(chosen[2], tf.float32)
+        return chosen
+
+    if x is not None or y is not None:
+        batches = batches.map(plain(select))
+    steps = feed.steps(tour)
+    if steps == feed.steps(feed.tour(0)):  # Else later iterations are longer than the first.
+        known = tf.data.INFINITE_CARDINALITY if steps is None else steps
+        batches = batches.apply(tf.data.experimental.assert_cardinality(known))
+    options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
+    options.experimental_distribute.auto_shard_policy = (
+        policies.OFF if world_size > 1 else policies.DATA
+    )
+    return batches.with_options(options)

@@ -1,0 +1,129 @@
+"""One vectorized parse for a batch of serialized records."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from recordkit.columns import Batch, presence
+from recordkit.schema import Field, Schema, fixed_shape, is_list, value_bytes, value_count
+from recordkit.tensorflow.bits import unpack_bits
+
+_LIST_DTYPES = {"float_list": tf.float32, "int64_list": tf.int64}
+_SIGNED_TWINS = {"uint32": tf.int32, "uint64": tf.int64}  # decode_raw has no such unsigned types.
+_COMPILED_FROM = 32_768  # Bits in a value. For fewer, compiling costs more than it saves.
+
+
+def parser(
+    schema: Schema, *, fields: Sequence[str] | None = None, unpack: bool = True
+) -> Callable[[Any], Batch]:
+    """Return a function from a batch of serialized records to a dict of tensors.
+
+    Use it after `batch`, on any `TFRecordDataset`. A record that does not fit the schema is an
+    error: nothing is padded, cut or wrapped around.
+    """
+    names = [fields] if isinstance(fields, str) else schema if fields is None else fields
+    chosen = {name: schema[name] for name in names}
+    specs = {name: _spec(field) for name, field in chosen.items() if field.encoding != "record"}
+    unpackers = {n: _unpacker(f) for n, f in chosen.items() if f.dtype == "bits" and unpack}
+
+    def parse(serialized: Any) -> Batch:
+        serialized = tf.convert_to_tensor(serialized, tf.string)
+        if serialized.shape.rank == 0:
+            return {name: column[0] for name, column in parse(serialized[None]).items()}
+        serialized = tf.ensure_shape(serialized, [None])
+        parsed = tf.io.parse_example(serialized, specs) if specs else {}
+        batch = {}
+        for name, field in chosen.items():
+            if field.encoding == "record":
+                batch[name] = serialized
+            elif is_list(field):
+                batch[name] = _list(field, parsed[name])
+                if field.optional:
+                    batch[presence(name)] = tf.reduce_any(_keys(serialized) == name, axis=1)
+            elif field.optional:
+                batch[name], batch[presence(name)] = _optional(field, parsed[name])
+            else:
+                batch[name] = _typed(field, parsed[name], tf.size(serialized))
+            if name in unpackers:
+                batch[name] = unpackers[name](batch[name])
+            if not is_list(field):
+                batch[name].set_shape(serialized.shape.concatenate(batch[name].shape[1:]))
+        return batch
+
+    # Mapping would otherwise have AutoGraph read and rewrite this source, to no purpose.
+    plain: Callable[[Any], Batch] = tf.autograph.experimental.do_not_convert(parse)
+    return plain
+
+
+def _unpacker(field: Field) -> Callable[[Any], Any]:
+    unpack = partial(unpack_bits, shape=fixed_shape(field))
+    if value_count(field) < _COMPILED_FROM:
+        return unpack
+    compiled: Callable[[Any], Any] = tf.function(unpack, jit_compile=True, autograph=False)
+    return compiled
+
+
+def _in_one_value(field: Field) -> bool:
+    return field.encoding in ("raw", "pixels", "packed", "image")
+
+
+def _spec(field: Field) -> Any:
+    dtype = _LIST_DTYPES.get(field.encoding, tf.string)
+    if is_list(field) or field.optional:
+        return tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
+    return tf.io.FixedLenFeature(() if _in_one_value(field) else field.shape, dtype)
+
+
+def _typed(field: Field, values: Any, count: Any) -> Any:
+    """Return `count` items in the field's dtype and fixed shape, with bits still packed."""
+    shape = fixed_shape(field)
+    if field.encoding == "packed":
+        # An explicit count, since -1 would turn values of the wrong size into extra rows.
+        packed = tf.reshape(tf.io.decode_raw(values, tf.uint8), [count, value_bytes(field)])
+        return packed if field.dtype == "bits" else unpack_bits(packed, shape) > 0
+    if field.encoding in ("raw", "pixels"):
+        values = tf.io.decode_raw(values, _SIGNED_TWINS.get(field.dtype, tf.as_dtype(field.dtype)))
+        values = tf.bitcast(values, field.dtype) if field.dtype in _SIGNED_TWINS else values
+    elif field.encoding == "int64_list" and field.dtype != "int64":
+        narrow = tf.cast(values, field.dtype)
+        fits = tf.reduce_all(tf.cast(narrow, tf.int64) == values)
+        with tf.control_dependencies([tf.Assert(fits, [f"A value does not fit {field.dtype}."])]):
+            values = tf.identity(narrow)
+    return tf.reshape(values, [count, *shape])
+
+
+def _list(field: Field, parsed: Any) -> Any:
+    if _in_one_value(field):
+        sizes = tf.reduce_sum(tf.cast(tf.strings.length(parsed), tf.int64), axis=1)
+        values, unit = tf.strings.reduce_join(parsed.values), value_bytes(field)
+    else:
+        sizes, values, unit = parsed.row_lengths(), parsed.values, value_count(field)
+    # A row that is not whole items makes the total fall short, which fails the reshape.
+    lengths = sizes // unit
+    items = _typed(field, values, tf.reduce_sum(lengths))
+    return tf.RaggedTensor.from_row_lengths(items, lengths, validate=False)
+
+
+def _optional(field: Field, parsed: Any) -> tuple[Any, Any]:
+    lengths = parsed.row_lengths()
+    has = lengths > 0
+    whole = tf.reduce_all(~has | (lengths == (1 if _in_one_value(field) else value_count(field))))
+    with tf.control_dependencies([tf.Assert(whole, [f"A value is not {field}."])]):
+        items = _typed(field, tf.identity(parsed.values), tf.reduce_sum(tf.cast(has, tf.int32)))
+    zero = tf.zeros(tf.concat([[1], tf.shape(items)[1:]], 0), items.dtype)
+    picks = tf.cumsum(tf.cast(has, tf.int32)) * tf.cast(has, tf.int32)
+    column = tf.gather(tf.concat([zero, items], 0), picks)
+    return tf.ensure_shape(column, [None, *items.shape[1:]]), has
+
+
+def _keys(serialized: Any) -> Any:
+    """Return each record's keys. `parse_example` cannot tell an empty list from a missing one."""
+    for message, name in (
+        ("tensorflow.Example", "features"),
+        ("tensorflow.Features", "feature"),
+        ("tensorflow.Features.FeatureEntry", "key"),
+    ):
+        (serialized,) = tf.io.decode_proto(serialized, message, [name], [tf.string]).values
+    return tf.strings.reduce_join(tf.strings.reduce_join(serialized, axis=3), axis=1)

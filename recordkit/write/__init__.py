@@ -1,0 +1,1 @@
+"""Conversion: plan which rows go where, write each shard, then commit."""

@@ -1,0 +1,207 @@
+"""The plan: which rows of the source go to which shard. It depends only on content and options."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from recordkit.columns import Array, Ints, offsets_of, presence
+from recordkit.errors import InputError, OptionError
+from recordkit.format.layout import Layout
+from recordkit.format.manifest import check_split_name
+from recordkit.order import Stretch, shuffled
+from recordkit.sources.source import Source
+from recordkit.write.options import Options
+from recordkit.write.splits import (
+    Shares,
+    assign_grouped,
+    assign_stratified,
+    parse_split,
+    split_sizes,
+)
+
+SHARD_BYTES = 128_000_000
+SMALLEST_SHARD_BYTES = 4_000_000
+SHARDS_OF_A_SMALL_SPLIT = 8
+MAX_SHARDS = 1_000_000
+HELD_OUT = "test"
+
+_DEFAULT_SPLIT = {"train": 0.9, "eval": 0.1}
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Rows of the source that are ordered together, and then cut into splits.
+
+    Its members are numbered from 0 in the source's order. They are visited in the order `listed`,
+    or else in that of the permutation with `key`, or else as they come.
+    """
+
+    ranges: tuple[range, ...]
+    key: tuple[int | str, ...] | None = None
+    listed: Ints | None = None
+
+    def __len__(self) -> int:
+        return sum(map(len, self.ranges))
+
+    def members(self, places: range) -> Stretch | Ints:
+        """Return the members that are visited at these places."""
+        if self.listed is None:
+            return Stretch(len(self), self.key, places)
+        return self.listed[places.start : places.stop]
+
+
+def source_rows(ranges: tuple[range, ...], members: Ints) -> Ints:
+    """Return the source's row for each member of a pool."""
+    starts = offsets_of(np.array([len(part) for part in ranges]))
+    shifts = np.array([part.start for part in ranges]) - starts[:-1]
+    rows: Ints = members + shifts[np.searchsorted(starts, members, "right") - 1]
+    return rows
+
+
+@dataclass(frozen=True)
+class ShardSpec:
+    split: str
+    number: int
+    pool: int
+    places: range
+
+    @property
+    def key(self) -> str:
+        """The shard's name while it is staged."""
+        return f"{self.split}-{self.number:05d}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    layout: Layout
+    pools: tuple[Pool, ...]
+    shards: tuple[ShardSpec, ...]
+    record_bytes: int  # Exact for the fixed layout; otherwise the mean of a sample.
+    warnings: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.pools))
+
+
+def make_plan(source: Source, options: Options) -> Plan:
+    """Decide the splits, the order and the shards."""
+    if not len(source):
+        raise InputError("The source has no records.")
+    traits, layout = source._traits, source._layout()
+    own = {check_split_name(n): rows[: options.limit] for n, rows in traits.splits.items() if rows}
+    whole = own or {"": range(len(source))[: options.limit]}
+    shares = options.split
+    if shares is None and (traits.default_split or not own):
+        several = len(next(iter(whole.values()))) > 1
+        shares = parse_split(traits.default_split or _DEFAULT_SPLIT if several else "train=1")
+    if shares is None and (options.stratify or options.group_by):
+        raise OptionError(
+            f"The source has its own splits ({', '.join(own)}), so there is nothing to stratify "
+            "or group. Pass --split to divide it anew."
+        )
+    record_bytes = layout.frame_size if layout.fixed else _sample_size(source, layout, whole)
+
+    kept, warnings = dict(whole), []
+    parts: list[tuple[Pool, dict[str, int]]] = []
+    if shares is not None:
+        hold_out = HELD_OUT in own and len(own) > 1 and HELD_OUT not in shares
+        kept = {HELD_OUT: own[HELD_OUT]} if hold_out else {}
+        if HELD_OUT in own and len(own) > 1 and not hold_out:
+            warnings.append(
+                f"--split names {HELD_OUT}, so the source's own is mixed with the rest."
+            )
+        ranges = tuple(rows for name, rows in whole.items() if name not in kept)
+        parts.append(_divide(source, ranges, shares, options, record_bytes))
+    for name, rows in kept.items():
+        key = ("write", options.seed, name) if options.shuffle else None
+        parts.append((Pool((rows,), key), {name: len(rows)}))
+
+    largest = max(size for _, sizes in parts for size in sizes.values())
+    shards = [
+        ShardSpec(name, number, pool, places)
+        for pool, (_, sizes) in enumerate(parts)
+        for name, start in zip(
+            sizes, offsets_of(np.array([*sizes.values()])).tolist(), strict=False
+        )
+        for number, places in enumerate(
+            _cut(start, sizes[name], _shard_count(sizes[name], largest, record_bytes, options))
+        )
+    ]
+    if options.shards and options.shards > largest:
+        warnings.append(f"No shard may be empty, so there are {largest:,}, not {options.shards:,}.")
+    pools = tuple(pool for pool, _ in parts)
+    return Plan(layout, pools, tuple(shards), record_bytes, tuple(warnings))
+
+
+def _divide(
+    source: Source, ranges: tuple[range, ...], shares: Shares, options: Options, record_bytes: int
+) -> tuple[Pool, dict[str, int]]:
+    seed = options.seed if options.shuffle else None
+    pool = Pool(ranges, None if seed is None else ("write", seed))
+    sizes = split_sizes(shares, len(pool))
+    name = options.group_by or options.stratify or source._traits.default_stratify
+    if name is None or (source.schema[name] and len(sizes) == 1):
+        return pool, sizes
+    assign = assign_grouped if options.group_by else assign_stratified
+    owners = assign(_codes(source, pool, name, record_bytes), list(sizes.values()), seed)
+    visit = np.arange(len(pool)) if seed is None else shuffled(len(pool), "write", seed)
+    listed = visit[np.argsort(owners[visit], kind="stable")]
+    return Pool(ranges, None, listed), dict(zip(sizes, np.bincount(owners).tolist(), strict=True))
+
+
+def _codes(source: Source, pool: Pool, name: str, record_bytes: int) -> Ints:
+    """Return a number for each member, equal where the field is equal. Missing is a value too."""
+    field = source.schema[name]
+    if field.shape not in ((), (1,)):
+        raise OptionError(f"Cannot stratify or group by {name!r}: {field} is not a single value.")
+    step = max(1, 16_000_000 // record_bytes)
+    values: list[Array] = []
+    present: list[Array] = []
+    for start in range(0, len(pool), step):
+        rows = source_rows(pool.ranges, np.arange(start, min(start + step, len(pool))))
+        batch = source._values(name, rows)
+        values.append(np.array(batch[name]).reshape(-1))
+        present.append(batch[presence(name)] if field.optional else np.ones(len(rows), bool))
+    codes = np.unique(np.concatenate(values), return_inverse=True)[1]
+    return np.where(np.concatenate(present), codes, -1)
+
+
+def _sample_size(source: Source, layout: Layout, parts: dict[str, range]) -> int:
+    if source._traits.record_bytes:
+        return source._traits.record_bytes
+    ranges = tuple(parts.values())
+    members = np.unique(np.linspace(0, sum(map(len, ranges)) - 1, 32).astype(np.int64))
+    sizes = []
+    for row in source_rows(ranges, members):
+        try:
+            sizes.append(len(source._frames(layout, np.array([row]))[0].values))
+        except InputError:
+            continue  # The task that meets the record reports it, or skips it.
+    return sum(sizes) // len(sizes) if sizes else 1024
+
+
+def _shard_count(size: int, largest: int, record_bytes: int, options: Options) -> int:
+    total = largest * record_bytes
+    if options.shards:
+        count = options.shards
+    elif options.shard_size:
+        count = -(-largest // max(1, options.shard_size // record_bytes))
+    else:
+        several = min(SHARDS_OF_A_SMALL_SPLIT, total // SMALLEST_SHARD_BYTES)
+        count = max(-(-total // SHARD_BYTES), several)
+    count = min(count, largest)
+    if count > MAX_SHARDS:
+        raise OptionError(f"{count:,} shards are too many: the limit is {MAX_SHARDS:,}.")
+    if options.shard_size:
+        return -(-size // max(1, options.shard_size // record_bytes))
+    count = (2 * size * count + largest) // (2 * largest)
+    if not options.shards:
+        count = min(count, size * record_bytes // SMALLEST_SHARD_BYTES)
+    return max(1, min(count, size))
+
+
+def _cut(start: int, size: int, count: int) -> Iterator[range]:
+    for a, b in pairwise(start + size * i // count for i in range(count + 1)):
+        yield range(a, b)

@@ -1,0 +1,75 @@
+"""Resuming: refuse a conversion that has changed, and rebuild the damaged files of a finished one."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from recordkit.errors import InputError
+from recordkit.format.checksums import file_fault
+from recordkit.format.manifest import ShardInfo
+from recordkit.storage import sync_folder
+from recordkit.text import plural
+from recordkit.write.execute import Job
+from recordkit.write.plan import ShardSpec
+from recordkit.write.publish import name_shards
+from recordkit.write.workspace import Workspace
+
+log = logging.getLogger("recordkit")
+
+
+def check_same(saved: Mapping[str, Any], present: Mapping[str, Any], folder: Path) -> None:
+    """Refuse to go on with other options, or another source, than those saved."""
+    for key, value in present.items():
+        if key == "source" and saved.get(key) != value:
+            raise _other_source(folder)
+        if key in saved and saved[key] != value:
+            raise InputError(
+                f"{folder} was begun with {key} {saved[key]!r}, not {value!r}. "
+                "Pass the same options to resume, or --overwrite to start again."
+            )
+
+
+def _other_source(folder: Path) -> InputError:
+    return InputError(
+        f"The source has changed since {folder} was begun. Pass --overwrite to start again."
+    )
+
+
+def mend(job: Job, workspace: Workspace) -> None:
+    """Rebuild what is damaged in a finished dataset, and leave the rest untouched.
+
+    A manifest holds no paths or times. So the source is recognized by its content: every shard is
+    worked out again, without being written, and must have the checksum in the manifest.
+    """
+    folder, manifest = workspace.folder, workspace.manifest()
+    check_same(manifest.options, job.options.to_json(), folder)
+    if manifest.layout != job.plan.layout:
+        raise _other_source(folder)
+    workspace.start(None)
+    try:
+        staged: dict[str, list[ShardInfo]] = defaultdict(list)
+        specs: dict[str, ShardSpec] = {}
+        for spec, receipt in zip(job.plan.shards, job.write(job.plan.shards, True), strict=True):
+            if shard := receipt.shard:
+                staged[spec.split].append(shard)
+                specs |= {file.name: spec for file in (shard, shard.index) if file}
+        splits, moves = name_shards(staged)
+        if splits != manifest.splits:
+            raise _other_source(folder)
+        damaged = {file.name: file for file in manifest.files if file_fault(folder, file)}
+        moves = {name: final for name, final in moves.items() if final in damaged}
+        job.write(list(dict.fromkeys(specs[name] for name in moves)))
+        for name, final in moves.items():
+            os.replace(workspace.work / name, workspace.work / final)
+            if file_fault(workspace.work, damaged[final]):
+                raise _other_source(folder)
+            os.replace(workspace.work / final, folder / final)
+        sync_folder(folder)
+    finally:
+        workspace.abandon()
+    log.info(
+        f"Rebuilt {plural(len(damaged), 'damaged file')}." if damaged else "Nothing was missing."
+    )

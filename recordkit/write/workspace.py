@@ -1,0 +1,169 @@
+"""The output folder during a conversion: the lock, the staged files, and the commit.
+
+Nothing outside the work folder changes until every new file is staged and on disk. The commit
+then follows a journal, so that after a crash it can be carried through from any point.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from recordkit.errors import InputError, OptionError, RecordkitError
+from recordkit.format.manifest import MANIFEST, OUR_FILE, WORK_FOLDER, Manifest, read_manifest
+from recordkit.storage import sync_folder, write_atomically
+from recordkit.text import some
+
+_RECIPE, _JOURNAL = "recipe.json", "journal.json"
+_HARMLESS = (".DS_Store", "Thumbs.db", "lost+found")
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator["Workspace"]:
+    """Hold the folder against other conversions. A folder made in vain is removed again."""
+    if folder.exists() and not folder.is_dir():
+        raise OptionError(f"{folder} is a file. The output must be a folder.")
+    made = not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            made = False
+            raise RecordkitError(
+                f"Another conversion is writing to {folder}. Wait for it, or choose another folder."
+            ) from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+        yield Workspace(folder)
+    finally:
+        with suppress(
+            OSError
+        ):  # Unlock by hand: a forked worker may hold a copy of the descriptor.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+        if made:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+class Workspace:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.work = folder / WORK_FOLDER
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / MANIFEST).exists()
+
+    def recipe(self) -> dict[str, Any] | None:
+        """Return the source and options of the unfinished conversion, if there is one."""
+        try:
+            return dict(json.loads((self.work / _RECIPE).read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def check_empty(self) -> None:
+        """Refuse a folder that holds anything."""
+        names = sorted(p.name for p in self.folder.iterdir() if p.name not in _HARMLESS)
+        if self.recipe() is not None:
+            raise OptionError(
+                f"{self.folder} holds an unfinished conversion. "
+                "Pass --resume to finish it, or --overwrite to start again."
+            )
+        if names := [name for name in names if name != WORK_FOLDER]:
+            raise OptionError(
+                f"{self.folder} is not empty: it holds {some(names, 3)}. Choose another folder, or "
+                "pass --overwrite, which replaces a dataset and leaves other files alone."
+            )
+
+    def old_files(self) -> set[str]:
+        """Return the names of the files of the dataset that is in the folder now."""
+        if not self.finished:
+            return set()
+        try:
+            return {MANIFEST, *(file.name for file in read_manifest(self.folder / MANIFEST).files)}
+        except RecordkitError:
+            # Its list is lost, so go by the names, if the manifest is a damaged one of ours.
+            with open(self.folder / MANIFEST, "rb") as file:
+                start = file.read(200)
+            if start and b'"recordkit"' not in start and b'"format_version"' not in start:
+                return set()
+            return {path.name for path in self.folder.iterdir() if OUR_FILE.fullmatch(path.name)}
+
+    def check_replaceable(self, new: Sequence[str], inputs: Sequence[str]) -> None:
+        """Refuse to destroy an input, or a file that is not ours."""
+        old, real = self.old_files(), self.folder.resolve()
+        doomed = {real / name for name in (*old, *new) if os.path.lexists(real / name)}
+        for path in (
+            (Path(name).resolve() for name in inputs) if doomed or self.work.exists() else ()
+        ):
+            if path in doomed or real / WORK_FOLDER in path.parents:
+                raise OptionError(
+                    f"Writing to {self.folder} would destroy the input {path}. Choose another folder."
+                )
+        if others := sorted(path.name for path in doomed if path.name not in old):
+            raise OptionError(
+                f"{self.folder} holds {some(others, 3)}, which no manifest of ours lists and which "
+                "would be replaced. Move or remove that first, or choose another folder."
+            )
+
+    def start(self, recipe: dict[str, Any] | None) -> None:
+        """Drop any unfinished conversion, and begin another."""
+        self.abandon()
+        self.work.mkdir()
+        if recipe is not None:
+            # Without a whole recipe, staged shards are never used, so it need not be synced.
+            write_atomically(self.work / _RECIPE, json.dumps(recipe).encode(), sync=False)
+
+    def abandon(self) -> None:
+        """Remove the work folder. The recipe goes first, so that no half of it is resumed."""
+        if self.work.exists():
+            (self.work / _RECIPE).unlink(missing_ok=True)
+            shutil.rmtree(self.work)
+
+    def commit(self, moves: dict[str, str]) -> None:
+        """Publish staged files under their final names. The staged manifest goes last."""
+        journal = {"moves": moves, "remove": sorted(self.old_files() - {MANIFEST, *moves.values()})}
+        write_atomically(self.work / _JOURNAL, json.dumps(journal).encode())
+        sync_folder(self.work)
+        self.finish_commit()
+
+    def finish_commit(self) -> bool:
+        """Carry a commit through, if one was begun. Return whether there was one."""
+        try:
+            journal = json.loads((self.work / _JOURNAL).read_bytes())
+            names = [*journal["remove"], *journal["moves"], *journal["moves"].values()]
+            if any(Path(name).name != name for name in names):
+                raise ValueError
+        except FileNotFoundError:
+            return False
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise InputError(
+                f"{self.work / _JOURNAL} is damaged. Remove {self.work}, and convert again."
+            ) from None
+        if (self.work / MANIFEST).exists():
+            if self.finished:
+                (self.folder / MANIFEST).unlink()
+                sync_folder(self.folder)
+            for name in journal["remove"]:
+                (self.folder / name).unlink(missing_ok=True)
+            for staged, name in journal["moves"].items():
+                if (self.work / staged).exists():
+                    os.replace(self.work / staged, self.folder / name)
+            sync_folder(self.folder)
+            os.replace(self.work / MANIFEST, self.folder / MANIFEST)
+            sync_folder(self.folder)
+        self.abandon()
+        return True
+
+    def manifest(self) -> Manifest:
+        return read_manifest(self.folder / MANIFEST)
