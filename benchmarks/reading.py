@@ -80,7 +80,9 @@ def read_mnist(setting: Setting) -> Iterator[Row]:
         batches = rktf.load(
             split, batch_size, shuffle=True, epochs=None, remainder="drop", engine=engine
         )
-        return batches.map(lambda batch: (tf.cast(batch["image"], tf.float32), batch["label"]))
+        return batches.map(lambda b: (tf.cast(b["image"], tf.float32), b["label"]), AUTO).prefetch(
+            AUTO
+        )
 
     pipelines = {"recordkit": ours(256, "indexed"), **tuned(split, 256, 10_000, _parse_digits)}
     for in_graph, how, target in ((True, "", 4), (False, ", in a Python loop", None)):

@@ -11,40 +11,57 @@ from recordkit.columns import Array, Batch, Ints, Ragged, blank, presence
 from recordkit.errors import BadRecordError
 from recordkit.format import framing, spans, wire
 from recordkit.format.features import Features
-from recordkit.format.layout import Layout, varint_width
-from recordkit.order import inverse
+from recordkit.format.layout import Layout, slot_bytes, varint_width
 from recordkit.schema import Field, array_dtype, fixed_shape, is_list, value_bytes, value_count
 
 BYTE_TO_FLOATS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
 _BYTES_AT_ONCE = 1 << 16  # NumPy widens each to an index of eight bytes, which should stay cached.
 
 
-def decode(
-    layout: Layout, frames: Ragged, names: Sequence[str], places: Ints | None = None
-) -> Batch:
+def decode(layout: Layout, frames: Ragged, names: Sequence[str]) -> Batch:
     """Return the named columns in fresh memory, with bits packed and images still encoded.
 
-    With `places`, frame `i` becomes row `places[i]`. A record that does not fit the schema raises
-    `BadRecordError` with the number of its frame.
+    A record that does not fit the schema raises `BadRecordError`.
     """
+    slots = SlotColumns(layout, names, len(frames))
+    slots.fill(frames, slice(None))
+    return slots.finish() | decode_others(layout, frames, slots.others)
+
+
+class SlotColumns:
+    """Those of the named fields that lie at fixed offsets, filled from frames a few at a time."""
+
+    def __init__(self, layout: Layout, names: Sequence[str], count: int) -> None:
+        self._layout = layout
+        fields = layout.slots.fields if layout.fixed else {}
+        self._bytes = {
+            n: memory.empty((count, slot_bytes(fields[n]))) for n in names if n in fields
+        }
+        self.others = [name for name in names if name not in fields]
+
+    def fill(self, frames: Ragged, places: Ints | slice) -> None:
+        """Copy the values of each frame to its place in the columns."""
+        layout = self._layout
+        for name, column in self._bytes.items() if len(frames) else ():
+            item = f"V{column.shape[1]}"
+            offset = layout.slots_start + layout.slots.places[name].start
+            values = np.ndarray(len(frames), item, frames.values, offset, (layout.frame_size,))
+            column.view(item)[:, 0][places] = values
+
+    def finish(self) -> Batch:
+        return {n: _from_slot(self._layout.schema[n], rows) for n, rows in self._bytes.items()}
+
+
+def decode_others(layout: Layout, frames: Ragged, names: Sequence[str]) -> Batch:
+    """Return columns by walking through the records, wherever their fields lie."""
+    if not names:
+        return {}
+    if layout.schema[names[0]].encoding == "record":
+        return {names[0]: spans.to_objects(framing.payloads_of(frames))}
+    features = Features(frames)
     batch: Batch = {}
-    features = None
     for name in names:
-        field = layout.schema[name]
-        if layout.fixed and name in layout.slots.fields:
-            rows = frames.values.reshape(len(frames), layout.frame_size)[:, layout.slots_start :]
-            slot = rows[:, layout.slots.places[name]]
-            values, item = memory.empty(slot.shape), f"V{slot.shape[1]}"
-            values.view(item)[:, 0][... if places is None else places] = slot.view(item)[:, 0]
-            batch[name] = _from_slot(field, values)
-            continue
-        if field.encoding == "record":
-            columns = {name: spans.to_objects(framing.payloads_of(frames))}
-        else:
-            features = features or Features(frames)
-            columns = _from_features(name, field, features)
-        order = None if places is None else inverse(places)
-        batch |= columns if order is None else {key: c[order] for key, c in columns.items()}
+        batch |= _from_features(name, layout.schema[name], features)
     return batch
 
 

@@ -32,10 +32,10 @@ def mask(crc: Any) -> Any:
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
 
 
-def _closing(stored: Array) -> Array:
+def _unmask(stored: Array) -> Array:
     rotated = stored - np.uint32(_MASK_DELTA)
-    closing: Array = (rotated >> 17 | rotated << 15) ^ _CLOSING
-    return closing
+    crcs: Array = rotated >> 17 | rotated << 15
+    return crcs
 
 
 def header(length: int) -> bytes:
@@ -113,22 +113,36 @@ def all_intact(frames: Ragged, size: int | None = None) -> bool:
     """
     if not len(frames):
         return True
-    data = frames.values
-    places: tuple[Any, Any]
+    data, words = frames.values, numbers_at(frames.values, "<u4")
     if size:
-        stated = numbers_at(data, "<i8")[::size] + OVERHEAD == size
-        places = slice(8, None, size), slice(size - FOOTER, None, size)
-    else:
-        if frames.lengths.min() < OVERHEAD:
-            return False
-        stated = numbers_at(data, "<i8")[frames.offsets[:-1]] + OVERHEAD == frames.lengths
-        places = frames.offsets[:-1] + 8, frames.offsets[1:] - FOOTER
-    words = numbers_at(data, "<u4")
-    stored = np.stack([words[place] for place in places])
-    words[places[0]], words[places[1]] = _closing(stored)
+        footers = words[size - FOOTER :: size]
+        stored = footers.copy()
+        footers[:] = _unmask(stored) ^ _closing_of_frame(size)
+        intact = crc32c(data) == 0
+        footers[:] = stored
+        return intact
+    lengths = frames.lengths
+    if lengths.min() < OVERHEAD:
+        return False
+    places = np.concatenate([frames.offsets[:-1] + 8, frames.offsets[1:] - FOOTER])
+    stored = words[places]
+    words[places] = _unmask(stored) ^ _CLOSING
     intact = crc32c(data) == 0
-    words[places[0]], words[places[1]] = stored
-    return intact and bool(stated.all())
+    words[places] = stored
+    return intact and bool(
+        (numbers_at(data, "<i8")[frames.offsets[:-1]] + OVERHEAD == lengths).all()
+    )
+
+
+@lru_cache(maxsize=64)
+def _closing_of_frame(size: int) -> np.uint32:
+    """Return the constant that closes a whole frame of this size, with its header as it must be."""
+    # A CRC is affine, so a header changes the CRC of any payload as it changes that of zeros.
+    with_header, without, zeros = crc32c(header(size - OVERHEAD)), 0, bytes(min(size, 1 << 16))
+    for done in range(0, size - OVERHEAD, len(zeros)):
+        run = zeros[: size - OVERHEAD - done]
+        with_header, without = crc32c(run, with_header), crc32c(run, without)
+    return np.uint32(with_header ^ without) ^ _CLOSING
 
 
 def damaged(frames: Ragged) -> Iterator[tuple[int, str]]:

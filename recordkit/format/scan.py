@@ -128,10 +128,10 @@ def scan(chunks: Iterator[bytes]) -> Iterator[Block | Gap]:
 
 def _frame_offsets(data: bytearray) -> Ints:
     """Follow the lengths, unchecked, while whole frames are at hand."""
-    size = _LENGTH(data)[0] + framing.OVERHEAD
+    size: int = _LENGTH(data)[0] + framing.OVERHEAD
     lengths = np.ndarray(len(data) // size, "<i8", data, strides=(size,))
     if (lengths == lengths[0]).all():
-        return np.arange(0, (len(lengths) + 1) * size, size, np.int64)
+        return np.arange(0, (len(lengths) + 1) * size, size, dtype=np.int64)
     offsets, at, end, last = [], 0, len(data), len(data) - framing.OVERHEAD
     while at <= last:
         offsets.append(at)

@@ -16,7 +16,7 @@ from recordkit.read.split import BLOCK_BYTES, Split, unpacked
 from recordkit.read.windows import WindowedOrder
 from recordkit.schema import value_count
 
-_BLOCK_RECORDS = 8192
+_BLOCK_RECORDS = 16_384
 
 _permutation = lru_cache(maxsize=8)(Permutation)
 
@@ -70,6 +70,7 @@ class Feed:
     world_size: int = 1
     remainder: str = "keep"
     check_crc: bool = True
+    block_bytes: int = BLOCK_BYTES
 
     def __post_init__(self) -> None:
         check_split(self.split)
@@ -129,8 +130,8 @@ class Feed:
         """The most batches in a block."""
         bits = [self.split.schema[name] for name in self.names if self.unpack]
         floats = sum(4 * value_count(field) for field in bits if field.dtype == "bits")
-        size = max(self.split._shards.mean_record_bytes, floats // 4)
-        return max(1, min(_BLOCK_RECORDS, BLOCK_BYTES // size) // self.batch_size)
+        size = max(self.split._shards.mean_record_bytes, floats)
+        return max(1, min(_BLOCK_RECORDS, self.block_bytes // size) // self.batch_size)
 
     def _block_count(self, start: int) -> int:
         schedule = self.schedule(start)

@@ -1,21 +1,21 @@
 """The shards of a split, as one table of records."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+import bisect
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from recordkit import memory
-from recordkit.columns import Batch, Ints, Ragged, concatenate, offsets_of
-from recordkit.errors import BadRecordError
+from recordkit.columns import Batch, Ints, Ragged, concatenate, offsets_of, presence
+from recordkit.errors import BadRecordError, DamagedDatasetError
 from recordkit.format import framing, spans
-from recordkit.format.decode import decode
+from recordkit.format.decode import SlotColumns, decode_others
 from recordkit.format.layout import Layout
 from recordkit.order import inverse
 from recordkit.read.shard import Origin, Shard
 from recordkit.read.windows import WindowCache
 
-T = TypeVar("T")
+_PIECE_BYTES = 2_000_000
 
 
 class ShardSet:
@@ -25,6 +25,7 @@ class ShardSet:
         self.layout, self.shards, self.origin = layout, tuple(shards), origin
         infos = [shard.info for shard in shards]
         self.starts = offsets_of(np.array([info.records for info in infos]))
+        self._starts = self.starts.tolist()
         self.compressed = any(info.compression for info in infos)
         self.mean_record_bytes = sum(info.raw_bytes for info in infos) // len(self)
         sizes = {info.record_bytes for info in infos}
@@ -36,34 +37,39 @@ class ShardSet:
 
     def columns(self, rows: Ints, names: Sequence[str], check_crc: bool = True) -> Batch:
         """Return fields of the rows, with bits packed and images still encoded."""
-        return self._read(rows, check_crc, lambda f, at: decode(self.layout, f, names, at))
+        places = np.argsort(rows)  # Read in file order, and restore the order asked for in copying.
+        rows, slots = rows[places], SlotColumns(self.layout, names, len(rows))
+        # Fixed records are gathered, checked and copied a piece at a time, while it is in the cache.
+        step = max(1, _PIECE_BYTES // self.mean_record_bytes if self.layout.fixed else len(rows))
+        others = []
+        for start in range(0, max(1, len(rows)), step):
+            piece = slice(start, start + step)
+            frames = self._checked(rows[piece], check_crc)
+            slots.fill(frames, places[piece])
+            try:
+                others.append(decode_others(self.layout, frames, slots.others))
+            except BadRecordError as error:
+                raise self.damage(rows[piece][error.index], f"it {error.reason}") from None
+        batch, order = slots.finish(), inverse(places)
+        batch |= {name: concatenate([part[name] for part in others])[order] for name in others[0]}
+        return {key: batch[key] for name in names for key in (name, presence(name)) if key in batch}
 
-    def frames(self, rows: Ints, check_crc: bool = True) -> Ragged:
-        """Return the rows as they lie in the files."""
-        return self._read(
-            rows, check_crc, lambda f, at: f if at is None else spans.take(f, inverse(at))
-        )
+    def frames(self, rows: Ints) -> Ragged:
+        """Return the rows as they lie in the files, checked."""
+        places = np.argsort(rows)
+        return spans.take(self._checked(rows[places], True), inverse(places))
 
-    def locate(self, row: int) -> tuple[Shard, int]:
-        """Return the shard that holds a row, and the record's number in it."""
+    def damage(self, row: int, reason: str) -> DamagedDatasetError:
+        """Return an error that names the shard which holds a row, and the record in it."""
         number = int(np.searchsorted(self.starts, row, "right")) - 1
-        return self.shards[number], int(row - self.starts[number])
+        return self.shards[number].damage(reason, int(row - self.starts[number]))
 
-    def _read(self, rows: Ints, check_crc: bool, finish: Callable[[Ragged, Ints | None], T]) -> T:
-        """Gather in file order, and let `finish` restore the order asked for as it copies."""
-        places = None
-        if (rows[1:] < rows[:-1]).any():
-            places = np.argsort(rows)
-            rows = rows[places]
+    def _checked(self, rows: Ints, check_crc: bool) -> Ragged:
         frames = self._gather(rows)
-        try:
-            if check_crc and not self.compressed and not framing.all_intact(frames, self._size):
-                raise BadRecordError(*next(framing.damaged(frames)))
-            return finish(frames, places)
-        except BadRecordError as error:
-            shard, record = self.locate(rows[error.index])
-            reason = error.reason if error.reason.startswith("its ") else f"it {error.reason}"
-            raise shard.damage(reason, record) from None
+        if check_crc and not self.compressed and not framing.all_intact(frames, self._size):
+            index, reason = next(framing.damaged(frames))
+            raise self.damage(rows[index], reason)
+        return frames
 
     def _gather(self, rows: Ints) -> Ragged:
         if not len(rows) or (self._size and not self.compressed):
@@ -87,7 +93,9 @@ class ShardSet:
         return frames
 
     def _by_shard(self, rows: Ints) -> Iterator[tuple[Shard, slice, Ints]]:
-        cuts = np.searchsorted(rows, self.starts)
-        for number in np.flatnonzero(cuts[1:] > cuts[:-1]).tolist():
-            part = slice(cuts[number], cuts[number + 1])
-            yield self.shards[number], part, rows[part] - self.starts[number]
+        start = 0
+        while start < len(rows):
+            number = bisect.bisect_right(self._starts, rows[start]) - 1
+            stop = int(rows.searchsorted(self._starts[number + 1]))
+            yield self.shards[number], slice(start, stop), rows[start:stop] - self._starts[number]
+            start = stop

@@ -13,6 +13,8 @@ from recordkit.read.targets import Names, Targets
 from recordkit.tensorflow.graph import graph_batches
 from recordkit.tensorflow.indexed import indexed_batches, plain
 
+_BLOCK_BYTES = 16_000_000  # A call from the graph into Python is dear, so make few.
+
 
 def load(
     split: Split,
@@ -55,6 +57,7 @@ def load(
         world_size=world_size,
         remainder=remainder,
         check_crc=check_crc,
+        block_bytes=_BLOCK_BYTES,
     )
     if engine == "auto":
         engine = "graph" if split._shards.compressed else "indexed"

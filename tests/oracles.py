@@ -1,0 +1,166 @@
+"""Independent readers and small test sources. Nothing here decodes with recordkit."""
+
+import gzip
+import os
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+
+import recordkit as rk
+
+ROOT = Path(__file__).parents[1]
+
+
+def masked_crc(data):
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) % 2**32)
+
+
+def framed(payload):
+    length = struct.pack("<Q", len(payload))
+    return length + masked_crc(length) + payload + masked_crc(payload)
+
+
+def payloads(files):
+    """Return the records of TFRecord files, read one at a time by the format's definition."""
+    found = []
+    for path in files:
+        data = Path(path).read_bytes()
+        data, at = gzip.decompress(data) if str(path).endswith(".gz") else data, 0
+        while at < len(data):
+            (length,) = struct.unpack_from("<Q", data, at)
+            found.append(data[at + 12 : at + 12 + length])
+            assert data[at : at + length + 16] == framed(found[-1])
+            at += length + 16
+    return found
+
+
+def examples(files):
+    """Return each record as protobuf reads it: a dict of lists, with None where there is no kind."""
+    import tensorflow as tf
+
+    return [
+        {
+            name: list(getattr(feature, kind).value)
+            if (kind := feature.WhichOneof("kind"))
+            else None
+            for name, feature in tf.train.Example.FromString(payload).features.feature.items()
+        }
+        for payload in payloads(files)
+    ]
+
+
+def folder_bytes(folder):
+    return {
+        str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()
+    }
+
+
+def flip(path, offset, bit=0):
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        byte = file.read(1)[0]
+        file.seek(offset)
+        file.write(bytes([byte ^ 1 << bit]))
+
+
+def everything(split):
+    return split[np.arange(len(split))]
+
+
+def ids(batches, name="id"):
+    return [int(i) for batch in batches for i in np.asarray(batch[name])]
+
+
+def as_lists(column):
+    """Return a NumPy or TensorFlow column as nested lists, with text as bytes."""
+    if isinstance(column, rk.Ragged):
+        return [as_lists(row) for row in column]
+    if hasattr(column, "to_list"):
+        return column.to_list()
+    array = np.asarray(column)
+    if array.dtype == object:
+        encoded = [item.encode() if isinstance(item, str) else item for item in array.flat]
+        return np.array(encoded, object).reshape(array.shape).tolist()
+    return array.tolist()
+
+
+def run_python(*arguments, **options):
+    """Run Python in a new process, and return what it printed."""
+    command = [sys.executable, *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | options.pop("env", {})
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=600, env=environment, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+class Columns(rk.sources.Source):
+    """A source as a user would write it."""
+
+    def __init__(self, schema, columns):
+        self.schema, self.columns = rk.Schema(schema), columns
+
+    def __len__(self):
+        return len(next(iter(self.columns.values())))
+
+    def take(self, rows):
+        return {name: column[rows] for name, column in self.columns.items()}
+
+    def fingerprint(self):
+        return repr({name: as_lists(column) for name, column in self.columns.items()})
+
+
+def every_kind(count=60, seed=0):
+    """Return a source with each kind of field that needs the general layout."""
+    random = np.random.default_rng(seed)
+
+    def ragged(make):
+        offsets = np.concatenate([[0], np.cumsum(random.integers(0, 4, count))])
+        return rk.Ragged(make(offsets[-1]), offsets)
+
+    def words(n):
+        return np.array(
+            ["é\0" * k + "w" * (k * 47 % 200) for k in random.integers(0, 5, n)], object
+        )
+
+    def blobs(n):
+        return np.array([random.bytes(k) + b"\0" for k in random.integers(0, 300, n)], object)
+
+    fields = {
+        "id": (rk.Field("int64"), np.arange(count)),
+        "text": (rk.Field("string"), words(count)),
+        "blob": (rk.Field("bytes"), blobs(count)),
+        "pair": (rk.Field("string", [2]), words(2 * count).reshape(-1, 2)),
+        "tags": (rk.Field("string", [None]), ragged(words)),
+        "boxes": (rk.Field("float32", [None, 4]), ragged(lambda n: random.random((n, 4), "f4"))),
+        "tokens": (
+            rk.Field("int32", [None]),
+            ragged(lambda n: random.integers(-999, 999, n, "i4")),
+        ),
+        "doubles": (rk.Field("float64", [None, 2]), ragged(lambda n: random.random((n, 2)))),
+        "grid": (rk.Field("bits", [3, 4]), np.packbits(random.random((count, 12)) < 0.5, axis=1)),
+        "flags": (rk.Field("bool", [5], optional=True), random.random((count, 5)) < 0.5),
+        "age": (rk.Field("int16", optional=True), random.integers(-99, 99, count, "i2")),
+        "kind": (rk.Field("int64", classes="abc", optional=True), random.integers(0, 3, count)),
+        "weight": (rk.Field("float64", optional=True), random.random(count)),
+        "note": (rk.Field("string", optional=True), words(count)),
+        "marks": (rk.Field("int64", [None], optional=True), ragged(lambda n: np.arange(n) * 2**40)),
+    }
+    columns = {name: column for name, (_, column) in fields.items()}
+    for name in (name for name, (field, _) in fields.items() if field.optional):
+        has = columns[f"__has_{name}__"] = random.random(count) < 0.6
+        column = columns[name]
+        if isinstance(column, rk.Ragged):
+            values = column.values[np.repeat(has, column.lengths)]
+            columns[name] = rk.Ragged(
+                values, np.concatenate([[0], np.cumsum(column.lengths * has)])
+            )
+        else:
+            column[~has] = "" if column.dtype == object else 0
+    return Columns({name: field for name, (field, _) in fields.items()}, columns)

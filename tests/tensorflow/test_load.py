@@ -1,0 +1,130 @@
+import os
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import recordkit as rk
+import recordkit.tensorflow as rktf
+from recordkit.schema import NUMBERS
+from tests.oracles import as_lists, every_kind, flip, ids, run_python
+
+engines = pytest.mark.parametrize("engine", ["indexed", "graph"])
+
+
+@pytest.fixture(scope="module")
+def numbers(tmp_path_factory):
+    """Random bytes as every dtype, with NaN payloads, denormals and extremes among them."""
+    random, arrays = np.random.default_rng(0), {}
+    for dtype in NUMBERS:
+        values = np.frombuffer(random.bytes(300 * 7 * np.dtype(dtype).itemsize), dtype)
+        arrays |= {dtype: values[:300], f"{dtype}/array": values[300:].reshape(300, 2, 3)}
+    arrays |= {"bool": random.random(300) < 0.5, "bools": random.random((300, 11)) < 0.5}
+    folder = tmp_path_factory.mktemp("a[1] é")
+    return arrays, rk.convert(arrays, folder, split="train=1", shuffle=False, shards=3)["train"]
+
+
+@pytest.mark.parametrize("engine", ["indexed", "graph", "stock"])
+def test_every_dtype_comes_back_bit_for_bit_with_a_static_shape(numbers, engine):
+    arrays, split = numbers
+    if engine == "stock":
+        dataset = tf.data.TFRecordDataset(split.files).batch(64).map(rktf.parser(split.schema))
+    else:
+        dataset = rktf.load(split, 64, engine=engine)
+        assert len(dataset) == 5
+    batches = list(dataset.as_numpy_iterator())
+    for name, values in arrays.items():
+        assert dataset.element_spec[name] == tf.TensorSpec([None, *values.shape[1:]], values.dtype)
+        assert b"".join(batch[name].tobytes() for batch in batches) == values.tobytes()
+
+
+@engines
+@pytest.mark.parametrize("remainder", ["keep", "drop", "pad"])
+def test_every_kind_of_field_equals_the_loaders(tmp_path, engine, remainder):
+    split = rk.convert(every_kind(45), tmp_path, split="train=1", shards=2)["train"]
+    dataset = rktf.load(split, 8, engine=engine, remainder=remainder)
+    assert dataset.element_spec["boxes"].shape[1:] == [None, 4]
+    for ours, theirs in zip(dataset, rk.Loader(split, 8, remainder=remainder), strict=True):
+        assert {n: as_lists(c) for n, c in ours.items()} == {
+            n: as_lists(c) for n, c in theirs.items()
+        }
+
+
+@engines
+@pytest.mark.parametrize("shape", [(1,), (3, 7), (8, 8), (33, 33, 33), (40, 40, 40)])
+def test_bits_equal_numpys(tmp_path, engine, shape):
+    grids = np.random.default_rng(0).integers(0, 2, (5, *shape), "u1")
+    source = rk.sources.Arrays({"y": grids}, bits="y")
+    split = rk.convert(source, tmp_path, split="train=1", shuffle=False)["train"]
+    dataset = rktf.load(split, 3, engine=engine, x="y")
+    assert dataset.element_spec == tf.TensorSpec([None, *shape], tf.float32)
+    assert np.array_equal(np.concatenate(list(dataset)), grids)
+    (packed,) = rktf.load(split, 5, engine=engine, x="y", unpack=False)
+    assert np.array_equal(packed, np.packbits(grids.reshape(5, -1), axis=1))
+
+
+@engines
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_each_epoch_has_every_record_in_a_new_order(numbered, engine, compression):
+    dataset = rktf.load(
+        numbered(100, shards=3, compression=compression), 16, shuffle=True, engine=engine
+    )
+    first, second = ids(dataset), ids(dataset)
+    assert sorted(first) == sorted(second) == list(range(100))
+    assert first != second
+
+
+def test_the_indexed_engine_follows_the_loader_and_its_state(numbered):
+    split = numbered(100, shards=3)
+    loader = rk.Loader(split, 16, shuffle=True, seed=3)
+    epochs = [ids(loader) for _ in range(3)]
+    dataset = rktf.load(split, 16, shuffle=True, seed=3, state=loader.state_dict(batches=9))
+    assert [ids(dataset), ids(dataset)] == [epochs[1][32:], epochs[2]]
+    with pytest.raises(rk.InputError, match="engine='indexed'"):
+        rktf.load(split, 16, shuffle=True, seed=3, state=loader.state_dict(), engine="graph")
+
+
+@engines
+def test_damage_is_always_an_error(numbered, engine):
+    split = numbered(40, shards=2)
+    dataset, size = rktf.load(split, 8, engine=engine), os.path.getsize(split.files[1])
+    flip(split.files[1], size // 2 + 20)
+    with pytest.raises(
+        tf.errors.OpError, match="record 10" if engine == "indexed" else "corrupted"
+    ):
+        list(dataset)
+    os.truncate(split.files[1], size // 2)
+    with pytest.raises(tf.errors.OpError):
+        list(dataset)
+    with pytest.raises((rk.DamagedDatasetError, tf.errors.OpError), match="train-00001-of-00002"):
+        list(rktf.load(split, 8, engine=engine))
+
+
+@pytest.mark.parametrize(("stored", "read"), [("int64", "uint8"), ("uint8[8]", "uint8[4]")])
+def test_the_parser_refuses_what_does_not_fit(tmp_path, stored, read):
+    values = np.array([1, 300]) if stored == "int64" else np.zeros((2, 8), "u1")
+    files = rk.convert({"x": values}, tmp_path, split="train=1")["train"].files
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        list(tf.data.TFRecordDataset(files).batch(2).map(rktf.parser(rk.Schema.parse(f"x:{read}"))))
+
+
+@engines
+def test_fit_needs_no_step_count(numbered, engine):
+    model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    dataset = rktf.load(numbered(50), 8, shuffle=True, x="pixels", y="id", engine=engine)
+    model.fit(dataset, epochs=3, verbose=0, shuffle=False)
+    assert int(model.optimizer.iterations) == 21
+
+
+def test_unpack_bits_survives_a_reload_in_a_new_process(tmp_path):
+    model = keras.Sequential([keras.Input((2,), dtype="uint8"), rktf.UnpackBits((2, 5))])
+    model.save(tmp_path / "model.keras")
+    script = """
+import keras, numpy as np, recordkit.tensorflow
+print(keras.models.load_model("model.keras")(np.array([[0b10110001, 0b01000000]], "u1")).numpy().tolist())
+"""
+    assert run_python("-c", script, cwd=tmp_path).strip() == str(
+        [[[1.0, 0.0, 1.0, 1.0, 0.0], [0.0, 0.0, 1.0, 0.0, 1.0]]]
+    )
