@@ -1,11 +1,12 @@
 """Commands that run TensorFlow. It is imported only once their arguments have been checked."""
 
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from recordkit.cli.output import echo_json, json_option, quiet_tensorflow, quoted
+from recordkit.cli.output import echo_json, json_option, quiet_tensorflow
 from recordkit.read.dataset import main_split, open_dataset
 
 
@@ -44,7 +45,7 @@ def demo(output: str) -> None:
 
 def _run_shown(*arguments: object) -> None:
     """Show a command as it would be typed, and run it."""
-    click.secho(f"\n$ recordkit {' '.join(map(quoted, arguments))}", bold=True)
+    click.secho(f"\n$ recordkit {shlex.join(map(str, arguments))}", bold=True)
     root = click.get_current_context().find_root().command
     if code := root.main(list(map(str, arguments)), "recordkit", standalone_mode=False):
         raise click.exceptions.Exit(code)

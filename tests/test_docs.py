@@ -1,0 +1,57 @@
+"""The examples in the manual run, top to bottom, on small generated inputs."""
+
+import re
+import shlex
+
+import numpy as np
+import pytest
+
+from recordkit.demo import data
+from tests.oracles import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run_page(page, cli):
+    names = {"__name__": "example"}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(compile(code, str(page), "exec"), names)
+            continue
+        for line in code.replace("\\\n", " ").splitlines():
+            program, *arguments = shlex.split(line, comments=True)
+            status, _, errors = cli(*arguments)
+            assert (program, status) == ("recordkit", 0), f"{line}\n{errors}"
+    return names
+
+
+@pytest.fixture
+def inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data.write_digits(tmp_path / "path/to/mnist", 600, 100)
+    data.write_shapes(tmp_path / "run0.bin", 12, 80, 0)
+    np.save("x.npy", np.zeros((20, 3), "f4"))
+    np.save("y.npy", np.arange(20) % 2)
+
+
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+def test_the_examples_run(page, cli, inputs):
+    run_page(page, cli)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_readme_model_learns_real_mnist(real_data, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "path/to").mkdir(parents=True)
+    (tmp_path / "path/to/mnist").symlink_to(real_data / "mnist")
+    accuracy = run_page(ROOT / "README.md", cli)["accuracy"]
+    assert accuracy > 0.95
