@@ -13,6 +13,8 @@ GROUPS = {
     "write-mnist": "writing",
     "read-mnist": "reading",
     "read-bitmaps": "reading",
+    "write-pairs": "pairs",
+    "read-pairs": "pairs",
 }
 
 
@@ -22,7 +24,7 @@ GROUPS = {
     "--data",
     required=True,
     type=click.Path(exists=True, path_type=Path),
-    help="A folder that holds mnist/ with the four IDX files.",
+    help="A folder that holds mnist/ (four IDX files) and stego/photos256/ (grey PNGs).",
 )
 @click.option(
     "--work", type=click.Path(path_type=Path), help="Scratch space, on the disk to measure."

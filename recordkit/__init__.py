@@ -7,6 +7,7 @@ from recordkit.errors import DamagedDatasetError, InputError, RecordkitError
 from recordkit.read.dataset import Dataset
 from recordkit.read.dataset import open_dataset as open
 from recordkit.read.loader import Loader
+from recordkit.read.pairs import unpair
 from recordkit.read.split import Split
 from recordkit.schema import Field, Schema
 from recordkit.write.convert import convert
@@ -26,5 +27,6 @@ __all__ = [
     "convert",
     "open",
     "sources",
+    "unpair",
     "verify",
 ]

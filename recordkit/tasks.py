@@ -1,10 +1,12 @@
 """Run tasks on any executor, a bounded number at a time, under one progress bar."""
 
 import itertools
+import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from contextlib import ExitStack
+from functools import cache
 from typing import Protocol, TypeVar
 
 from tqdm import tqdm
@@ -12,6 +14,7 @@ from tqdm import tqdm
 from recordkit.errors import RecordkitError, whole_number
 from recordkit.storage import usable_cores
 
+Item = TypeVar("Item")
 Result = TypeVar("Result", covariant=True)
 
 
@@ -80,3 +83,19 @@ class Runner:
             finally:
                 stopped.set()
                 futures.wait([future for future in running if not future.cancel()])
+
+
+@cache
+def _helpers(process: int) -> futures.ThreadPoolExecutor:
+    """One pool for each process: a forked child has none of its parent's threads."""
+    return futures.ThreadPoolExecutor(usable_cores(), "recordkit")
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Map a function that releases the GIL, such as an image decoder, on all cores."""
+    step = -(-len(items) // usable_cores()) or 1
+    parts = [items[start : start + step] for start in range(0, len(items), step)]
+    if len(parts) < 2:
+        return list(map(function, items))
+    mapped = _helpers(os.getpid()).map(lambda part: list(map(function, part)), parts)
+    return [result for part in mapped for result in part]

@@ -5,6 +5,7 @@ import shlex
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from recordkit.demo import data
 from tests.oracles import ROOT
@@ -34,6 +35,10 @@ def inputs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data.write_digits(tmp_path / "path/to/mnist", 600, 100)
     data.write_shapes(tmp_path / "run0.bin", 12, 80, 0)
+    data.write_pairs(tmp_path, {"train": 16, "val": 8, "test": 8}, 32)
+    for number, name in enumerate(["cat/1", "cat/2", "dog/1", "dog/2"]):
+        (tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (30 + number, 20)).save(tmp_path / "photos" / f"{name}.jpg")
     np.save("x.npy", np.zeros((20, 3), "f4"))
     np.save("y.npy", np.arange(20) % 2)
 

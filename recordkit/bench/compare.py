@@ -12,11 +12,13 @@ from recordkit.bench import peers
 from recordkit.columns import Batch
 from recordkit.read.loader import Loader
 from recordkit.read.split import Split
+from recordkit.schema import is_image
 from recordkit.tensorflow import load
 from recordkit.tensorflow.faults import naming_damage
 from recordkit.text import table
 
 REPEATS = 3
+MIXED_IMAGE_SIZE = 224
 PEER = "tuned tf.data"
 
 
@@ -33,12 +35,14 @@ def compare(split: Split, batch_size: int | None, seconds: float) -> list[Result
     stored = split._shards.mean_record_bytes
     size = batch_size or (256 if stored < 16_000 else 32)
     options: dict[str, Any] = {"shuffle": True, "epochs": None}
+    if any(is_image(field) and None in field.shape for field in split.schema.values()):
+        options["image_size"] = MIXED_IMAGE_SIZE
     with naming_damage(split):
         pipelines = {
             "recordkit Loader (NumPy)": Loader(split, size, **options),
             "recordkit indexed": load(split, size, engine="indexed", **options),
             "recordkit graph": load(split, size, engine="graph", **options),
-            PEER: peers.tuned(split, size, True),
+            PEER: peers.tuned(split, size, options.get("image_size")),
         }
         rounds = [
             [_rate(batches, seconds) for batches in pipelines.values()] for _ in range(REPEATS)

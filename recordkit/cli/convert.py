@@ -144,3 +144,54 @@ def arrays(files: tuple[str, ...], bits: tuple[str, ...], label: str | None) -> 
 def binary(files: tuple[str, ...], **options: Any) -> sources.Source:
     """Files of fixed-size records, described by --layout."""
     return sources.Binary(files, **options)
+
+
+def _split_files(context: click.Context, option: click.Option, given: tuple[str, ...]) -> Any:
+    lists = {split: file for split, _, file in (item.partition("=") for item in given)}
+    if len(lists) < len(given) or not all(lists.values()):
+        raise click.BadParameter("give each split once, as in --list train=train.txt.")
+    return lists
+
+
+def _image_options(command: Callable[..., sources.Source]) -> Callable[..., sources.Source]:
+    options = [
+        click.option(
+            "--list",
+            "lists",
+            multiple=True,
+            metavar="SPLIT=FILE",
+            callback=_split_files,
+            help="A text file that names the images of a split. Repeat it for each.",
+        ),
+        click.option("--crop", metavar="SIZE", help="Keep the central 256 or HEIGHTxWIDTH pixels."),
+        click.option(
+            "--resize", metavar="SIZE", help="Resize, after any crop. This changes values."
+        ),
+        click.option("--channels", type=int, help="1 grey, 2 grey and alpha, 3 RGB, 4 RGBA."),
+        click.option(
+            "--store",
+            type=click.Choice(["pixels", "encoded"]),
+            help="[default: pixels for lossless images of one size, else encoded]",
+        ),
+    ]
+    return functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+@_source_command
+@click.option("--cover", required=True, metavar="DIR", help="The covers.")
+@click.option("--stego", required=True, multiple=True, metavar="DIR", help="Repeat it for more.")
+@_image_options
+def stego(**options: Any) -> sources.Source:
+    """Cover and stego images, matched by name: a pair to a record."""
+    return sources.Stego(**options)
+
+
+@_source_command
+@click.argument("path", metavar="DIR|LIST")
+@_image_options
+def images(path: str, **options: Any) -> sources.Source:
+    """A folder for each class, or a list of `path label` lines.
+
+    The class folders may lie under split folders such as train, val and test.
+    """
+    return sources.Images(path, **options)

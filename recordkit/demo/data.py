@@ -43,6 +43,33 @@ def write_digits(folder: Path, train: int, test: int) -> None:
             (folder / f"{split}-{part}-idx{array.ndim}-ubyte").write_bytes(header + array.tobytes())
 
 
+def embed(cover: Array, share: float, random: np.random.Generator) -> Array:
+    """Return the image with 1 added to or taken from about this share of its pixels."""
+    draws = random.random(cover.shape, np.float32)
+    changes = (draws < share / 2).astype(np.int16) - (draws > 1 - share / 2)
+    stego: Array = (cover + changes).clip(0, 255).astype(np.uint8)
+    return stego
+
+
+def write_pairs(folder: Path, counts: dict[str, int], side: int) -> None:
+    """Write distinct, smooth PGM covers, their stego versions, and a list for each split."""
+    random, first = np.random.default_rng(0), 1
+    header, axis = b"P5\n%d %d\n255\n" % (side, side), np.arange(side, dtype=np.float32)
+    for half in ("cover", "stego"):
+        (folder / half).mkdir(parents=True, exist_ok=True)
+    for split, count in counts.items():
+        names = [f"{number}.pgm" for number in range(first, first + count)]
+        (folder / f"{split}.txt").write_text("\n".join(names) + "\n")
+        for name in names:
+            down, across = np.sin(
+                axis * random.uniform(0, 0.2, (2, 1)) + random.uniform(0, 7, (2, 1))
+            )
+            cover = (random.uniform(80, 170) + 70 * np.outer(down, across)).astype(np.uint8)
+            (folder / "cover" / name).write_bytes(header + cover.tobytes())
+            (folder / "stego" / name).write_bytes(header + embed(cover, 0.4, random).tobytes())
+        first += count
+
+
 def shape_parameters(count: int, seed: int) -> Array:
     """Return 14 floats for each shape: the centre, radii and exponent of two superellipsoids."""
     low, high = [-0.4] * 3 + [0.25] * 3 + [2], [0.4] * 3 + [0.55] * 3 + [4]

@@ -22,6 +22,12 @@ def run_demo(folder: Path, run: Callable[..., None]) -> None:
     run("head", folder / "digits", "-n", 1)
     run("bench", folder / "digits", "--seconds", 0.3)
 
+    pairs = raw / "pairs"
+    data.write_pairs(pairs, {"train": 600, "val": 100, "test": 100}, 32)
+    lists = [word for s in ("train", "val", "test") for word in ("--list", f"{s}={pairs / s}.txt")]
+    folders = "--cover", pairs / "cover", "--stego", pairs / "stego"
+    run("convert", "stego", *folders, *lists, "-o", folder / "pairs", "--overwrite")
+
     layout = data.write_shapes(raw / "shapes.bin", 1_000, 80, 0)
     shapes = folder / "shapes"
     run("convert", "binary", raw / "shapes.bin", "--layout", layout, "-o", shapes, "--overwrite")

@@ -1,6 +1,8 @@
 """Batches as a pure function of a place in the order. Every framework's loader is built on this."""
 
 import itertools
+import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -10,11 +12,15 @@ import numpy as np
 
 from recordkit.columns import MASK, Batch, Ints, Ragged, blank, count_rows
 from recordkit.errors import InputError, OptionError, one_of, whole_number
+from recordkit.format.images.transform import Size, parse_image_size
 from recordkit.order import ORDER_VERSION, Permutation
+from recordkit.read.pictures import delivered_shape
 from recordkit.read.schedule import Schedule
 from recordkit.read.split import BLOCK_BYTES, Split, unpacked
 from recordkit.read.windows import WindowedOrder
-from recordkit.schema import value_count
+from recordkit.schema import is_image, value_count
+
+log = logging.getLogger("recordkit")
 
 _BLOCK_RECORDS = 16_384
 
@@ -69,6 +75,7 @@ class Feed:
     rank: int = 0
     world_size: int = 1
     remainder: str = "keep"
+    image_size: Size | None = None
     check_crc: bool = True
     block_bytes: int = BLOCK_BYTES
 
@@ -82,8 +89,17 @@ class Feed:
             raise OptionError(f"rank must be under world_size {self.world_size}, not {self.rank}.")
         if not self.names:
             raise OptionError("fields is empty. Name at least one, or pass None for all.")
-        for name in self.names:
-            self.split.schema[name]
+        if self._sizes_vary and (self.batch_size > 1 or self.remainder == "pad"):
+            raise OptionError(
+                f"The images of {self._sizes_vary!r} differ in size, so they cannot be batched as "
+                "they are. Pass image_size=(height, width), or a batch size of 1."
+            )
+        if (
+            self.size
+            and "stego" in self.names
+            and self.split.schema["stego"].shape[:2] != self.size
+        ):
+            log.warning("image_size resizes the images, and resizing destroys the stego signal.")
         if not self.schedule().steps:
             raise OptionError(
                 f"{self.split.name!r} has {len(self.split):,} records, which gives no batch of "
@@ -95,6 +111,20 @@ class Feed:
         """The fields to read."""
         fields = [self.fields] if isinstance(self.fields, str) else self.fields
         return list(dict.fromkeys(self.split.schema if fields is None else fields))
+
+    @cached_property
+    def size(self) -> tuple[int, int] | None:
+        """`image_size`, as height and width."""
+        return parse_image_size("image_size", self.image_size)
+
+    @cached_property
+    def _sizes_vary(self) -> str | None:
+        """The first field whose images would come in different sizes."""
+        fields = {name: self.split.schema[name] for name in self.names}
+        varying = (
+            n for n, f in fields.items() if is_image(f) and None in delivered_shape(f, self.size)
+        )
+        return next(varying, None)
 
     def schedule(self, start: int = 0) -> Schedule:
         """Return the steps of an epoch from position `start`."""
@@ -128,9 +158,15 @@ class Feed:
     @cached_property
     def block_steps(self) -> int:
         """The most batches in a block."""
-        bits = [self.split.schema[name] for name in self.names if self.unpack]
-        floats = sum(4 * value_count(field) for field in bits if field.dtype == "bits")
-        size = max(self.split._shards.mean_record_bytes, floats)
+        if self._sizes_vary:
+            return 1
+        size, delivered = self.split._shards.mean_record_bytes, 0
+        for field in (self.split.schema[name] for name in self.names):
+            if is_image(field):
+                delivered += math.prod(n or 1 for n in delivered_shape(field, self.size))
+            elif field.dtype == "bits" and self.unpack:
+                delivered += 4 * value_count(field)
+        size = max(size, delivered)
         return max(1, min(_BLOCK_RECORDS, self.block_bytes // size) // self.batch_size)
 
     def _block_count(self, start: int) -> int:
@@ -179,7 +215,10 @@ class Feed:
 
     def read(self, block: Block) -> Batch:
         """Return the batches of a block end to end, with bits still packed."""
-        batch = self.split._shards.columns(self.rows(block), self.names, self.check_crc)
+        batch = self.split._columns(self.rows(block), self.names, self.check_crc, self.size)
+        for name in self.names if self._sizes_vary else ():
+            if is_image(self.split.schema[name]):
+                batch[name] = batch[name][0][None]
         return self._padded(batch, block.steps) if self.remainder == "pad" else batch
 
     def _padded(self, batch: Batch, steps: int) -> Batch:

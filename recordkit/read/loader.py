@@ -16,7 +16,8 @@ class Loader:
     steps. The order depends only on `seed` and the epoch. Each iteration runs `epochs` epochs
     (None never ends), and the next iteration goes on to the next epoch. `batch_size` is for one
     rank. `remainder` settles the end of an epoch: "keep" gives smaller batches, "drop" leaves the
-    rest out, and "pad" fills up with zeros and adds the bool column `__mask__`.
+    rest out, and "pad" fills up with zeros and adds the bool column `__mask__`. `image_size`
+    resizes images to one side, or to (height, width).
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Loader:
         rank: int = 0,
         world_size: int = 1,
         remainder: str = "keep",
+        image_size: int | Sequence[int] | None = None,
         check_crc: bool = True,
     ) -> None:
         self._feed = Feed(
@@ -45,6 +47,7 @@ class Loader:
             rank=rank,
             world_size=world_size,
             remainder=remainder,
+            image_size=image_size,
             check_crc=check_crc,
         )
         self._begin(Place(0))

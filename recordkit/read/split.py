@@ -9,11 +9,12 @@ from typing import Any, overload
 import numpy as np
 
 from recordkit.columns import Array, Batch, Ints, presence
-from recordkit.errors import OptionError
+from recordkit.errors import BadRecordError, OptionError
 from recordkit.format.decode import unpack_bits
+from recordkit.read.pictures import decoded
 from recordkit.read.shard import Origin
 from recordkit.read.shards import ShardSet
-from recordkit.schema import Schema, fixed_shape
+from recordkit.schema import Schema, fixed_shape, is_image
 
 BLOCK_BYTES = 4_000_000  # Read at a time: large enough to hide Python, small enough for the cache.
 
@@ -59,7 +60,7 @@ class Split:
         return self._batch(index)
 
     def __iter__(self) -> Iterator[Batch]:
-        step = max(1, min(1024, BLOCK_BYTES // self._shards.mean_record_bytes))
+        step = max(1, min(64, BLOCK_BYTES // self._shards.mean_record_bytes))
         for start in range(0, len(self), step):
             yield from self._records(range(len(self))[start : start + step])
 
@@ -94,7 +95,25 @@ class Split:
                 f"Record {indices[outside][0]} is outside {self.name!r}, which has {len(self):,}."
             )
         rows = self._stored_rows(indices.astype(np.int64) % max(1, len(self)))
-        return unpacked(self.schema, self._shards.columns(rows, list(self.schema)))
+        return unpacked(self.schema, self._columns(rows, list(self.schema)))
+
+    def _columns(
+        self,
+        rows: Ints,
+        names: Sequence[str],
+        check_crc: bool = True,
+        image_size: tuple[int, int] | None = None,
+    ) -> Batch:
+        """Return fields of stored rows, with images decoded and bits still packed."""
+        batch = self._shards.columns(rows, names, check_crc)
+        try:
+            return batch | {
+                name: decoded(name, self.schema[name], batch, image_size)
+                for name in names
+                if is_image(self.schema[name])
+            }
+        except BadRecordError as error:
+            raise self._shards.damage(rows[error.index], error.reason) from None
 
     def _records(self, indices: Sequence[int]) -> list[Batch]:
         batch = self._batch(indices)

@@ -22,6 +22,7 @@ class Traits:
     longest: Mapping[str, int] = field(default_factory=dict)  # Of string fields, in UTF-8 bytes.
     slow_to_seek: bool = False  # Shuffling should go through the scatter stage.
     record_bytes: int | None = None  # The mean size of a frame, where it is known.
+    rows_at_once: int = 1 << 16  # The most to take in one call.
     faults: Sequence[str] = ()  # Input that was left out: an error, unless skipping is allowed.
     remedy: str = ""  # What to do about the faults.
     notes: Sequence[str] = ()  # For the summary.

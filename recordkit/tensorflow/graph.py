@@ -39,7 +39,7 @@ def graph_batches(feed: Feed) -> Any:
     else:  # Another rank has one record more, and so one step more: part the last batch to match.
         batches = records.batch(batch_size).enumerate().flat_map(_parting(steps - 2))
 
-    parse = parser(feed.split.schema, fields=feed.names, unpack=feed.unpack)
+    parse = parser(feed.split.schema, fields=feed.names, unpack=feed.unpack, image_size=feed.size)
     specs = column_specs(feed)
 
     def finish(serialized: Any) -> Batch:

@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from recordkit.columns import MASK, Array, Batch, presence
 from recordkit.read.feed import Feed, Tour
+from recordkit.read.pictures import delivered_shape
 from recordkit.read.split import unpacked
-from recordkit.schema import array_dtype, fixed_shape, is_list, value_bytes
+from recordkit.schema import array_dtype, is_list, value_bytes
 
 
 def column_specs(feed: Feed) -> dict[str, Any]:
@@ -18,13 +19,13 @@ def column_specs(feed: Feed) -> dict[str, Any]:
     specs = {}
     for name in feed.names:
         field = feed.split.schema[name]
-        dtype, shape = array_dtype(field), fixed_shape(field)
+        dtype, shape = array_dtype(field), delivered_shape(field, feed.size)
         if field.dtype == "bits":
             dtype, shape = (
                 (np.dtype("f4"), shape) if feed.unpack else (dtype, (value_bytes(field),))
             )
         if is_list(field):
-            specs[name] = tf.RaggedTensorSpec([size, None, *shape], tf.as_dtype(dtype), 1)
+            specs[name] = tf.RaggedTensorSpec([size, *shape], tf.as_dtype(dtype), 1)
         else:
             specs[name] = tf.TensorSpec([size, *shape], tf.as_dtype(dtype))
         if field.optional:

@@ -28,6 +28,7 @@ def load(
     rank: int = 0,
     world_size: int = 1,
     remainder: str = "keep",
+    image_size: int | Sequence[int] | None = None,
     check_crc: bool = True,
     x: Names = None,
     y: Names = None,
@@ -56,6 +57,7 @@ def load(
         rank=rank,
         world_size=world_size,
         remainder=remainder,
+        image_size=image_size,
         check_crc=check_crc,
         block_bytes=_BLOCK_BYTES,
     )

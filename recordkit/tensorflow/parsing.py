@@ -7,8 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from recordkit.columns import Batch, presence
+from recordkit.format.images.transform import parse_image_size
 from recordkit.schema import Field, Schema, fixed_shape, is_list, value_bytes, value_count
 from recordkit.tensorflow.bits import unpack_bits
+from recordkit.tensorflow.pictures import decoded
 
 _LIST_DTYPES = {"float_list": tf.float32, "int64_list": tf.int64}
 _SIGNED_TWINS = {"uint32": tf.int32, "uint64": tf.int64}  # decode_raw has no such unsigned types.
@@ -16,15 +18,20 @@ _COMPILED_FROM = 32_768  # Bits in a value. For fewer, compiling costs more than
 
 
 def parser(
-    schema: Schema, *, fields: Sequence[str] | None = None, unpack: bool = True
+    schema: Schema,
+    *,
+    fields: Sequence[str] | None = None,
+    unpack: bool = True,
+    image_size: int | Sequence[int] | None = None,
 ) -> Callable[[Any], Batch]:
     """Return a function from a batch of serialized records to a dict of tensors.
 
     Use it after `batch`, on any `TFRecordDataset`. A record that does not fit the schema is an
-    error: nothing is padded, cut or wrapped around.
+    error: nothing is padded, cut or wrapped around. Images of mixed size need `image_size`.
     """
     names = [fields] if isinstance(fields, str) else schema if fields is None else fields
     chosen = {name: schema[name] for name in names}
+    size = parse_image_size("image_size", image_size)
     specs = {name: _spec(field) for name, field in chosen.items() if field.encoding != "record"}
     unpackers = {n: _unpacker(f) for n, f in chosen.items() if f.dtype == "bits" and unpack}
 
@@ -43,9 +50,9 @@ def parser(
                 if field.optional:
                     batch[presence(name)] = tf.reduce_any(_keys(serialized) == name, axis=1)
             elif field.optional:
-                batch[name], batch[presence(name)] = _optional(field, parsed[name])
+                batch[name], batch[presence(name)] = _optional(field, parsed[name], size)
             else:
-                batch[name] = _typed(field, parsed[name], tf.size(serialized))
+                batch[name] = _typed(field, parsed[name], tf.size(serialized), size)
             if name in unpackers:
                 batch[name] = unpackers[name](batch[name])
             if not is_list(field):
@@ -76,9 +83,11 @@ def _spec(field: Field) -> Any:
     return tf.io.FixedLenFeature(() if _in_one_value(field) else field.shape, dtype)
 
 
-def _typed(field: Field, values: Any, count: Any) -> Any:
+def _typed(field: Field, values: Any, count: Any, size: tuple[int, int] | None = None) -> Any:
     """Return `count` items in the field's dtype and fixed shape, with bits still packed."""
     shape = fixed_shape(field)
+    if field.encoding == "image":
+        return decoded(field, values, size)
     if field.encoding == "packed":
         # An explicit count, since -1 would turn values of the wrong size into extra rows.
         packed = tf.reshape(tf.io.decode_raw(values, tf.uint8), [count, value_bytes(field)])
@@ -91,7 +100,8 @@ def _typed(field: Field, values: Any, count: Any) -> Any:
         fits = tf.reduce_all(tf.cast(narrow, tf.int64) == values)
         with tf.control_dependencies([tf.Assert(fits, [f"A value does not fit {field.dtype}."])]):
             values = tf.identity(narrow)
-    return tf.reshape(values, [count, *shape])
+    values = tf.reshape(values, [count, *shape])
+    return decoded(field, values, size) if field.encoding == "pixels" else values
 
 
 def _list(field: Field, parsed: Any) -> Any:
@@ -106,12 +116,14 @@ def _list(field: Field, parsed: Any) -> Any:
     return tf.RaggedTensor.from_row_lengths(items, lengths, validate=False)
 
 
-def _optional(field: Field, parsed: Any) -> tuple[Any, Any]:
+def _optional(field: Field, parsed: Any, size: tuple[int, int] | None) -> tuple[Any, Any]:
     lengths = parsed.row_lengths()
     has = lengths > 0
     whole = tf.reduce_all(~has | (lengths == (1 if _in_one_value(field) else value_count(field))))
     with tf.control_dependencies([tf.Assert(whole, [f"A value is not {field}."])]):
-        items = _typed(field, tf.identity(parsed.values), tf.reduce_sum(tf.cast(has, tf.int32)))
+        items = _typed(
+            field, tf.identity(parsed.values), tf.reduce_sum(tf.cast(has, tf.int32)), size
+        )
     zero = tf.zeros(tf.concat([[1], tf.shape(items)[1:]], 0), items.dtype)
     picks = tf.cumsum(tf.cast(has, tf.int32)) * tf.cast(has, tf.int32)
     column = tf.gather(tf.concat([zero, items], 0), picks)

@@ -37,7 +37,7 @@ class Fetch:
 
     def chunks(self, log: Log, tick: Tick) -> Iterator[tuple[range, Ragged]]:
         """Yield the frames in order, each run with its place among the members."""
-        step = max(1, CHUNK_BYTES // self.record_bytes)
+        step = max(1, min(CHUNK_BYTES // self.record_bytes, self.source._traits.rows_at_once))
         for first in range(0, len(self.members), _ROWS_AT_ONCE):
             rows = source_rows(self.ranges, self.members[first : first + _ROWS_AT_ONCE])
             for start in range(0, len(rows), step):

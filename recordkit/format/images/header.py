@@ -1,0 +1,32 @@
+"""What an image file says about itself, before its pixels are decoded."""
+
+from dataclasses import dataclass
+
+MAX_PIXELS = 150_000_000
+
+
+class ImageError(Exception):
+    """The bytes are not an image that can be read exactly. The message says why."""
+
+
+@dataclass(frozen=True)
+class Header:
+    """The array that decoding gives, and how the file holds it."""
+
+    kind: str
+    height: int
+    width: int
+    channels: int
+    dtype: str = "uint8"
+    portable: bool = False  # TensorFlow and our decoder get the same pixels from these bytes.
+    remark: str = ""  # What users should know, worded to follow "3 images: ".
+
+    def __post_init__(self) -> None:
+        if not 0 < self.height * self.width <= MAX_PIXELS:
+            raise ImageError(
+                f"it has {self.height:,} x {self.width:,} pixels, and the limit is 1 to {MAX_PIXELS:,}"
+            )
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels

@@ -1,0 +1,76 @@
+import pytest
+from PIL import Image
+
+import recordkit as rk
+
+
+@pytest.fixture
+def make(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(*names):
+        for name in names:
+            (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.new("L", (4, 4)).save(tmp_path / "in" / name, "png")
+
+    return write
+
+
+def classes_by_name(source):
+    dataset = rk.convert(source, "out", overwrite=True)
+    classes = dataset.schema["label"].classes
+    return {
+        split: {r["name"]: None if r["label"] is None else classes[r["label"]] for r in records}
+        for split, records in dataset.items()
+    }
+
+
+def test_split_folders_share_one_sorted_class_map(make, cli, tmp_path):
+    make("train/dog/a.png", "train/cat/x/b", "val/dog/c.png", "test/d.png", "train/cat/.e.png")
+    (tmp_path / "in/train/dog/notes.txt").write_text("BM is not a bitmap")
+    assert classes_by_name(rk.sources.Images("in")) == {
+        "train": {"train/cat/x/b": "cat", "train/dog/a.png": "dog"},
+        "val": {"val/dog/c.png": "dog"},
+        "test": {"test/d.png": None},
+    }
+    assert rk.open("out").schema["label"].classes == ("cat", "dog")
+    assert "Passed over 2 files" in cli("convert", "images", "in", "-o", "again")[1]
+
+
+def test_a_class_may_be_called_train(make):
+    make("train/a.png", "bus/b.png")
+    found = classes_by_name(rk.sources.Images("in"))
+    assert found["train"] | found["eval"] == {"train/a.png": "train", "bus/b.png": "bus"}
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["a/1.png", "2.png"], "2.png lies beside"),
+        (["train/a/1.png", "more/a/2.png"], "beside others"),
+    ],
+)
+def test_an_unclear_tree_is_refused(make, names, cause):
+    make(*names)
+    with pytest.raises(rk.InputError, match=cause):
+        rk.convert(rk.sources.Images("in"), "out")
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("x/é 1.png 10\nb.png 2\n", ["10", "2"]),
+        ("file,label\nx/é 1.png,sea lion\nb.png, cat\n", ["sea lion", "cat"]),
+        ('"x/é 1.png";"sea lion"\n"b.png";"cat"\n', ["sea lion", "cat"]),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_list_of_paths_and_labels(make, tmp_path, text, labels, encoding):
+    make("x/é 1.png", "b.png")
+    (tmp_path / "in/list.txt").write_text(text, encoding)
+    expected = dict(zip(["x/é 1.png", "b.png"], labels, strict=True))
+    assert classes_by_name(rk.sources.Images("in", lists={"val": "in/list.txt"})) == {
+        "val": expected
+    }
+    found = classes_by_name(rk.sources.Images("in/list.txt"))
+    assert found["train"] | found["eval"] == expected
