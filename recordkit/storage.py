@@ -1,19 +1,21 @@
 """Finding, reading and durably writing local files."""
 
+import fcntl
 import glob
 import mmap
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from recordkit.columns import Array
-from recordkit.errors import InputError, OptionError, SourceChangedError
+from recordkit.errors import InputError, OptionError, RecordkitError, SourceChangedError
 
+Result = TypeVar("Result")
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
@@ -59,17 +61,21 @@ def expand(paths: Paths) -> list[Path]:
     return found
 
 
+def unreadable(path: PathLike, error: OSError) -> InputError:
+    """Return the error for the system's complaint about an input file."""
+    return InputError(f"{path}: cannot read it: {error.strerror or error}.")
+
+
 @contextmanager
 def reading(path: PathLike) -> Iterator[None]:
     """Turn the system's complaint about an input file into an `InputError`."""
     try:
         yield
     except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror or error}.") from None
+        raise unreadable(path, error) from None
 
 
-@dataclass(frozen=True)
-class Stamp:
+class Stamp(NamedTuple):
     """A file as it was when first seen."""
 
     path: str
@@ -78,27 +84,33 @@ class Stamp:
 
     @classmethod
     def of(cls, path: PathLike) -> "Stamp":
-        with reading(path):
+        try:
             status = os.stat(path)
-        if not os.path.isfile(path):
+        except OSError as error:
+            raise unreadable(path, error) from None
+        if not stat.S_ISREG(status.st_mode):
             raise InputError(f"{path} is not a regular file. Save its content to a file first.")
         return cls(os.path.abspath(path), status.st_size, status.st_mtime_ns)
 
-    @contextmanager
-    def opened(self) -> Iterator[int]:
-        """Yield a descriptor, and raise afterwards if the file is no longer as it was."""
-        with reading(self.path):
+    def use(self, read: Callable[[int], Result]) -> Result:
+        """Call `read` with a descriptor, and then raise if the file is no longer as it was."""
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY)
             try:
-                descriptor = os.open(self.path, os.O_RDONLY)
-            except FileNotFoundError:
-                raise SourceChangedError(self.path) from None
-            try:
-                yield descriptor
-                status = os.fstat(descriptor)
+                result, status = read(descriptor), os.fstat(descriptor)
             finally:
                 os.close(descriptor)
+        except FileNotFoundError:
+            raise SourceChangedError(self.path) from None
+        except OSError as error:
+            raise unreadable(self.path, error) from None
         if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
             raise SourceChangedError(self.path)
+        return result
+
+    def start(self, size: int) -> bytes:
+        """Return the first `size` bytes, or the whole of a shorter file."""
+        return self.use(lambda descriptor: os.read(descriptor, min(size, self.size)))
 
 
 def read_into(descriptor: int, buffer: Array, offset: int) -> int:
@@ -137,6 +149,39 @@ def sync_folder(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def exclusive(folder: Path, writer: str) -> Iterator[None]:
+    """Hold the folder against other writers. A folder made in vain is removed again."""
+    if folder.exists() and not folder.is_dir():
+        raise OptionError(f"{folder} is a file. The output must be a folder.")
+    made = not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            made = False
+            raise RecordkitError(
+                f"Another {writer} is writing to {folder}. Wait for it, or choose another folder."
+            ) from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+        yield
+    finally:
+        with suppress(
+            OSError
+        ):  # Unlock by hand: a forked worker may hold a copy of the descriptor.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+        if made:
+            with suppress(OSError):
+                folder.rmdir()
 
 
 def usable_cores() -> int:

@@ -17,6 +17,15 @@ from recordkit.storage import usable_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result", covariant=True)
 
+# Held around a run of short calls that each release the GIL. Threads that interleave such runs spend
+# more time waking each other than working; in turns, one computes while the others wait for the disk.
+SHORT_STEPS = threading.Lock()
+os.register_at_fork(
+    before=SHORT_STEPS.acquire,
+    after_in_parent=SHORT_STEPS.release,
+    after_in_child=SHORT_STEPS.release,
+)
+
 
 class Task(Protocol[Result]):
     """Work on `len(task)` records. It calls `tick` with those it has done, as it goes."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import click
 
 from recordkit import __version__
-from recordkit.cli import convert, inspect, measure
+from recordkit.cli import convert, inspect, measure, training
 from recordkit.cli.output import NOTES, harmless
 from recordkit.errors import OptionError, RecordkitError
 
@@ -22,7 +22,7 @@ def recordkit() -> None:
     """
 
 
-for _command in (convert.convert, *inspect.COMMANDS, *measure.COMMANDS):
+for _command in (convert.convert, *inspect.COMMANDS, *measure.COMMANDS, *training.COMMANDS):
     recordkit.add_command(_command)
 
 

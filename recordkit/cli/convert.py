@@ -76,7 +76,7 @@ def _source_command(make_source: Callable[..., sources.Source]) -> click.Command
         NOTES.show()
         click.echo(
             f"Wrote {out} in {time.perf_counter() - started:.1f} s. "
-            f"Next: recordkit head {out}, or recordkit bench {out}"
+            f"Next: recordkit bench {out}, or recordkit train {out} -o run"
         )
 
     command = convert.command()(run)

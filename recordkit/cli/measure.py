@@ -36,7 +36,7 @@ def bench(
 @click.command()
 @click.option("-o", "--output", default="recordkit-demo", show_default=True, metavar="DIR")
 def demo(output: str) -> None:
-    """Generate data, convert it, and read it back in TensorFlow."""
+    """Generate digits, pairs and bitmaps; convert them, and train on them."""
     with quiet_tensorflow():
         from recordkit.demo.tour import run_demo
 

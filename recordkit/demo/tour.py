@@ -17,19 +17,38 @@ def run_demo(folder: Path, run: Callable[..., None]) -> None:
     raw.mkdir(parents=True, exist_ok=True)
     (folder / _MARK).touch()
 
+    def convert(name: str, *arguments: object) -> Path:
+        run("convert", *arguments, "-o", folder / name, "--overwrite")
+        return folder / name
+
+    def train(dataset: Path, steps: int) -> Path:
+        output = folder / f"{dataset.name}-run"
+        run(
+            "train",
+            dataset,
+            "-o",
+            output,
+            "--max-steps",
+            steps,
+            "--eval-every",
+            steps // 4,
+            "--overwrite",
+        )
+        return output
+
     data.write_digits(raw / "digits", 20_000, 2_000)
-    run("convert", "mnist", raw / "digits", "-o", folder / "digits", "--overwrite")
-    run("head", folder / "digits", "-n", 1)
-    run("bench", folder / "digits", "--seconds", 0.3)
+    digits = convert("digits", "mnist", raw / "digits")
+    run("head", digits, "-n", 1)
+    run("bench", digits, "--seconds", 0.3)
+    run("evaluate", train(digits, 2000))
 
-    pairs = raw / "pairs"
-    data.write_pairs(pairs, {"train": 600, "val": 100, "test": 100}, 32)
-    lists = [word for s in ("train", "val", "test") for word in ("--list", f"{s}={pairs / s}.txt")]
-    folders = "--cover", pairs / "cover", "--stego", pairs / "stego"
-    run("convert", "stego", *folders, *lists, "-o", folder / "pairs", "--overwrite")
+    counts = {"train": 600, "val": 100, "test": 100}
+    data.write_pairs(raw, counts, 32)
+    lists = [word for split in counts for word in ("--list", f"{split}={raw / split}.txt")]
+    pairs = convert("pairs", "stego", "--cover", raw / "cover", "--stego", raw / "stego", *lists)
+    run("evaluate", train(pairs, 300))
 
-    layout = data.write_shapes(raw / "shapes.bin", 1_000, 80, 0)
-    shapes = folder / "shapes"
-    run("convert", "binary", raw / "shapes.bin", "--layout", layout, "-o", shapes, "--overwrite")
+    layout = data.write_shapes(raw / "shapes.bin", 4_000, 32, 0)
+    shapes = convert("shapes", "binary", raw / "shapes.bin", "--layout", layout)
     run("verify", shapes)
-    run("bench", shapes, "--seconds", 0.3)
+    train(shapes, 600)

@@ -32,7 +32,8 @@ def decoded(name: str, field: Field, batch: Batch, size: tuple[int, int] | None)
             raise BadRecordError(row, f"{name!r} is a bad image: {error}") from None
         if size:
             pixels = resized(np.atleast_3d(pixels), size).reshape(*size, *pixels.shape[2:])
-        return np.require(pixels, requirements=["C", "W"])
+        owned: Array = np.require(pixels, requirements=["C", "W"])
+        return owned
 
     images = parallel_map(one, range(len(column)))
     if None in shape:

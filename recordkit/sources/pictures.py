@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,8 +23,8 @@ from recordkit.format.images.transform import (
 )
 from recordkit.schema import Field
 from recordkit.sources.tables import MemoryTable
-from recordkit.storage import Stamp, reading
-from recordkit.tasks import parallel_map
+from recordkit.storage import Stamp
+from recordkit.tasks import SHORT_STEPS, parallel_map
 from recordkit.text import plural
 
 ROWS_AT_ONCE = (
@@ -54,19 +55,17 @@ class Treatment:
     def survey(self, path: str) -> Found:
         """Read a file's header, or raise an `InputError` that names the file."""
         file = Stamp.of(path)
-        with reading(path), open(path, "rb", buffering=0) as stream:
-            data = b""
-            for size in _HEADER_BYTES:
-                data += stream.read(min(size, file.size + 1) - len(data))
-                kind, whole = files.kind_of(data), size > file.size or size == _HEADER_BYTES[-1]
-                # Pillow takes a cut file of the other formats for a different image, or warns.
-                if whole or kind in ("png", "pnm", None) or (kind == "jpeg" and size > 512):
-                    try:
-                        header = files.probe(data)
-                        break
-                    except ImageError as error:
-                        if whole or not kind or "limit" in str(error):
-                            raise InputError(f"{path}: {error}.") from None
+        for size in _HEADER_BYTES:
+            data = file.start(size)
+            kind, whole = files.kind_of(data), size >= file.size or size == _HEADER_BYTES[-1]
+            # Pillow takes a cut file of the other formats for a different image, or warns.
+            if whole or kind in ("png", "pnm", None) or (kind == "jpeg" and size > 512):
+                try:
+                    header = files.probe(data)
+                    break
+                except ImageError as error:
+                    if whole or not kind or "limit" in str(error):
+                        raise InputError(f"{path}: {error}.") from None
         if self.crop and (header.height < self.crop[0] or header.width < self.crop[1]):
             raise InputError(
                 f"{path}: it is {header.height}x{header.width}, smaller than the crop."
@@ -138,8 +137,7 @@ class ImageColumn:
 
         def one(i: int) -> tuple[bytes, Array | None]:
             file = Stamp(os.fsdecode(paths[i]), *stamps[i])
-            with file.opened() as descriptor:
-                data = os.read(descriptor, file.size)
+            data = file.start(file.size)
             try:
                 header, original = files.decode(data, strict=True)
             except ImageError as error:
@@ -155,7 +153,8 @@ class ImageColumn:
             return data if keep else png.encode(pixels), pixels if keep_pixels else None
 
         places = range(len(rows))
-        loaded = parallel_map(one, places) if self._slow else list(map(one, places))
+        with nullcontext() if self._slow else SHORT_STEPS:
+            loaded = parallel_map(one, places) if self._slow else list(map(one, places))
         if as_pixels:
             return block, block
         return object_array([data for data, _ in loaded]), [pixels for _, pixels in loaded]

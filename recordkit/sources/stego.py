@@ -26,6 +26,7 @@ from recordkit.sources.pictures import (
 )
 from recordkit.sources.source import Source, Traits, digest
 from recordkit.storage import PathLike, Paths, local_path
+from recordkit.tasks import SHORT_STEPS
 from recordkit.text import plural, some
 
 _REMEDY = "Put these right, or pass --on-error skip to leave out the pairs concerned."
@@ -107,16 +108,16 @@ class Stego(Source):
         return {"name": self._names.take(rows)} if name == "name" else self.take(rows)
 
     def _frames(self, layout: Layout, rows: Ints) -> tuple[Ragged, Batch]:
-        batch, observed = {"name": self._names.take(rows)}, {"row": rows}
+        batch, images = {"name": self._names.take(rows)}, {}
         for name, column in self._columns.items():
-            batch[name], images = column.load(rows, keep_pixels=True)
-            if name == "cover":
-                covers = images
-                observed["values"] = np.array([cover.size for cover in covers])
-                observed["cover"] = np.array([_hash(cover) for cover in covers])
-            else:
-                changes = np.array([_changes(a, b) for a, b in zip(covers, images, strict=True)])
-                observed[f"{name} changed"], observed[f"{name} largest"] = changes.T
+            batch[name], images[name] = column.load(rows, keep_pixels=True)
+        covers = images.pop("cover")
+        observed = {"row": rows, "values": np.array([cover.size for cover in covers])}
+        observed["cover"] = np.array([_hash(cover) for cover in covers])
+        for name, stegos in images.items():
+            with SHORT_STEPS:
+                changes = np.array([_changes(a, b) for a, b in zip(covers, stegos, strict=True)])
+            observed[f"{name} changed"], observed[f"{name} largest"] = changes.T
         return encode(layout, batch), observed
 
     def _review(self, observed: Mapping[str, Batch]) -> tuple[list[str], list[str]]:

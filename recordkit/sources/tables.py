@@ -143,7 +143,8 @@ class FileTable(Table):
         order = np.argsort(rows, kind="stable")
         rows, places = rows[order], places[order]
         apart = (np.diff(rows) * size >= SMALL_ROW) | (np.diff(rows * size // CHUNK_BYTES) > 0)
-        with self.file.opened() as descriptor:
+
+        def read_runs(descriptor: int) -> None:
             for a, b in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(rows)]):
                 first, count, at = int(rows[a]), int(rows[b - 1] - rows[a]) + 1, int(places[a])
                 direct = b - a == 1 or (
@@ -154,6 +155,8 @@ class FileTable(Table):
                     raise SourceChangedError(self.file.path)
                 if not direct:
                     block[places[a:b]] = run[rows[a:b] - first]
+
+        self.file.use(read_runs)
 
 
 class ChainedTable(Table):

@@ -15,7 +15,7 @@ from recordkit.format.manifest import MANIFEST, ShardInfo
 from recordkit.read.dataset import Dataset, open_dataset
 from recordkit.sources.arrays import Arrays
 from recordkit.sources.source import Source
-from recordkit.storage import PathLike, local_path
+from recordkit.storage import PathLike, exclusive, local_path
 from recordkit.tasks import Runner
 from recordkit.text import format_size, plural, some
 from recordkit.write.execute import Job
@@ -25,7 +25,7 @@ from recordkit.write.publish import publish, shard_stem
 from recordkit.write.resume import check_same, mend
 from recordkit.write.splits import SplitSpec
 from recordkit.write.task import Receipt, finished_receipt
-from recordkit.write.workspace import Workspace, claim
+from recordkit.write.workspace import Workspace
 
 log = logging.getLogger("recordkit")
 
@@ -86,7 +86,8 @@ def convert(
     for warning in (*traits.warnings, *plan.warnings):
         log.warning(warning)
     try:
-        with claim(folder) as workspace:
+        with exclusive(folder, "conversion"):
+            workspace = Workspace(folder)
             _run(Job(source, plan, options, workspace.work, runner), workspace, resume, overwrite)
             return open_dataset(folder)
     except OSError as error:

@@ -4,12 +4,10 @@ Nothing outside the work folder changes until every new file is staged and on di
 then follows a journal, so that after a crash it can be carried through from any point.
 """
 
-import fcntl
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,39 +18,6 @@ from recordkit.text import some
 
 _RECIPE, _JOURNAL = "recipe.json", "journal.json"
 _HARMLESS = (".DS_Store", "Thumbs.db", "lost+found")
-
-
-@contextmanager
-def claim(folder: Path) -> Iterator["Workspace"]:
-    """Hold the folder against other conversions. A folder made in vain is removed again."""
-    if folder.exists() and not folder.is_dir():
-        raise OptionError(f"{folder} is a file. The output must be a folder.")
-    made = not folder.exists()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(folder, os.O_RDONLY)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            made = False
-            raise RecordkitError(
-                f"Another conversion is writing to {folder}. Wait for it, or choose another folder."
-            ) from None
-        except OSError:
-            pass  # Some network file systems have no locks.
-        yield Workspace(folder)
-    finally:
-        with suppress(
-            OSError
-        ):  # Unlock by hand: a forked worker may hold a copy of the descriptor.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
-        if made:
-            with suppress(OSError):
-                folder.rmdir()
 
 
 class Workspace:

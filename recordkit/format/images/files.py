@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 from recordkit.columns import Array
 from recordkit.format.images import png, pnm
 from recordkit.format.images.header import Header, ImageError
@@ -46,6 +48,6 @@ def decode(data: bytes, strict: bool = False) -> tuple[Header, Array]:
         header, pixels = others.decode(kind, data)
         if strict and kind == "jpeg":
             others.check_jpeg(data)
-    if (pixels.shape, pixels.dtype.name) != (header.shape, header.dtype):
+    if pixels.shape != header.shape or pixels.dtype != np.dtype(header.dtype):
         raise ImageError("its pixels are not what its header says")
     return header, pixels

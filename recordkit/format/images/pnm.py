@@ -1,6 +1,7 @@
 """PBM, PGM and PPM. Pillow would rescale their values to the full range, and narrow 16-bit colour."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,13 +16,18 @@ def _parse(data: bytes) -> tuple[Header, int, int, int]:
     match = _HEADER.match(data)
     if not match:
         raise ImageError("its PNM header is damaged")
-    code, width, height, most = [*(int(n) for n in match.groups() if n is not None), 1][:4]
+    return *_describe(match.groups()), match.end()
+
+
+@lru_cache(maxsize=64)
+def _describe(numbers: tuple[bytes | None, ...]) -> tuple[Header, int, int]:
+    code, width, height, most = [*(int(n) for n in numbers if n is not None), 1][:4]
     if not 0 < most < 65536:
         raise ImageError(f"its largest value is {most}, and PNM allows 1 to 65535")
     remark = "one bit a pixel is stored as 0 for black and 255 for white" * (code in (1, 4))
     dtype = "uint8" if most < 256 else "uint16"
     header = Header("pnm", height, width, 3 if code in (3, 6) else 1, dtype, False, remark)
-    return header, code, most, match.end()
+    return header, code, most
 
 
 def probe(data: bytes) -> Header:

@@ -1,0 +1,136 @@
+"""The loop: train a while, evaluate, save, and decide whether to go on."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+from recordkit.errors import RecordkitError
+from recordkit.read.loader import Loader
+from recordkit.read.split import Split
+from recordkit.tensorflow import load
+from recordkit.train.folder import RunFolder
+from recordkit.train.learner import Learner
+from recordkit.train.objective import Objective
+from recordkit.train.progress import Progress
+from recordkit.train.scoring import Scorer
+from recordkit.train.settings import Settings
+
+_SECONDS_AT_A_STRETCH = 0.25
+_SECONDS_BETWEEN_CHECKPOINTS = 60
+
+
+@dataclass
+class Loop:
+    settings: Settings
+    objective: Objective
+    learner: Learner
+    scorer: Scorer
+    train: Split
+    held_out: Split | None
+    folder: RunFolder
+    progress: Progress
+
+    def run(self) -> str:
+        """Train until there is a reason to stop, and return it."""
+        settings, progress, problem = self.settings, self.progress, self.objective.problem
+        size = settings.records_in_a_batch(problem)
+        options = {"shuffle": True, "seed": settings.seed, "epochs": None, **problem.reading}
+        state = Loader(self.train, size, **options).state_dict(progress.step)
+        batches = iter(
+            load(self.train, size, unpack=False, state=state, engine="indexed", **options)
+        )
+        stretch, warm, saved = 1, False, time.monotonic()
+        bar = tqdm(
+            None,
+            "training",
+            settings.max_steps,
+            False,
+            initial=progress.step,
+            unit=" steps",
+            disable=None,
+        )
+        with bar, _deferring_interrupts() as interrupted:
+            while not (reason := progress.reason_to_stop(settings)):
+                due = (progress.step // settings.eval_every + 1) * settings.eval_every
+                due = max(progress.step, min(due, settings.max_steps))
+                started = time.perf_counter()
+                steps, finite, records, waited = self.learner.run(
+                    batches, min(stretch, due - progress.step)
+                )
+                seconds = time.perf_counter() - started
+                progress.step += steps
+                if not finite:
+                    raise self._diverged("loss")
+                if warm:  # The first step is mostly compiling.
+                    progress.timed_steps += steps
+                    progress.timed_records += records
+                    progress.seconds += seconds
+                    progress.waited += waited
+                    stretch = max(1, min(8 * stretch, int(steps * _SECONDS_AT_A_STRETCH / seconds)))
+                warm = True
+                bar.update(steps)
+                if progress.step == due:
+                    bar.set_postfix(
+                        {key: f"{v:.4g}" for key, v in self._evaluate().items() if key != "step"}
+                    )
+                overdue = time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS
+                stopping = interrupted.is_set()
+                if progress.step == due or overdue or stopping:
+                    self.folder.save(progress, self.learner.state())
+                    saved = time.monotonic()
+                if stopping:
+                    raise KeyboardInterrupt
+        return reason
+
+    def _evaluate(self) -> dict[str, float]:
+        progress, settings = self.progress, self.settings
+        since = progress.step - (progress.history[-1]["step"] if progress.history else 0)
+        row = {"step": progress.step, "train_loss": self.learner.take_loss_sum() / since}
+        with self.learner.as_kept():
+            if self.held_out is not None:
+                scores = self.scorer(self.held_out)
+                row |= {key: scores[key] for key in ("loss", self.objective.problem.metric)}
+                if not math.isfinite(scores["loss"]):
+                    raise self._diverged(f"loss on {self.held_out.name}")
+            progress.history.append(row)
+            saved = {*progress.kept, progress.step}
+            progress.kept = [s for s in progress.ranking(settings.monitor) if s in saved][
+                : settings.keep
+            ]
+            if progress.step in progress.kept:
+                self.folder.save_model(self.objective.model, progress.step)
+        return row
+
+    def _diverged(self, what: str) -> RecordkitError:
+        kept = (
+            f" The best model so far is {self.folder.model}." if self.folder.model.exists() else ""
+        )
+        return RecordkitError(
+            f"The {what} is not finite at step {self.progress.step:,}. Lower --learning-rate, or "
+            f"look for NaN and infinite values in the data.{kept}"
+        )
+
+
+@contextmanager
+def _deferring_interrupts() -> Iterator[threading.Event]:
+    """Let the first Ctrl-C wait for a checkpoint. A second one acts at once."""
+    interrupted = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield interrupted
+        return
+
+    def note(*_: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, before)
+
+    before = signal.signal(signal.SIGINT, note)
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, before)

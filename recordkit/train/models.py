@@ -1,0 +1,189 @@
+"""The models. They are made of stock layers and take stored values, so Keras alone loads them."""
+
+import logging
+import math
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from recordkit.errors import InputError, OptionError, RecordkitError
+from recordkit.read.split import Split
+from recordkit.schema import fixed_shape, value_count
+from recordkit.train.problem import Problem
+from recordkit.train.statistics import moments, pixel_range
+
+log = logging.getLogger("recordkit")
+
+_KV = [
+    [-1, 2, -2, 2, -1],
+    [2, -6, 8, -6, 2],
+    [-2, 8, -12, 8, -2],
+    [2, -6, 8, -6, 2],
+    [-1, 2, -2, 2, -1],
+]
+_COARSE_CELLS = 4096
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model, and how to train it."""
+
+    model: Any
+    optimizer: Any
+    xla: bool = True
+    averaged: bool = False  # Evaluate and keep a running average of the weights.
+
+
+def _features(problem: Problem, train: Split) -> tuple[Any, Any]:
+    """Return the model's inputs, and all their values scaled and in one vector."""
+    inputs, parts = {}, []
+    for name, field in problem.inputs.items():
+        dtype = "float32" if field.dtype == "bits" else field.dtype
+        # A layer's name cannot hold a slash. Keras then matches the inputs by their keys.
+        inputs[name] = keras.Input(
+            field.shape, dtype=dtype, name=name.replace("/", "\u2215") or None
+        )
+        values = ops.reshape(ops.cast(inputs[name], "float32"), (-1, value_count(field)))
+        if most := pixel_range(field):
+            values = layers.Rescaling(1 / most)(values)
+        elif field.dtype not in ("bits", "bool"):
+            found = moments(train, problem, name)
+            scale = layers.Normalization(
+                mean=found.mean.tolist(), variance=(found.deviation**2).tolist()
+            )
+            values = scale(values)
+            if found.has_nan:
+                log.warning(f"{name!r} has NaN values. The model reads them as the mean.")
+                values = ops.where(ops.isnan(values), 0.0, values)
+        parts.append(values)
+    if len(parts) == 1:
+        return next(iter(inputs.values())), parts[0]
+    return inputs, layers.Concatenate()(parts)
+
+
+def _dense(values: Any, sizes: tuple[int, ...], activation: str = "relu") -> Any:
+    for size in sizes:
+        values = layers.Dense(size, activation)(values)
+    return values
+
+
+def mlp(problem: Problem, train: Split) -> Recipe:
+    inputs, values = _features(problem, train)
+    outputs = layers.Dense(len(problem.classes), "softmax")(_dense(values, (128, 64)))
+    return Recipe(keras.Model(inputs, outputs), keras.optimizers.SGD(0.1))
+
+
+def regressor(problem: Problem, train: Split) -> Recipe:
+    inputs, values = _features(problem, train)
+    target = moments(train, problem, problem.y or "")
+    outputs = layers.Dense(value_count(problem.target))(_dense(values, (256, 128, 64)))
+    outputs = layers.Rescaling(target.deviation.tolist(), target.mean.tolist())(outputs)
+    # Without averaging, the eval error jumps about enough to stop the run long before its best.
+    return Recipe(keras.Model(inputs, outputs), keras.optimizers.Adam(0.001), averaged=True)
+
+
+def xunet(problem: Problem, train: Split) -> Recipe:
+    """Xu, Wu and Shi, "Structural Design of Convolutional Neural Networks for Steganalysis", 2016."""
+    field = problem.inputs["image"]
+    shape = (*fixed_shape(field), 1)[:3]
+    if min(shape[:2]) < 5:
+        raise InputError(f"xunet needs images of 5x5 or more, not {shape[0]}x{shape[1]}.")
+    inputs = keras.Input(field.shape, dtype=field.dtype, name="image")
+    values = layers.Rescaling(2 / (pixel_range(field) or 255), -1)(
+        ops.reshape(inputs, (-1, *shape))
+    )
+    high_pass = layers.DepthwiseConv2D(5, use_bias=False, trainable=False, name="kv")
+    values = high_pass(values)
+    high_pass.set_weights([np.tile(np.reshape(_KV, (5, 5, 1, 1)) / 12, (1, 1, shape[2], 1))])
+    for group, filters in enumerate((8, 16, 32, 64, 128)):
+        values = layers.Conv2D(filters, 5 if group < 2 else 1, padding="same", use_bias=False)(
+            values
+        )
+        values = ops.abs(values) if group == 0 else values
+        # Residuals are tiny at this scale: the usual epsilon would swamp their variance.
+        values = layers.BatchNormalization(momentum=0.95, epsilon=1e-7)(values)
+        values = layers.Activation("tanh" if group < 2 else "relu")(values)
+        pool = (
+            layers.AveragePooling2D(5, 2, "same") if group < 4 else layers.GlobalAveragePooling2D()
+        )
+        values = pool(values)
+    model = keras.Model(inputs, layers.Dense(len(problem.classes), "softmax")(values))
+    # XLA's convolutions are the slower ones on a CPU.
+    return Recipe(model, keras.optimizers.Adam(0.001, beta_1=0.5), xla=False)
+
+
+def grid(problem: Problem, train: Split) -> Recipe:
+    """Predict a coarse grid of logits, and enlarge it linearly along each axis."""
+    inputs, values = _features(problem, train)
+    shape = fixed_shape(problem.target) or (1,)
+    coarse = [min(n, round(_COARSE_CELLS ** (1 / len(shape)))) for n in shape]
+    values = layers.Dense(math.prod(coarse))(_dense(values, (256, 256, 512), "gelu"))
+    values = ops.reshape(values * 4, (-1, *coarse))  # Sharp edges need large logits.
+    axes = "cdefghijklmnopqr"[: len(shape)]
+    for i in reversed(range(len(shape))):
+        if coarse[i] < shape[i]:
+            equation = f"b{axes},{axes[i]}z->b{axes.replace(axes[i], 'z')}"
+            enlarge = layers.EinsumDense(equation, (*coarse[:i], *shape[i:]), trainable=False)
+            values = enlarge(values)
+            places = np.linspace(0, coarse[i] - 1, shape[i])
+            enlarge.set_weights([np.maximum(0, 1 - np.abs(places - np.arange(coarse[i])[:, None]))])
+    model = keras.Model(inputs, layers.Activation("sigmoid")(values))
+    return Recipe(model, keras.optimizers.Adam(0.001), averaged=True)
+
+
+BUILT_IN: dict[str, Callable[[Problem, Split], Recipe]] = {
+    build.__name__: build for build in (mlp, regressor, xunet, grid)
+}
+
+
+@contextmanager
+def blaming(model: str) -> Iterator[None]:
+    """Report an error in the user's own model by its line."""
+    try:
+        yield
+    except RecordkitError:
+        raise
+    except Exception as error:
+        if model in BUILT_IN:
+            raise
+        file = model.rpartition(":")[0]
+        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
+        where = f"{file}, line {lines[-1]}" if lines else model
+        raise InputError(f"{where}: {type(error).__name__}: {error}") from None
+
+
+def run_model_file(model: str) -> dict[str, Any]:
+    """Run the user's file as a script would be run, and return what it defines."""
+    file = model.rpartition(":")[0]
+    if str(Path(file).parent) not in sys.path:
+        sys.path.append(str(Path(file).parent))
+    with blaming(model):
+        return runpy.run_path(file, run_name=Path(file).stem)
+
+
+def make_recipe(model: str, problem: Problem, train: Split, seed: int) -> Recipe:
+    """Return a fresh model, whose first weights depend only on `seed`."""
+    keras.backend.clear_session(free_memory=False)
+    keras.utils.set_random_seed(seed % 2**32)
+    if model in BUILT_IN:
+        return BUILT_IN[model](problem, train)
+    file, _, name = model.rpartition(":")
+    function = run_model_file(model).get(name)
+    if not callable(function):
+        raise OptionError(f"{file} defines no function {name!r}.")
+    with blaming(model):
+        made = function(problem.schema)
+    if not isinstance(made, keras.Model):
+        raise InputError(f"{model} returned {type(made).__name__}. It must return a keras.Model.")
+    if made.compiled and made.optimizer:
+        return Recipe(made, made.optimizer, bool(made.jit_compile))
+    return Recipe(made, keras.optimizers.Adam(0.001), xla=False)

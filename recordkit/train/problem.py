@@ -1,0 +1,154 @@
+"""What is to be learned from a dataset: inputs, target, and the kind of task."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from recordkit.columns import presence
+from recordkit.errors import InputError, OptionError
+from recordkit.read.dataset import Dataset
+from recordkit.read.loader import Loader
+from recordkit.read.pairs import pair_fields
+from recordkit.read.pictures import delivered_shape
+from recordkit.read.split import Split
+from recordkit.schema import INTEGERS, Field, Schema, is_image, is_list
+from recordkit.text import some
+
+METRICS = {"classes": "accuracy", "pairs": "accuracy", "number": "mse", "bitmap": "iou"}
+TASKS = {"mlp": "classes", "regressor": "number", "xunet": "pairs", "grid": "bitmap"}
+MIXED_IMAGE_SIZE = (64, 64)
+
+_EVAL_NAMES = ("eval", "val", "validation", "valid", "dev", "evaluation")
+_MOST_UNNAMED_CLASSES = 10_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    schema: Schema
+    task: str
+    x: tuple[str, ...]  # For pairs, the cover and its stego versions.
+    y: str | None
+    classes: tuple[str, ...]
+
+    @property
+    def metric(self) -> str:
+        return METRICS[self.task]
+
+    @property
+    def target(self) -> Field:
+        return self.schema[self.y] if self.y is not None else Field("int64", classes=self.classes)
+
+    @property
+    def examples_in_a_record(self) -> int:
+        return len(self.x) if self.task == "pairs" else 1
+
+    @cached_property
+    def reading(self) -> dict[str, Any]:
+        """The options with which to load it."""
+        mixed = any(None in self.schema[name].shape for name in self.x)
+        fields = [*self.x, *([] if self.y is None else [self.y])]
+        return {"fields": fields, "image_size": MIXED_IMAGE_SIZE if mixed else None}
+
+    @cached_property
+    def inputs(self) -> dict[str, Field]:
+        """What the model takes: a dict of these, or the only one as it is."""
+        if self.task == "pairs":
+            return {"image": self.schema["cover"]}
+        inputs = {}
+        for name in self.x:
+            field = self.schema[name]
+            if is_image(field):
+                shape = delivered_shape(field, self.reading["image_size"])
+                inputs[name] = Field(field.dtype, shape, encoding="pixels")
+            else:
+                inputs[name] = field
+            inputs |= {presence(name): Field("bool")} if field.optional else {}
+        return inputs
+
+
+def eval_split(dataset: Dataset) -> Split | None:
+    """Return the split on which to choose checkpoints. It is never `test`."""
+    return next((dataset[name] for name in _EVAL_NAMES if name in dataset), None)
+
+
+def train_split(dataset: Dataset) -> Split:
+    names = [name for name in dataset if name not in _EVAL_NAMES and not name.startswith("test")]
+    names = ["train"] if "train" in names else names
+    if len(names) != 1:
+        raise InputError(
+            f"{dataset.path} has no split called train, only {', '.join(dataset)}. "
+            "Convert with --split train=0.9,eval=0.1."
+        )
+    return dataset[names[0]]
+
+
+def _is_numeric(field: Field) -> bool:
+    other = field.dtype in ("string", "bytes") or field.dtype.startswith("complex")
+    return not other and not is_list(field)
+
+
+def find_problem(
+    dataset: Dataset, model: str | None, x: list[str] | None, y: str | None
+) -> Problem:
+    """Work out from the schema whatever `--model`, `--x` and `--y` leave open."""
+    schema, wanted = dataset.schema, TASKS.get(model or "")
+    if wanted == "pairs" or (y is None and "cover" in schema and "stego" in schema):
+        if x or y or wanted not in (None, "pairs"):
+            raise OptionError(
+                "Pairs are learned by xunet or a model of your own, with no --x or --y."
+            )
+        names = tuple(pair_fields(schema))
+        if None in schema["cover"].shape or len(schema["cover"].shape) not in (2, 3):
+            raise InputError("The pairs must be images of one size. Convert them with --crop.")
+        return Problem(schema, "pairs", names, None, names)
+
+    y = _default_target(schema) if y is None else y
+    target = schema[y]
+    x = x or [name for name, field in schema.items() if name != y and _is_numeric(field)]
+    if not x or y in x:
+        raise OptionError(f"To predict {y!r}, other numeric fields are needed. Name them with --x.")
+    for name in (*x, y):
+        if not _is_numeric(schema[name]) or (name == y and None in target.shape):
+            raise OptionError(
+                f"{name!r} is {schema[name]}, and the trainer takes real numbers of a fixed shape. "
+                "To learn names as classes, convert with --label."
+            )
+    whole = not target.shape and target.dtype in (*INTEGERS, "bool")
+    if target.encoding == "packed":
+        possible = ["bitmap"]
+    elif whole and (target.classes or target.dtype == "bool" or y == "label"):
+        possible = ["classes", "number"]
+    else:
+        possible = ["number", "classes"] if whole else ["number"]
+    if wanted and wanted not in possible:
+        fitting = " or ".join(name for name, task in TASKS.items() if task in possible)
+        raise OptionError(
+            f"{model} cannot predict {y!r}, which is {target}. Use --model {fitting}."
+        )
+    task = wanted or possible[0]
+    classes = (target.classes or _count_classes(dataset, y)) if task == "classes" else ()
+    return Problem(schema, task, tuple(x), y, classes)
+
+
+def _default_target(schema: Schema) -> str:
+    for names in (
+        [name for name, field in schema.items() if field.classes],
+        [name for name in schema if name.lower() in ("label", "labels", "target", "y")],
+        [name for name, field in schema.items() if field.dtype == "bits"],
+    ):
+        if len(names) == 1:
+            return names[0]
+    raise OptionError(f"Say which field to predict with --y. The fields: {some([*schema], 30)}.")
+
+
+def _count_classes(dataset: Dataset, y: str) -> tuple[str, ...]:
+    batches = (b[y] for split in dataset.values() for b in Loader(split, 1024, fields=[y]))
+    extremes = np.array([(int(batch.min()), int(batch.max())) for batch in batches])
+    if extremes.min() < 0 or extremes.max() >= _MOST_UNNAMED_CLASSES:
+        raise OptionError(
+            f"{y!r} runs from {extremes.min()} to {extremes.max()}, so it is not a class number. "
+            "Use --model regressor, or convert with --label."
+        )
+    return tuple(map(str, range(max(2, extremes.max() + 1))))
