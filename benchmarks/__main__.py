@@ -1,13 +1,14 @@
 """Measure recordkit beside its peers: python -m benchmarks --data DIR [NAME]..."""
 
-import importlib
+import multiprocessing
 import os
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import click
 
-from benchmarks.harness import HEADER, Setting
+from benchmarks.harness import HEADER, Setting, run_group
 
 GROUPS = {
     "write-mnist": "writing",
@@ -15,6 +16,7 @@ GROUPS = {
     "read-bitmaps": "reading",
     "write-pairs": "pairs",
     "read-pairs": "pairs",
+    "read-torch": "pytorch",
 }
 
 
@@ -37,9 +39,10 @@ def main(names: tuple[str, ...], data: Path, work: Path | None, repeats: int) ->
         setting.work.mkdir(exist_ok=True)
         click.echo(HEADER)
         for name in names or GROUPS:
-            module = importlib.import_module(f"benchmarks.{GROUPS[name]}")
-            for row in getattr(module, name.replace("-", "_"))(setting):
-                click.echo(str(row))
+            # A process for each: the `tfrecord` package cannot share one with TensorFlow.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                for row in pool.submit(run_group, GROUPS[name], name, setting).result():
+                    click.echo(str(row))
 
 
 if __name__ == "__main__":

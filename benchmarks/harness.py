@@ -1,5 +1,6 @@
 """Timing shared by the benchmarks: contenders take turns, and the median counts."""
 
+import importlib
 import os
 import shutil
 import statistics
@@ -52,6 +53,13 @@ class Row:
 
 
 HEADER = "| Work | Peer | recordkit | Peer | Unit | Ratio (range) | Goal |\n|---|---|--:|--:|---|---|--:|"
+
+
+def run_group(module: str, name: str, setting: Setting) -> list[Row]:
+    """Return the rows of the function `name` in a module of this package."""
+    return list(
+        getattr(importlib.import_module(f"benchmarks.{module}"), name.replace("-", "_"))(setting)
+    )
 
 
 def timed(work: Callable[[], object], amount: float) -> float:

@@ -1,12 +1,15 @@
 """A batch is a dict of columns: each an ndarray, or a `Ragged` where lengths differ."""
 
+import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from recordkit.errors import OptionError
 
 Array: TypeAlias = NDArray[Any]
 Ints: TypeAlias = NDArray[np.int64]
@@ -92,3 +95,13 @@ def concatenate(parts: list[Any]) -> Any:
         lengths = np.concatenate([part.lengths for part in parts])
         return Ragged(np.concatenate([part.values for part in parts]), offsets_of(lengths))
     return np.concatenate(parts)
+
+
+def check_packed_size(found: int | None, shape: Sequence[int]) -> None:
+    """Refuse to unpack rows of `found` bytes into a shape that needs another number."""
+    count = math.prod(shape)
+    if found not in (None, (count + 7) // 8):
+        raise OptionError(
+            f"{count:,} bits of shape {tuple(shape)} pack into {(count + 7) // 8:,} bytes, not "
+            f"{found:,}. Check the shape, and load with unpack=False."
+        )

@@ -1,10 +1,13 @@
 """Independent readers and small test sources. Nothing here decodes with recordkit."""
 
 import gzip
+import json
 import os
 import struct
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 
 import google_crc32c
@@ -164,3 +167,64 @@ def every_kind(count=60, seed=0):
         else:
             column[~has] = "" if column.dtype == object else 0
     return Columns({name: field for name, (field, _) in fields.items()}, columns)
+
+
+def check_guarantees(load, split, worlds, sizes, remainder, stop):
+    """Run an epoch on `worlds[0]` ranks; then stop at the share `stop`, and go on with `worlds[1]`."""
+    order = ids(rk.Loader(split, 1000, shuffle=True, seed=5))
+
+    def ranks(phase, left, state=None):
+        world, size = worlds[phase], sizes[phase]
+        options = {"shuffle": True, "seed": 5, "world_size": world, "remainder": remainder}
+        steps = -(-left // (world * size)) if remainder != "drop" else left // (world * size)
+        # A loader must also be able to give the later, whole epochs.
+        impossible = remainder == "drop" and len(order) < world * size
+        for n in (left, len(order)) if remainder == "keep" else ():
+            impossible |= n < world * -(-n // (world * size))
+        try:
+            loaders = [load(split, size, rank=rank, **options) for rank in range(world)]
+            for loader in loaders if state else ():
+                loader.load_state_dict(state)
+        except rk.InputError:
+            assert impossible
+            return None
+        assert not impossible
+        assert [len(loader) for loader in loaders] == [steps] * world
+        return loaders
+
+    def delivered(steps, size):
+        found = []
+        for batch in (batch for step in steps for batch in step):
+            values = np.asarray(batch["id"])
+            assert 0 < len(values) <= size if remainder == "keep" else len(values) == size
+            found += (
+                values[np.asarray(batch["__mask__"])] if remainder == "pad" else values
+            ).tolist()
+        return found
+
+    def expected(start, phase):
+        spare = (len(order) - start) % (worlds[phase] * sizes[phase]) if remainder == "drop" else 0
+        return order[start : len(order) - spare]
+
+    assert sorted(order) == sorted(ids([everything(split)]))
+    if not (loaders := ranks(0, len(order))):
+        return
+    assert delivered(zip(*loaders, strict=True), sizes[0]) == expected(0, 0)
+    loaders = ranks(0, len(order))
+    steps = int(stop * (len(loaders[0]) - 1))
+    seen = delivered(islice(zip(*loaders, strict=True), steps), sizes[0])
+    (state,) = {json.dumps(loader.state_dict()) for loader in loaders}
+    assert seen == order[: len(seen)]
+    if loaders := ranks(1, len(order) - len(seen), json.loads(state)):
+        assert delivered(zip(*loaders, strict=True), sizes[1]) == expected(len(seen), 1)
+
+
+def run_ranks(script, *arguments):
+    """Run a script as ranks 0 and 1, on loopback. Return the last line that each printed."""
+
+    def run(rank):
+        printed = run_python("-c", script, rank, *arguments, env={"GLOO_SOCKET_IFNAME": "lo"})
+        return printed.splitlines()[-1]
+
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(run, range(2)))

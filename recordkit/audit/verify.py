@@ -54,9 +54,12 @@ def verify(
         return [Fault(MANIFEST, str(error).removeprefix(f"{Path(path).absolute() / MANIFEST}: "))]
     tasks = [_ShardCheck(folder, shard, manifest.layout) for shard in manifest.shards]
     found = runner.run("verifying", tasks, sum(map(len, tasks)))
-    return [fault for faults in found for fault in faults] + [
-        fault for file in manifest.extras for fault in _whole_file(folder, file)
+    others = [
+        *manifest.extras,
+        *(shard.text_index for shard in manifest.shards if shard.text_index),
     ]
+    found += [_whole_file(folder, file) for file in others]
+    return [fault for faults in found for fault in faults]
 
 
 def _whole_file(folder: Path, file: FileInfo) -> list[Fault]:

@@ -38,6 +38,7 @@ _OPTIONS = [
         type=click.Choice(["none", "gzip"], case_sensitive=False),
         help="gzip is smaller, and slower to read.",
     ),
+    click.option("--text-index", is_flag=True, help="Also write .idx files for DALI and tfrecord."),
     click.option("--workers", type=int, metavar="N", help="Threads. They never change the bytes."),
     click.option("--resume", is_flag=True, help="Finish OUT, or rebuild its damaged shards."),
     click.option("--overwrite", is_flag=True, help="Replace the dataset in OUT."),

@@ -6,7 +6,9 @@ import click
 
 from recordkit.audit.verify import verify as verify_dataset
 from recordkit.cli.output import echo_json, json_option, schema_table, split_figures, split_table
+from recordkit.cli.snippet import snippet
 from recordkit.cli.values import describe_record, record_to_json
+from recordkit.format import tfds
 from recordkit.read.dataset import main_split, open_dataset
 from recordkit.schema import schema_to_json
 from recordkit.text import plural, printable
@@ -14,18 +16,26 @@ from recordkit.text import plural, printable
 
 @click.command()
 @click.argument("path")
+@click.option(
+    "--snippet", "as_code", is_flag=True, help="Print tf.data code that needs no recordkit."
+)
 @json_option
-def info(path: str, as_json: bool) -> None:
+def info(path: str, as_code: bool, as_json: bool) -> None:
     """Show the fields and the splits."""
     dataset = open_dataset(path)
     skipped = dataset._manifest.skipped
-    if as_json:
-        schema = schema_to_json(dataset.schema)
-        echo_json({"schema": schema, "splits": split_figures(dataset), "skipped": skipped})
-        return
-    click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
-    if skipped:
-        click.echo(f"The conversion skipped {plural(len(skipped), 'bad input')}: see --json.")
+    no_tfds = tfds.obstacle(dataset.schema, main_split(dataset)._shards.compressed)
+    if as_code:
+        click.echo(snippet(dataset))
+    elif as_json:
+        content = {"schema": schema_to_json(dataset.schema), "splits": split_figures(dataset)}
+        echo_json(content | {"skipped": skipped, "tfds_obstacle": no_tfds})
+    else:
+        click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
+        if skipped:
+            click.echo(f"The conversion skipped {plural(len(skipped), 'bad input')}: see --json.")
+        if no_tfds:
+            click.echo(f"TFDS cannot read this dataset: {no_tfds}.")
 
 
 @click.command()

@@ -15,7 +15,10 @@ from recordkit.storage import reading
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 WORK_FOLDER = ".recordkit"  # Present only while a conversion is running or unfinished.
-OUR_FILE = re.compile(r"manifest\.json|[\w-]+-\d{5,}-of-\d{5,}\.(tfrecord(\.gz)?|index)")
+OUR_FILE = re.compile(
+    r"(manifest|dataset_info|features)\.json|.+\.labels\.txt"
+    r"|[\w-]+-\d{5,}-of-\d{5,}\.(tfrecord(\.gz)?|index|idx)"
+)
 TAIL_BYTES = 8
 MAX_MANIFEST_BYTES = 512_000_000
 MAX_RECORDS = 2**40
@@ -44,6 +47,12 @@ class ShardInfo(FileInfo):
     tail: str  # The last bytes, in hex: a checksum that tells this shard from another at a glance.
     compression: str | None = None
     index: FileInfo | None = None
+    text_index: FileInfo | None = None
+
+    @property
+    def files(self) -> list[FileInfo]:
+        """The shard and its indexes."""
+        return [file for file in (self, self.index, self.text_index) if file]
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ class Manifest:
     @property
     def files(self) -> list[FileInfo]:
         """Every file of the dataset but the manifest."""
-        return [*self.shards, *(s.index for s in self.shards if s.index), *self.extras]
+        return [*(file for shard in self.shards for file in shard.files), *self.extras]
 
 
 def check_split_name(name: object) -> str:
@@ -77,8 +86,8 @@ def check_split_name(name: object) -> str:
 
 def shard_from_json(shard: dict[str, Any]) -> ShardInfo:
     """Undo `dataclasses.asdict`."""
-    index = shard.get("index")
-    return ShardInfo(**{**shard, "index": index and FileInfo(**index)})
+    indexes = {key: FileInfo(**shard[key]) for key in ("index", "text_index") if shard.get(key)}
+    return ShardInfo(**{**shard, **indexes})
 
 
 def dump_manifest(manifest: Manifest) -> bytes:

@@ -56,13 +56,13 @@ class Split:
         if isinstance(index, str):
             raise TypeError(f"A split is indexed by record number. Try split[0][{index!r}].")
         if np.ndim(index) == 0:
-            return self._records([operator.index(index)])[0]
+            return self.__getitems__([operator.index(index)])[0]
         return self._batch(index)
 
     def __iter__(self) -> Iterator[Batch]:
         step = max(1, min(64, BLOCK_BYTES // self._shards.mean_record_bytes))
         for start in range(0, len(self), step):
-            yield from self._records(range(len(self))[start : start + step])
+            yield from self.__getitems__(range(len(self))[start : start + step])
 
     def __repr__(self) -> str:
         return f"Split({self.name!r}, {len(self):,} records, {self.schema}, id={self._identity})"
@@ -115,15 +115,21 @@ class Split:
         except BadRecordError as error:
             raise self._shards.damage(rows[error.index], error.reason) from None
 
-    def _records(self, indices: Sequence[int]) -> list[Batch]:
-        batch = self._batch(indices)
-        return [
-            {
-                name: None if field.optional and not batch[presence(name)][i] else batch[name][i]
-                for name, field in self.schema.items()
-            }
-            for i in range(len(indices))
-        ]
+    def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
+        """Return several records with one read. PyTorch's DataLoader calls this."""
+        return records_of(self.schema, self._batch(indices))
+
+
+def records_of(schema: Schema, batch: Batch) -> list[Batch]:
+    """Return a dict of values for each row, with None for a missing one."""
+    names = [name for name in batch if name in schema]
+    records = [
+        dict(zip(names, row, strict=True)) for row in zip(*(batch[n] for n in names), strict=True)
+    ]
+    for name in (name for name in names if schema[name].optional):
+        for row in np.flatnonzero(~batch[presence(name)]):
+            records[row][name] = None
+    return records
 
 
 def unpacked(schema: Schema, batch: Batch) -> Batch:

@@ -1,10 +1,10 @@
 """The `x` and `y` options: from a dict of columns to what a training loop takes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from recordkit.columns import MASK, Batch, presence
+from recordkit.columns import MASK, Array, Batch, Ragged, presence
 from recordkit.errors import OptionError
 from recordkit.schema import Schema
 
@@ -51,3 +51,16 @@ def _picked(batch: Batch, names: str | Sequence[str]) -> Any:
     if isinstance(names, str):
         return batch[names]
     return {key: batch[key] for name in names for key in (name, presence(name)) if key in batch}
+
+
+def as_tensors(batch: Batch, to_tensor: Callable[[Array], Any]) -> Batch:
+    """Return a batch with its numbers as a framework's tensors, and its text in lists."""
+
+    def converted(column: Any) -> Any:
+        if not isinstance(column, Ragged):
+            return column.tolist() if column.dtype.hasobject else to_tensor(column)
+        if column.values.dtype.hasobject:
+            return column
+        return Ragged(to_tensor(column.values), to_tensor(column.offsets))
+
+    return {name: converted(column) for name, column in batch.items()}

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from recordkit.errors import OptionError
+from recordkit.columns import check_packed_size
 from recordkit.format.decode import BYTE_TO_FLOATS
 
 
@@ -19,11 +19,7 @@ def unpack_bits(packed: Any, shape: Sequence[int]) -> Any:
     """
     packed, count = tf.convert_to_tensor(packed), math.prod(shape)
     size = (count + 7) // 8
-    if packed.shape.rank is not None and packed.shape[-1] not in (None, size):
-        raise OptionError(
-            f"{count:,} bits of shape {tuple(shape)} pack into {size:,} bytes, not "
-            f"{packed.shape[-1]:,}. Check the shape, and load with unpack=False."
-        )
+    check_packed_size(packed.shape[-1] if packed.shape.rank else None, shape)
     leading = tf.shape(packed)[:-1]
     bits = tf.gather(BYTE_TO_FLOATS, tf.cast(packed, tf.int32))
     if count % 8:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from recordkit.errors import InputError, OptionError, RecordkitError
+from recordkit.format import tfds
 from recordkit.format.manifest import MANIFEST, ShardInfo
 from recordkit.read.dataset import Dataset, open_dataset
 from recordkit.sources.arrays import Arrays
@@ -42,6 +43,7 @@ def convert(
     shards: int | None = None,
     shard_size: str | int | None = None,
     compression: str | None = None,
+    text_index: bool = False,
     workers: int | None = None,
     executor: Executor | None = None,
     resume: bool = False,
@@ -66,6 +68,7 @@ def convert(
         shards=shards,
         shard_size=shard_size,
         compression=compression,
+        text_index=bool(text_index),
         on_error=on_error,
         limit=limit,
     )
@@ -115,6 +118,7 @@ def _run(job: Job, workspace: Workspace, resume: bool, overwrite: bool) -> None:
     counts = Counter(spec.split for spec in job.plan.shards)
     ending = ".tfrecord.gz" if job.options.compression else ".tfrecord"
     names = [shard_stem(s.split, s.number, counts[s.split]) + ending for s in job.plan.shards]
+    names += [] if job.options.compression else tfds.describe(job.source.schema, {})
     workspace.check_replaceable([MANIFEST, *names], job.source._traits.inputs)
     if saved is None:
         workspace.start(recipe)

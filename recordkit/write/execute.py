@@ -47,6 +47,7 @@ class Job:
                 len(spec.places),
                 self.work / spec.key,
                 self.options.compression,
+                self.options.text_index,
                 dry,
             )
             for spec in specs

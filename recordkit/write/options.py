@@ -19,6 +19,7 @@ class Options:
     shards: int | None
     shard_size: int | None
     compression: str | None
+    text_index: bool
     on_error: str
     limit: int | None
 
@@ -41,6 +42,8 @@ def check_options(
         raise OptionError("Give --shards or --shard-size, not both.")
     if rest["stratify"] is not None and rest["group_by"] is not None:
         raise OptionError("Give --stratify or --group-by, not both: whole groups cannot be evened.")
+    if rest["text_index"] and compression == "gzip":
+        raise OptionError("An index cannot point into gzip. Give --text-index or --compression.")
     return Options(
         split=None if split is None else parse_split(split),
         shard_size=None if shard_size is None else parse_size(shard_size),

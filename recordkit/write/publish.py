@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from recordkit.format import tfds
+from recordkit.format.checksums import describe
 from recordkit.format.layout import Layout
-from recordkit.format.manifest import MANIFEST, Manifest, ShardInfo, dump_manifest
+from recordkit.format.manifest import MANIFEST, FileInfo, Manifest, ShardInfo, dump_manifest
 from recordkit.storage import write_atomically
 from recordkit.write.workspace import Workspace
 
@@ -20,18 +23,30 @@ def name_shards(
     staged: Mapping[str, Sequence[ShardInfo]],
 ) -> tuple[dict[str, tuple[ShardInfo, ...]], dict[str, str]]:
     """Return the shards under their final names, and the final name of each staged file."""
-    splits, moves = {}, {}
+    splits = {}
+    moves: dict[str, str] = {}
     for split, shards in staged.items():
         named = []
         for number, shard in enumerate(shards):
-            stem, index = shard_stem(split, number, len(shards)), shard.index
-            moves[shard.name] = f"{stem}.tfrecord{'.gz' if shard.compression else ''}"
-            if index:
-                moves[index.name] = f"{stem}.index"
-                index = replace(index, name=moves[index.name])
-            named.append(replace(shard, name=moves[shard.name], index=index))
+            stem = shard_stem(split, number, len(shards))
+            moves |= {file.name: stem + Path(file.name).suffix for file in shard.files}
+            moves[shard.name] += ".gz" if shard.compression else ""
+            index, text = (
+                i and replace(i, name=moves[i.name]) for i in (shard.index, shard.text_index)
+            )
+            named.append(replace(shard, name=moves[shard.name], index=index, text_index=text))
         splits[split] = tuple(named)
     return splits, moves
+
+
+def stage_extras(
+    workspace: Workspace, layout: Layout, splits: Mapping[str, Sequence[ShardInfo]]
+) -> tuple[FileInfo, ...]:
+    """Stage the files for other tools, under their final names."""
+    files = tfds.describe(layout.schema, splits)
+    for name, content in files.items():
+        write_atomically(workspace.work / name, content)
+    return tuple(describe(name, content) for name, content in files.items())
 
 
 def publish(
@@ -44,7 +59,9 @@ def publish(
 ) -> None:
     """Make the staged shards the folder's dataset."""
     splits, moves = name_shards(staged)
-    manifest = Manifest(layout, splits, options, (), tuple(skipped))
+    extras = stage_extras(workspace, layout, splits)
+    moves |= {file.name: file.name for file in extras}
+    manifest = Manifest(layout, splits, options, extras, tuple(skipped))
     workspace.check_replaceable([MANIFEST, *moves.values()], inputs)
     write_atomically(workspace.work / MANIFEST, dump_manifest(manifest))
     workspace.commit(moves)

@@ -14,7 +14,7 @@ from recordkit.storage import sync_folder
 from recordkit.text import plural
 from recordkit.write.execute import Job
 from recordkit.write.plan import ShardSpec
-from recordkit.write.publish import name_shards
+from recordkit.write.publish import name_shards, stage_extras
 from recordkit.write.workspace import Workspace
 
 log = logging.getLogger("recordkit")
@@ -55,13 +55,15 @@ def mend(job: Job, workspace: Workspace) -> None:
         for spec, receipt in zip(job.plan.shards, job.write(job.plan.shards, True), strict=True):
             if shard := receipt.shard:
                 staged[spec.split].append(shard)
-                specs |= {file.name: spec for file in (shard, shard.index) if file}
+                specs |= {file.name: spec for file in shard.files}
         splits, moves = name_shards(staged)
         if splits != manifest.splits:
             raise _other_source(folder)
         damaged = {file.name: file for file in manifest.files if file_fault(folder, file)}
         moves = {name: final for name, final in moves.items() if final in damaged}
         job.write(list(dict.fromkeys(specs[name] for name in moves)))
+        extras = stage_extras(workspace, manifest.layout, splits)
+        moves |= {file.name: file.name for file in extras if file.name in damaged}
         for name, final in moves.items():
             os.replace(workspace.work / name, workspace.work / final)
             if file_fault(workspace.work, damaged[final]):
@@ -71,5 +73,5 @@ def mend(job: Job, workspace: Workspace) -> None:
     finally:
         workspace.abandon()
     log.info(
-        f"Rebuilt {plural(len(damaged), 'damaged file')}." if damaged else "Nothing was missing."
+        f"Rebuilt {plural(len(moves), 'damaged file')}." if damaged else "Nothing was missing."
     )

@@ -66,9 +66,10 @@ class Output:
 class ShardFile:
     """A context manager. Leaving it without `finish` leaves nothing on disk."""
 
-    def __init__(self, stem: Path, compression: str | None, dry: bool = False) -> None:
+    def __init__(self, stem: Path, compression: str | None, text_index: bool, dry: bool) -> None:
         self._stem, self._compression, self._dry = stem, compression, dry
         self._data = Output(stem.with_name(f"{stem.name}.tfrecord"), dry)
+        self._text = Output(stem.with_name(f"{stem.name}.idx"), dry) if text_index else None
         self._index: Output | None = None
         self.records = self._raw_bytes = self._gzip_crc = 0
         self._size: int | None = None
@@ -81,9 +82,9 @@ class ShardFile:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._data.discard()
-        if self._index:
-            self._index.discard()
+        for output in (self._data, self._index, self._text):
+            if output:
+                output.discard()
 
     def write(self, frames: Ragged) -> None:
         """Append framed records."""
@@ -95,6 +96,9 @@ class ShardFile:
             if not self._compression:
                 self._index = self._index or self._start_index()
                 self._index.write((frames.offsets[1:] + self._raw_bytes).astype("<u8"))
+        if self._text:
+            places = np.column_stack([frames.offsets[:-1] + self._raw_bytes, frames.lengths])
+            self._text.write(b"%d %d\n" * len(frames) % tuple(places.ravel().tolist()))
         self._size = size
         self.records += len(frames)
         self._raw_bytes += len(frames.values)
@@ -123,4 +127,5 @@ class ShardFile:
             tail=self._data.tail.hex(),
             compression=self._compression,
             index=self._index.publish() if self._index else None,
+            text_index=self._text.publish() if self._text else None,
         )

@@ -31,6 +31,7 @@ class ShardTask:
     count: int
     stem: Path
     compression: str | None
+    text_index: bool
     dry: bool = False
 
     def __len__(self) -> int:
@@ -38,7 +39,7 @@ class ShardTask:
 
     def __call__(self, tick: Tick) -> Receipt:
         log = Log()
-        with ShardFile(self.stem, self.compression, self.dry) as file:
+        with ShardFile(self.stem, self.compression, self.text_index, self.dry) as file:
             for _, frames in self.records.chunks(log, tick):
                 file.write(frames)
             shard = file.finish() if file.records else None
@@ -64,5 +65,5 @@ def finished_receipt(stem: Path) -> Receipt | None:
         )
     except (OSError, ValueError, KeyError, TypeError):
         return None
-    files = filter(None, [receipt.shard, receipt.shard and receipt.shard.index])
+    files = receipt.shard.files if receipt.shard else []
     return None if any(file_fault(stem.parent, file) for file in files) else receipt

@@ -54,9 +54,13 @@ def checkpoint(run):
         return {name: saved[name].tobytes() for name in saved if name != "progress"}
 
 
-def test_mlp_learns_and_its_model_takes_stored_values_with_keras_alone(digits, train, cli, tmp_path):
+def test_mlp_learns_and_its_model_takes_stored_values_with_keras_alone(
+    digits, train, cli, tmp_path
+):
     summary = train("digits -o run --max-steps 900 --eval-every 200 --keep 2")
-    assert summary["scores"]["test"]["accuracy"] > 0.9 > 0.15 > summary["scores"]["test"]["baseline"]
+    assert (
+        summary["scores"]["test"]["accuracy"] > 0.9 > 0.15 > summary["scores"]["test"]["baseline"]
+    )
     assert 0 < summary["input_wait_share"] < 1
     ranked = sorted(history("run"), key=lambda row: (-row["eval_accuracy"], row["eval_loss"]))
     assert sorted(row["step"] for row in ranked) == [200, 400, 600, 800, 900]
@@ -80,7 +84,9 @@ print(confusion.tolist())
 
 @pytest.mark.parametrize(("min_steps", "stop"), [(0, 40), (75, 80)])
 def test_a_model_that_never_improves_stops_at_the_right_step(digits, train, min_steps, stop):
-    summary = train(f"digits -o run --learning-rate 0 --eval-every 10 --patience 30 --min-steps {min_steps}")
+    summary = train(
+        f"digits -o run --learning-rate 0 --eval-every 10 --patience 30 --min-steps {min_steps}"
+    )
     assert (summary["steps"], summary["best_step"]) == (stop, 10)
     assert "has not improved since step 10" in summary["stopped"]
 
@@ -92,7 +98,9 @@ def test_the_regressor_stops_500_steps_after_its_best(tmp_path, train, monkeypat
     summary = train("noisy -o run")
     errors = {row["step"]: row["eval_mse"] for row in history("run")}
     best_by = {step: min((s for s in errors if s <= step), key=errors.get) for step in errors}
-    assert summary["steps"] == next(s for s in errors if s >= 1000 and s - best_by[s] >= 500) < 10_000
+    assert (
+        summary["steps"] == next(s for s in errors if s >= 1000 and s - best_by[s] >= 500) < 10_000
+    )
     batch, scores = everything(dataset["eval"]), summary["scores"]["eval"]
     answers = keras.models.load_model("run/model.keras").predict(batch["x"], verbose=0)[:, 0]
     assert scores["mse"] == pytest.approx(np.mean((answers - batch["y"]) ** 2), rel=1e-3)
@@ -105,15 +113,24 @@ def test_a_stopped_run_resumes_to_identical_weights_with_dropout(digits, tmp_pat
     (tmp_path / "mine.py").write_text(DROPOUT)
     command = "-m recordkit train digits --model mine.py:build --max-steps 2500 --eval-every 170 -o"
     run_python(*command.split(), "whole")
-    with subprocess.Popen([sys.executable, *command.split(), "cut"], stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [sys.executable, *command.split(), "cut"], stderr=subprocess.PIPE
+    ) as process:
         while not (tmp_path / "cut/metrics.csv").exists() and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(how)
         errors = process.communicate()[1].decode()
     assert process.returncode == (130 if how == signal.SIGINT else -how)
-    assert how == signal.SIGKILL or errors.split()[:6] == "Run the same command with --resume".split()
+    assert how == signal.SIGKILL or errors.split()[:6] == [
+        "Run",
+        "the",
+        "same",
+        "command",
+        "with",
+        "--resume",
+    ]
     assert history("cut")[-1]["step"] < 2500
-    run_python(*"-m recordkit train digits -o cut --resume".split())
+    run_python(*["-m", "recordkit", "train", "digits", "-o", "cut", "--resume"])
     assert checkpoint("cut") == checkpoint("whole")
     assert history("cut") == history("whole")
 
@@ -149,12 +166,16 @@ def test_detection_figures_follow_their_definitions():
 
 def test_grid_beats_the_mean_shape_and_its_iou_is_numpys(tmp_path, train, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    source = rk.sources.Binary("raw.bin", layout=data.write_shapes(tmp_path / "raw.bin", 1000, 19, 0))
+    source = rk.sources.Binary(
+        "raw.bin", layout=data.write_shapes(tmp_path / "raw.bin", 1000, 19, 0)
+    )
     batch = everything(rk.convert(source, "shapes")["eval"])
     scores = train("shapes -o run --max-steps 200")["scores"]["eval"]
     answers = keras.models.load_model("run/model.keras").predict(batch["features"], verbose=0) > 0.5
     truth = batch["label"] > 0
-    assert scores["iou"] == pytest.approx((answers & truth).sum() / (answers | truth).sum(), rel=1e-3)
+    assert scores["iou"] == pytest.approx(
+        (answers & truth).sum() / (answers | truth).sum(), rel=1e-3
+    )
     assert scores["iou"] > 1.5 * scores["baseline"]
 
 

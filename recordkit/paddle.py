@@ -1,0 +1,134 @@
+"""Datasets as PaddlePaddle DataLoaders and reader creators."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from recordkit.columns import Array, Batch
+from recordkit.errors import InputError, whole_number
+from recordkit.read.feed import Tour, check_split
+from recordkit.read.loader import Loader
+from recordkit.read.split import BLOCK_BYTES, Split, records_of
+from recordkit.read.targets import Names, Targets, as_tensors
+from recordkit.schema import is_image
+
+try:
+    import paddle
+except ModuleNotFoundError as error:
+    message = "recordkit.paddle needs Paddle: pip install paddlepaddle setuptools"
+    raise ModuleNotFoundError(message, name=error.name) from error
+
+__all__ = ["load", "reader"]
+
+# Paddle has no such types, and would take uint16 for the bits of a bfloat16.
+_WIDER = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
+
+
+def load(
+    split: Split,
+    batch_size: int,
+    *,
+    shuffle: bool = False,
+    seed: int = 0,
+    epochs: int | None = 1,
+    fields: Sequence[str] | None = None,
+    unpack: bool = True,
+    rank: int | None = None,
+    world_size: int | None = None,
+    remainder: str = "keep",
+    image_size: int | Sequence[int] | None = None,
+    check_crc: bool = True,
+    x: Names = None,
+    y: Names = None,
+    state: Mapping[str, Any] | None = None,
+    num_workers: int = 0,
+) -> "_DataLoader":
+    """Return a `paddle.io.DataLoader` of the `Loader`'s batches, as `recordkit.torch.load` does.
+
+    `rank` and `world_size` are taken from `paddle.distributed`. Workers are threads. Unsigned
+    integers wider than a byte come as the next signed type.
+    """
+    if world_size is None:
+        world_size = paddle.distributed.get_world_size()
+    if rank is None:
+        rank = paddle.distributed.get_rank() if world_size != 1 else 0
+    targets = Targets(x, y)
+    loader = Loader(
+        split,
+        batch_size,
+        shuffle=shuffle,
+        seed=seed,
+        epochs=epochs,
+        fields=targets.fields(check_split(split).schema, fields),
+        unpack=unpack,
+        rank=rank,
+        world_size=world_size,
+        remainder=remainder,
+        image_size=image_size,
+        check_crc=check_crc,
+    )
+    if state is not None:
+        loader.load_state_dict(state)
+    return _DataLoader(loader, targets, whole_number("num_workers", num_workers))
+
+
+def reader(
+    split: Split, *, fields: Sequence[str] | None = None, shuffle: bool = False, seed: int = 0
+) -> Callable[[], Iterator[tuple[Any, ...]]]:
+    """Return a reader creator, for `paddle.batch` and the reader decorators.
+
+    Each call of it yields the next epoch: a tuple of NumPy values for each record, in the order of
+    `fields`, with None for a missing one.
+    """
+    schema = check_split(split).schema
+    large = any(is_image(f) or f.dtype == "bits" for f in schema.values())
+    mixed = any(is_image(f) and None in f.shape for f in schema.values())
+    size = min(64 if large else 1024, BLOCK_BYTES // split._shards.mean_record_bytes)
+    loader = Loader(split, 1 if mixed else max(1, size), fields=fields, shuffle=shuffle, seed=seed)
+
+    def read() -> Iterator[tuple[Any, ...]]:
+        for batch in loader:
+            yield from (tuple(record.values()) for record in records_of(schema, batch))
+
+    return read
+
+
+def _to_tensor(array: Array) -> Any:
+    if array.dtype == np.uint64 and array.size and array.max() >= 2**63:
+        raise InputError(f"Paddle has no type that holds {array.max()}. Leave that field out.")
+    return paddle.to_tensor(array.astype(_WIDER.get(array.dtype.name, array.dtype), copy=False))
+
+
+class _DataLoader(paddle.io.DataLoader):  # type: ignore[misc]
+    def __init__(self, loader: Loader, targets: Targets, workers: int) -> None:
+        super().__init__(loader._feed.split, batch_size=loader._feed.batch_size)
+        self._loader, self._targets, self._threads = loader, targets, workers
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        batches = self._loader._deliver(self._read_ahead) if self._threads else self._loader
+        return (self._targets(as_tensors(batch, _to_tensor)) for batch in batches)
+
+    def _read_ahead(self, tour: Tour) -> Iterator[Batch]:
+        feed = self._loader._feed
+        ahead: deque[Future[Batch]] = deque()
+        with ThreadPoolExecutor(self._threads) as pool:
+            for block in feed.blocks(tour):
+                ahead.append(pool.submit(feed.read, block))
+                if len(ahead) > self._threads:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+    def state_dict(self, batches: int | None = None) -> dict[str, Any]:
+        """Return the state after the batches delivered, whatever the workers have read ahead."""
+        return self._loader.state_dict(batches)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration the rest of the saved one."""
+        self._loader.load_state_dict(state)

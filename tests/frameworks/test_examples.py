@@ -1,0 +1,58 @@
+import importlib.metadata
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+import recordkit as rk
+from recordkit.demo.data import write_digits
+from tests.oracles import ROOT, run_python
+
+PAGE = (ROOT / "docs" / "frameworks.md").read_text()
+
+
+@pytest.fixture(scope="module")
+def digits(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("digits")
+    write_digits(folder, 9000, 500)
+    return rk.convert(rk.sources.Mnist(folder), folder / "out").path
+
+
+@pytest.mark.parametrize("framework", ["tensorflow", "torch", "jax", "paddle"])
+def test_the_example_learns_and_is_the_one_in_the_manual(digits, framework):
+    example = ROOT / "examples" / f"mlp_{framework}.py"
+    assert example.read_text() in PAGE
+    assert float(run_python(example, digits).split()[-1]) > 0.9
+
+
+def test_the_torch_example_needs_only_the_packages_of_the_recipe(digits, tmp_path):
+    """Link just those packages, and what they require, into an empty environment."""
+    wanted, linked = re.search(r"^pip install (torch .*)", PAGE, re.MULTILINE)[1].split(), set()
+    while wanted:
+        try:
+            package = importlib.metadata.distribution(wanted.pop())
+        except importlib.metadata.PackageNotFoundError:
+            continue  # It is for another platform.
+        if package.name not in linked:
+            linked.add(package.name)
+            wanted += [
+                re.match(r"[\w.-]+", r)[0] for r in package.requires or () if "extra" not in r
+            ]
+            for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+                if not (tmp_path / top).exists():
+                    (tmp_path / top).symlink_to(package.locate_file(top))
+    (tmp_path / "recordkit").symlink_to(ROOT / "recordkit")
+
+    def python(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+        command = [sys.executable, "-S", *arguments]
+        return subprocess.run(
+            command, capture_output=True, text=True, env=environment, cwd=tmp_path
+        )
+
+    assert "No module named 'tensorflow'" in python("-c", "import tensorflow").stderr
+    done = python(ROOT / "examples" / "mlp_torch.py", digits)
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout.split()[-1]) > 0.9

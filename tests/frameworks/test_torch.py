@@ -1,0 +1,104 @@
+import json
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import recordkit as rk
+import recordkit.torch as rkt
+from tests.oracles import as_lists, check_guarantees, every_kind, flip, ids, run_python, run_ranks
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
+
+
+@settings(max_examples=15)
+@given(
+    count=st.integers(10, 90),
+    shards=st.integers(1, 3),
+    workers=st.integers(0, 3),
+    worlds=st.tuples(st.integers(1, 2), st.integers(1, 3)),
+    sizes=st.tuples(st.integers(1, 9), st.integers(1, 9)),
+    remainder=st.sampled_from(["keep", "drop", "pad"]),
+    stop=st.floats(0, 1),
+)
+def test_the_guarantees_hold_for_any_workers(
+    numbered, monkeypatch, count, shards, workers, worlds, sizes, remainder, stop
+):
+    monkeypatch.setattr("recordkit.read.feed._BLOCK_RECORDS", 10)
+    load = partial(rkt.load, num_workers=workers)
+    check_guarantees(load, numbered(count, shards=shards), worlds, sizes, remainder, stop)
+
+
+def test_persistent_workers_get_a_new_order_each_epoch(numbered):
+    split = numbered(100)
+    loader, plain = (
+        rkt.load(split, 8, shuffle=True, num_workers=2),
+        rk.Loader(split, 8, shuffle=True),
+    )
+    assert isinstance(loader, torch.utils.data.DataLoader)
+    assert loader.persistent_workers
+    next(iter(loader)), next(iter(plain))
+    assert [ids(loader) for _ in range(3)] == [ids(plain) for _ in range(3)]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_every_kind_of_field_equals_the_loaders(tmp_path, workers):
+    split = rk.convert(every_kind(), tmp_path)["train"]
+    for ours, plain in zip(
+        rkt.load(split, 16, num_workers=workers), rk.Loader(split, 16), strict=True
+    ):
+        assert ours.pop("text") == plain.pop("text").tolist()
+        assert ours["grid"].dtype == torch.float32
+        for name in plain.keys() - {"blob", "pair", "note"}:
+            assert as_lists(ours[name]) == as_lists(plain[name])
+
+
+def test_a_workers_error_names_the_record(numbered):
+    split = numbered(10)
+    flip(split.files[0], 20)
+    with pytest.raises(rk.DamagedDatasetError, match="tfrecord: record 0"):
+        list(rkt.load(split, 4, num_workers=1))
+
+
+def test_a_split_is_a_map_style_dataset_with_batched_reads(numbered, monkeypatch):
+    split = numbered(50, shards=2)
+    monkeypatch.setattr(rk.Split, "__getitem__", None)
+    assert sorted(ids(torch.utils.data.DataLoader(split, 8, shuffle=True))) == list(range(50))
+
+
+@pytest.mark.parametrize("shape", [(8,), (3, 7), (5, 5, 5)])
+def test_unpack_bits_equals_numpy(shape):
+    bits = np.random.default_rng(0).integers(0, 2, (4, *shape), "u1")
+    found = rkt.unpack_bits(torch.from_numpy(np.packbits(bits.reshape(4, -1), axis=1)), shape)
+    assert (found.dtype, found.tolist()) == (torch.float32, bits.tolist())
+
+
+def test_two_gloo_processes_share_an_epoch(numbered, tmp_path):
+    script = """
+import sys, torch, recordkit as rk, recordkit.torch as rkt
+rank, path, store = int(sys.argv[1]), *sys.argv[2:]
+torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+seen = []
+for batch in rkt.load(rk.open(path)["train"], 8, shuffle=True, num_workers=1):
+    torch.distributed.all_reduce(torch.ones(1))  # A rank that ran short would hang the other here.
+    seen += batch["id"].tolist()
+print(seen)
+torch.distributed.destroy_process_group()
+"""
+    folder = numbered(33).files[0].rpartition("/")[0]
+    first, second = map(json.loads, run_ranks(script, folder, tmp_path / "store"))
+    assert sorted(first + second) == list(range(33))
+    assert (len(first), len(second)) == (17, 16)
+
+
+def test_spawned_workers(numbered):
+    script = """
+import sys, multiprocessing, recordkit as rk, recordkit.torch as rkt
+multiprocessing.set_start_method("spawn")
+print([int(i) for x in rkt.load(rk.open(sys.argv[1])["train"], 4, x="id", num_workers=1) for i in x])
+"""
+    printed = run_python("-c", script, numbered(9).files[0].rpartition("/")[0])
+    assert json.loads(printed) == list(range(9))
