@@ -17,6 +17,8 @@ GROUPS = {
     "write-pairs": "pairs",
     "read-pairs": "pairs",
     "read-torch": "pytorch",
+    "write-csv": "tables",
+    "check-foreign": "foreign",
 }
 
 

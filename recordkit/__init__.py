@@ -5,8 +5,8 @@ from recordkit.audit.verify import verify
 from recordkit.columns import Ragged
 from recordkit.errors import DamagedDatasetError, InputError, RecordkitError
 from recordkit.read.dataset import Dataset
-from recordkit.read.dataset import open_dataset as open
 from recordkit.read.loader import Loader
+from recordkit.read.opening import open_dataset as open
 from recordkit.read.pairs import unpair
 from recordkit.read.split import Split
 from recordkit.schema import Field, Schema

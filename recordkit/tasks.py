@@ -52,7 +52,9 @@ class Runner:
         self._workers = default if workers is None else whole_number("workers", workers, 1)
         self._executor, self._progress = executor, progress
 
-    def run(self, what: str, tasks: Iterable[Task[Result]], records: int) -> list[Result]:
+    def run(
+        self, what: str, tasks: Iterable[Task[Result]], total: int, unit: str = " records"
+    ) -> list[Result]:
         """Return the results in the order of the tasks. The first failure stops the others."""
         stopped, lock = threading.Event(), threading.Lock()
 
@@ -68,7 +70,7 @@ class Runner:
         with ExitStack() as stack:
             hidden = None if self._progress is None else not self._progress
             bar = stack.enter_context(
-                tqdm(None, what, records, False, unit=" records", unit_scale=True, disable=hidden)
+                tqdm(None, what, total, False, unit=unit, unit_scale=True, disable=hidden)
             )
             pool = self._executor or stack.enter_context(futures.ThreadPoolExecutor(self._workers))
             most = 256 if self._executor else 2 * self._workers

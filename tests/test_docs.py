@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import recordkit as rk
 from recordkit.demo import data
 from tests.oracles import ROOT
 
@@ -39,6 +40,11 @@ def inputs(tmp_path, monkeypatch):
     for number, name in enumerate(["cat/1", "cat/2", "dog/1", "dog/2"]):
         (tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (30 + number, 20)).save(tmp_path / "photos" / f"{name}.jpg")
+    rows = "".join(f"{n},{n / 7},{n / 3},{'ab'[n % 2]}\n" for n in range(40))
+    (tmp_path / "flowers.csv").write_text(f"id,length,width,species\n{rows}")
+    (tmp_path / "theirs").mkdir()
+    (file,) = rk.convert({"x": np.arange(99)}, "made", split="train=1")["train"].files
+    (tmp_path / file).rename("theirs/part-0.tfrecord")
     np.save("x.npy", np.zeros((20, 3), "f4"))
     np.save("y.npy", np.arange(20) % 2)
 

@@ -7,15 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from recordkit.columns import Ragged
-from recordkit.errors import BadRecordError, DamagedDatasetError
+from recordkit.columns import Array, Ragged
+from recordkit.errors import BadRecordError, DamagedDatasetError, InputError
 from recordkit.format import framing, scan, spans
 from recordkit.format.checksums import checksum_fault, file_fault, size_fault
 from recordkit.format.decode import decode
+from recordkit.format.discover import Collection, compression_of
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import MANIFEST, FileInfo, ShardInfo, read_manifest
-from recordkit.read.dataset import dataset_folder
-from recordkit.storage import PathLike
+from recordkit.read.opening import locate
+from recordkit.storage import Paths, Stamp
 from recordkit.tasks import Runner
 
 
@@ -34,8 +35,15 @@ class Fault:
         return ": ".join(filter(None, (self.file, where, self.reason)))
 
 
+@dataclass(frozen=True)
+class Audit:
+    faults: list[Fault]
+    records: int
+    shards: int
+
+
 def verify(
-    path: PathLike,
+    path: Paths,
     *,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -44,22 +52,71 @@ def verify(
     """Return every fault in a dataset, each with `file`, `reason`, `record` and `offset`.
 
     It checks the manifest, the size and checksum of every file, the CRCs of every record, the
-    indexes, and that the records fit the schema. The list is empty when all is well.
+    indexes, and that the records fit the schema. Of other people's TFRecords it checks the CRCs,
+    and the counts in TFDS's metadata. The list is empty when all is well.
     """
-    runner = Runner(workers, executor, progress)
+    return audit(path, Runner(workers, executor, progress)).faults
+
+
+def audit(path: Paths, runner: Runner) -> Audit:
+    """Return the faults, and how much was checked."""
     try:
-        folder = dataset_folder(path)
+        folder = locate(path)
+        if not isinstance(folder, Path):
+            return _audit_foreign(folder, runner)
         manifest = read_manifest(folder / MANIFEST)
     except DamagedDatasetError as error:
-        return [Fault(MANIFEST, str(error).removeprefix(f"{Path(path).absolute() / MANIFEST}: "))]
+        return Audit([Fault(MANIFEST, str(error).partition(": ")[2])], 0, 0)
     tasks = [_ShardCheck(folder, shard, manifest.layout) for shard in manifest.shards]
-    found = runner.run("verifying", tasks, sum(map(len, tasks)))
+    records = sum(map(len, tasks))
+    found = runner.run("verifying", tasks, records)
     others = [
         *manifest.extras,
         *(shard.text_index for shard in manifest.shards if shard.text_index),
     ]
     found += [_whole_file(folder, file) for file in others]
-    return [fault for faults in found for fault in faults]
+    return Audit([fault for faults in found for fault in faults], records, len(tasks))
+
+
+def _audit_foreign(collection: Collection, runner: Runner) -> Audit:
+    root = collection.root
+    tasks = [_FileCheck(root, path, collection.promised.get(path)) for path in collection.files]
+    results = runner.run("verifying", tasks, sum(map(len, tasks)), "B")
+    records = sum(count for count, _ in results)
+    faults = [fault for _, faults in results for fault in faults]
+    if not records and not faults:
+        faults = [
+            Fault(str(task.path.relative_to(root)), "the file has no records") for task in tasks
+        ]
+    return Audit(faults, records, len(tasks))
+
+
+@dataclass(frozen=True)
+class _FileCheck:
+    """Checks a foreign file. Past a damaged length, record numbers are a lower bound."""
+
+    root: Path
+    path: Path
+    promised: int | None
+
+    def __len__(self) -> int:
+        return self.path.stat().st_size if self.path.is_file() else 0
+
+    def __call__(self, tick: Callable[[int], None]) -> tuple[int, list[Fault]]:
+        name, records = str(self.path.relative_to(self.root)), 0
+        faults: list[Fault] = []
+        if not self.path.exists():
+            return 0, [Fault(name, "the file is missing")]
+        compression = compression_of(Stamp.of(self.path).start(framing.HEADER))
+        for part in scan.scan_file(self.path, compression, lambda chunk: tick(len(chunk))):
+            if isinstance(part, scan.Gap):
+                faults.append(Fault(name, part.described(), records + len(faults), part.offset))
+            else:
+                records += len(part.frames)
+        if not faults and self.promised not in (None, records):
+            reason = f"it has {records:,} records, and dataset_info.json says {self.promised:,}"
+            faults.append(Fault(name, reason))
+        return records, faults
 
 
 def _whole_file(folder: Path, file: FileInfo) -> list[Fault]:
@@ -86,8 +143,8 @@ class _ShardCheck:
         if (self.folder / self.shard.name).is_file():
             try:
                 faults += self._records(tick, not index_faults, bool(wrong_size))
-            except OSError as error:
-                faults.append(Fault(self.shard.name, f"cannot read it: {error.strerror}"))
+            except InputError as error:
+                faults.append(Fault(self.shard.name, str(error).partition(": ")[2]))
         return faults + index_faults
 
     def _records(self, tick: Callable[[int], None], indexed: bool, cut: bool) -> list[Fault]:
@@ -96,15 +153,12 @@ class _ShardCheck:
         if shard.index and indexed:
             ends = np.fromfile(self.folder / shard.index.name, "<i8")
 
-        def chunks() -> Iterator[bytes]:
+        def seen(chunk: Array) -> None:
             nonlocal crc
-            with open(self.folder / shard.name, "rb", buffering=0) as file:
-                for chunk in scan.read_chunks(file):
-                    crc = framing.crc32c(chunk, crc)
-                    yield chunk
+            crc = framing.crc32c(chunk, crc)
 
         record, end = 0, 0
-        for part in scan.scan(scan.inflate(chunks()) if shard.compression else chunks()):
+        for part in scan.scan_file(self.folder / shard.name, shard.compression, seen):
             if shard.record_bytes:
                 record = part.offset // shard.record_bytes
             elif ends is not None:

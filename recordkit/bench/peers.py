@@ -12,7 +12,7 @@ from recordkit.tensorflow.parsing import parser
 
 def tuned(split: Split, batch_size: int, image_size: int | None) -> Any:
     """Shuffle, batch, one `parse_example` for each batch in a parallel map, and prefetch."""
-    compression = "GZIP" if split._shards.compressed else ""
+    compression = (split._shards.shards[0].info.compression or "").upper()
     files = [os.fsencode(path) for path in split.files]
     records = tf.data.TFRecordDataset(files, compression, buffer_size=1 << 20)
     room = max(2, min(10_000, SHUFFLE_BYTES // split._shards.mean_record_bytes))

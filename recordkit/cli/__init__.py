@@ -1,5 +1,6 @@
 """The command line: arguments, printing and exit codes."""
 
+import io
 import logging
 import os
 import sys
@@ -28,6 +29,8 @@ for _command in (convert.convert, *inspect.COMMANDS, *measure.COMMANDS, *trainin
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0 for success, 1 for bad data or damage, and 2 for a wrong call."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack the data's characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("recordkit")
     before = log.level, log.propagate
     log.addHandler(NOTES)

@@ -5,6 +5,7 @@ import inspect
 import os
 import time
 from collections.abc import Callable
+from csv import reader as csv_rows
 from typing import Any
 
 import click
@@ -147,11 +148,17 @@ def binary(files: tuple[str, ...], **options: Any) -> sources.Source:
     return sources.Binary(files, **options)
 
 
-def _split_files(context: click.Context, option: click.Option, given: tuple[str, ...]) -> Any:
-    lists = {split: file for split, _, file in (item.partition("=") for item in given)}
-    if len(lists) < len(given) or not all(lists.values()):
-        raise click.BadParameter("give each split once, as in --list train=train.txt.")
-    return lists
+def _pairs(separator: str) -> Callable[[click.Context, click.Option, tuple[str, ...]], Any]:
+    def parse(context: click.Context, option: click.Option, given: tuple[str, ...]) -> Any:
+        cut = str.rpartition if separator == ":" else str.partition
+        parts = [cut(item, separator) for item in given]
+        if not all(found for _, found, _ in parts) or len({name for name, _, _ in parts}) < len(
+            parts
+        ):
+            raise click.BadParameter(f"write it as {option.metavar}, once for each name.")
+        return {name: value for name, _, value in parts}
+
+    return parse
 
 
 def _image_options(command: Callable[..., sources.Source]) -> Callable[..., sources.Source]:
@@ -161,7 +168,7 @@ def _image_options(command: Callable[..., sources.Source]) -> Callable[..., sour
             "lists",
             multiple=True,
             metavar="SPLIT=FILE",
-            callback=_split_files,
+            callback=_pairs("="),
             help="A text file that names the images of a split. Repeat it for each.",
         ),
         click.option("--crop", metavar="SIZE", help="Keep the central 256 or HEIGHTxWIDTH pixels."),
@@ -196,3 +203,63 @@ def images(path: str, **options: Any) -> sources.Source:
     The class folders may lie under split folders such as train, val and test.
     """
     return sources.Images(path, **options)
+
+
+def _listed(context: click.Context, option: click.Option, given: tuple[str, ...]) -> list[str]:
+    """Split at commas, as a CSV row is split: quotes keep a name with a comma whole."""
+    return [name for row in csv_rows(given, skipinitialspace=True) for name in row]
+
+
+@_source_command
+@click.argument("files", nargs=-1, required=True)
+@click.option("--label", metavar="COLUMN", help="The class field.")
+@click.option(
+    "--features",
+    multiple=True,
+    metavar="A,B,C",
+    callback=_listed,
+    help="Pack into one float32 vector.",
+)
+@click.option(
+    "--drop", multiple=True, metavar="A,B,C", callback=_listed, help="Columns to leave out."
+)
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="NAME:TYPE",
+    callback=_pairs(":"),
+    help="Set a type: string, bool, or a number type such as float32.",
+)
+@click.option(
+    "--default",
+    "defaults",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_pairs("="),
+    help="Fill the column's missing cells.",
+)
+@click.option("--missing", multiple=True, metavar="TEXT", help="A cell that means no value.")
+@click.option("--header/--no-header", default=None, help="Whether the first row names the columns.")
+@click.option("--names", multiple=True, metavar="A,B,C", callback=_listed, help="Name the columns.")
+@click.option("--delimiter", metavar="CHAR", help="A character, tab or space.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
+@click.option("--encoding", metavar="NAME", help="Such as cp1250 or shift_jis.")
+@click.option("--skip-rows", type=int, metavar="N", help="Lines above the table.")
+@click.option("--footer-rows", type=int, metavar="N", help="Lines below it, such as a total.")
+def csv(files: tuple[str, ...], **options: Any) -> sources.Source:
+    """CSV files, plain or gzipped. Types are inferred from all rows.
+
+    The header, delimiter, decimal mark and encoding are found from the files unless given.
+    """
+    return sources.Csv(files, **options)
+
+
+@_source_command
+@click.argument("files", nargs=-1, required=True, metavar="FILE...|DATASET...")
+def tfrecord(files: tuple[str, ...]) -> sources.Source:
+    """TFRecords, ours or anyone's: re-shard, re-split, shuffle or merge them.
+
+    Payloads are copied byte for byte.
+    """
+    return sources.TFRecord(files)

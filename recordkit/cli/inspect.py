@@ -4,34 +4,53 @@ from dataclasses import asdict
 
 import click
 
-from recordkit.audit.verify import verify as verify_dataset
-from recordkit.cli.output import echo_json, json_option, schema_table, split_figures, split_table
+from recordkit.audit.verify import audit
+from recordkit.cli.output import (
+    echo_json,
+    json_option,
+    paths_argument,
+    schema_table,
+    split_figures,
+    split_table,
+)
 from recordkit.cli.snippet import snippet
 from recordkit.cli.values import describe_record, record_to_json
 from recordkit.format import tfds
-from recordkit.read.dataset import main_split, open_dataset
+from recordkit.read.dataset import main_split
+from recordkit.read.opening import open_dataset
 from recordkit.schema import schema_to_json
+from recordkit.tasks import Runner
 from recordkit.text import plural, printable
 
 
 @click.command()
-@click.argument("path")
+@paths_argument
 @click.option(
     "--snippet", "as_code", is_flag=True, help="Print tf.data code that needs no recordkit."
 )
 @json_option
-def info(path: str, as_code: bool, as_json: bool) -> None:
-    """Show the fields and the splits."""
+def info(path: tuple[str, ...], as_code: bool, as_json: bool) -> None:
+    """Show the fields and the splits of a dataset, or of any TFRecord files."""
     dataset = open_dataset(path)
     skipped = dataset._manifest.skipped
     no_tfds = tfds.obstacle(dataset.schema, main_split(dataset)._shards.compressed)
+    if dataset._foreign:
+        no_tfds = (
+            None
+            if (dataset.path / tfds.INFO).exists()
+            else "it has no metadata. Use `convert tfrecord`"
+        )
     if as_code:
         click.echo(snippet(dataset))
     elif as_json:
         content = {"schema": schema_to_json(dataset.schema), "splits": split_figures(dataset)}
-        echo_json(content | {"skipped": skipped, "tfds_obstacle": no_tfds})
+        echo_json(
+            content | {"skipped": skipped, "tfds_obstacle": no_tfds, "opaque": dataset._why_opaque}
+        )
     else:
         click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
+        if dataset._why_opaque:
+            click.echo(f"The records are opaque: {printable(dataset._why_opaque)}.")
         if skipped:
             click.echo(f"The conversion skipped {plural(len(skipped), 'bad input')}: see --json.")
         if no_tfds:
@@ -39,11 +58,11 @@ def info(path: str, as_code: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("path")
+@paths_argument
 @click.option("-n", "--count", type=click.IntRange(0), default=3, show_default=True)
 @click.option("--split", metavar="NAME", help="[default: train, or the first]")
 @json_option
-def head(path: str, count: int, split: str | None, as_json: bool) -> None:
+def head(path: tuple[str, ...], count: int, split: str | None, as_json: bool) -> None:
     """Show the first records."""
     records = main_split(open_dataset(path), split)[:count]
     if as_json:
@@ -54,14 +73,15 @@ def head(path: str, count: int, split: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("path")
+@paths_argument
 @click.option("--workers", type=int, metavar="N", help="Threads.")
 @json_option
-def verify(path: str, workers: int | None, as_json: bool) -> int:
+def verify(path: tuple[str, ...], workers: int | None, as_json: bool) -> int:
     """Read every byte, and list all damage. Exits with 1 if there is any."""
-    faults = verify_dataset(path, workers=workers)
+    result = audit(path, Runner(workers, None, None))
+    faults = result.faults
     if as_json:
-        echo_json({"ok": not faults, "faults": [asdict(fault) for fault in faults]})
+        echo_json({"ok": not faults} | asdict(result))
     elif faults:
         click.echo("\n".join(printable(str(fault)) for fault in faults))
         click.echo(
@@ -69,9 +89,9 @@ def verify(path: str, workers: int | None, as_json: bool) -> int:
             "repeat the convert command with --resume."
         )
     else:
-        splits = split_figures(open_dataset(path)).values()
-        records, shards = (sum(split[key] for split in splits) for key in ("records", "shards"))
-        click.echo(f"No faults in {plural(records, 'record')} and {plural(shards, 'shard')}.")
+        click.echo(
+            f"No faults in {plural(result.records, 'record')} and {plural(result.shards, 'shard')}."
+        )
     return 1 if faults else 0
 
 

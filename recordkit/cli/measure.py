@@ -6,12 +6,13 @@ from pathlib import Path
 
 import click
 
-from recordkit.cli.output import echo_json, json_option, quiet_tensorflow
-from recordkit.read.dataset import main_split, open_dataset
+from recordkit.cli.output import echo_json, json_option, paths_argument, quiet_tensorflow
+from recordkit.read.dataset import main_split
+from recordkit.read.opening import open_dataset
 
 
 @click.command()
-@click.argument("path")
+@paths_argument
 @click.option("--split", metavar="NAME", help="[default: train, or the first]")
 @click.option("--batch-size", type=click.IntRange(1), help="[default: 256; 32 for large records]")
 @click.option(
@@ -19,7 +20,7 @@ from recordkit.read.dataset import main_split, open_dataset
 )
 @json_option
 def bench(
-    path: str, split: str | None, batch_size: int | None, seconds: float, as_json: bool
+    path: tuple[str, ...], split: str | None, batch_size: int | None, seconds: float, as_json: bool
 ) -> None:
     """Measure how fast the dataset is read, beside a tuned tf.data pipeline."""
     records = main_split(open_dataset(path), split)

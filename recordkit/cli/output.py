@@ -17,6 +17,7 @@ from recordkit.read.dataset import Dataset
 from recordkit.schema import Field, Schema
 from recordkit.text import format_size, plural, printable, some, table
 
+paths_argument = click.argument("path", nargs=-1, required=True)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -6,7 +6,8 @@ import click
 
 from recordkit.cli.output import echo_json, json_option, quiet_tensorflow, quoted
 from recordkit.errors import InputError, OptionError
-from recordkit.read.dataset import main_split, open_dataset
+from recordkit.read.dataset import main_split
+from recordkit.read.opening import open_dataset
 from recordkit.storage import exclusive, local_path
 from recordkit.text import table
 from recordkit.train.folder import RunFolder

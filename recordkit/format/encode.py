@@ -34,6 +34,8 @@ def encode(layout: Layout, batch: Batch) -> Ragged:
     name, field = next(iter(layout.schema.items()))
     if field.encoding == "record":
         return framing.frame(_strings(batch[name]))
+    if not count:
+        return spans.from_matrix(np.empty((0, 0), np.uint8))
     rows = np.empty((count, layout.slots.size), np.uint8)
     _fill_slots(layout.slots, batch, rows)
     features = [spans.from_matrix(rows), *_other_entries(layout, batch, count)]

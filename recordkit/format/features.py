@@ -35,7 +35,7 @@ class Features:
         self.has_unknown_fields = (
             len(listed.tag) > len(entries.tag)
             or len(halves.tag) > len(keys.tag) + len(values.tag)
-            or len(keys.tag) != len(entries.tag)
+            or not len(keys.tag) == len(values.tag) == len(entries.tag)
             or len(inside.tag) > len(lists.tag)
         )
 

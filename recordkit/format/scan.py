@@ -2,15 +2,17 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from recordkit.columns import Ints, Ragged
 from recordkit.format import framing, spans
 from recordkit.schema import MAX_RECORD_BYTES
+from recordkit.storage import reading
 
 CHUNK_BYTES = 1 << 20
 
@@ -104,6 +106,20 @@ class _Window:
             taken, self.data = self.data, self.data[size:]
             del taken[size:]
         return taken
+
+
+def scan_file(
+    path: Path, compression: str | None, seen: Callable[[Any], None] = lambda _: None
+) -> Iterator[Block | Gap]:
+    """Scan a file. `seen` is shown its stored bytes, each once and in order."""
+
+    def chunks(file: BinaryIO) -> Iterator[bytes]:
+        for chunk in read_chunks(file):
+            seen(chunk)
+            yield chunk
+
+    with reading(path), open(path, "rb", buffering=0) as file:
+        yield from scan(inflate(chunks(file)) if compression else chunks(file))
 
 
 def scan(chunks: Iterator[bytes]) -> Iterator[Block | Gap]:

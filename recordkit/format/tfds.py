@@ -9,6 +9,7 @@ from recordkit.format.manifest import ShardInfo
 from recordkit.schema import Field, Schema, value_bytes
 
 INFO, FEATURES = "dataset_info.json", "features.json"
+NAME = "recordkit_dataset"  # Not the folder's name: the bytes must not depend on paths.
 
 _PACKAGE = "tensorflow_datasets.core.features"
 _NOT_RAW = ("uint32", "uint64", "complex64", "complex128")
@@ -37,7 +38,7 @@ def describe(schema: Schema, splits: Mapping[str, Sequence[ShardInfo]]) -> dict[
     if obstacle(schema, any(s.compression for shards in splits.values() for s in shards)):
         return {}
     info = {
-        "name": "recordkit_dataset",  # Not the folder's name: the bytes must not depend on paths.
+        "name": NAME,
         "version": "1.0.0",
         "fileFormat": "tfrecord",
         "splits": [

@@ -1,4 +1,4 @@
-"""Opening a dataset."""
+"""A dataset: its splits, by name."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -6,20 +6,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recordkit.errors import DamagedDatasetError, InputError, UnknownNameError
-from recordkit.format.manifest import MANIFEST, WORK_FOLDER, Manifest, read_manifest
+from recordkit.errors import DamagedDatasetError, UnknownNameError
+from recordkit.format.manifest import MANIFEST, Manifest, read_manifest
 from recordkit.read.shard import Origin, Shard
 from recordkit.read.shards import ShardSet
 from recordkit.read.split import Split
 from recordkit.schema import Schema
-from recordkit.storage import PathLike, local_path
 
 
 class Dataset(Mapping[str, Split]):
     """The splits of a dataset, by name. `recordkit.open` and `recordkit.convert` return one."""
 
-    def __init__(self, path: Path, manifest: Manifest, origin: Origin) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: Path,
+        manifest: Manifest,
+        origin: Origin,
+        *,
+        foreign: bool = False,
+        why_opaque: str | None = None,
+    ) -> None:
+        self.path, self._foreign, self._why_opaque = path, foreign, why_opaque
         self._manifest, self._origin = manifest, origin
         self._splits = {}
         for name, infos in manifest.splits.items():
@@ -58,7 +65,7 @@ class Dataset(Mapping[str, Split]):
 
 
 @dataclass(frozen=True)
-class _Folder:
+class Folder:
     """A dataset's folder, and the checksum at the end of the manifest that it held."""
 
     path: Path
@@ -88,26 +95,9 @@ def _seal(folder: Path) -> bytes | None:
         return None
 
 
-def dataset_folder(path: PathLike) -> Path:
-    """Return the folder of a finished dataset, or say why the path is not one."""
-    folder = local_path(path).absolute()
-    if folder.name == MANIFEST and folder.is_file():
-        folder = folder.parent
-    if (folder / MANIFEST).exists():
-        return folder
-    if (folder / WORK_FOLDER).exists():
-        raise DamagedDatasetError(
-            f"{path}: the conversion is unfinished. Run the same command again with --resume."
-        )
-    if not folder.exists():
-        raise InputError(f"{path}: no such folder. Check the path.")
-    raise InputError(f"{path} is not a dataset: it has no {MANIFEST}. Make one with `convert`.")
-
-
-def open_dataset(path: PathLike) -> Dataset:
-    """Open a dataset. A missing shard, or one of the wrong size, is an error at once."""
-    folder = dataset_folder(path)
-    return _Folder(folder, _seal(folder)).open()
+def open_folder(folder: Path) -> Dataset:
+    """Open the dataset whose manifest is in a folder, given by its absolute path."""
+    return Folder(folder, _seal(folder)).open()
 
 
 def main_split(dataset: Dataset, name: str | None = None) -> Split:

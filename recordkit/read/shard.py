@@ -48,7 +48,7 @@ class Shard:
     """A shard's file. It is mapped at first use, and stays so while descriptors are to spare."""
 
     def __init__(self, info: ShardInfo, path: Path, index: Path | None, origin: Origin) -> None:
-        self.info, self.path, self._index, self._origin = info, path, index, origin
+        self.info, self.path, self.index, self._origin = info, path, index, origin
         self._mapping: _Mapping | None = None
 
     def damage(self, reason: str, record: int | None = None) -> DamagedDatasetError:
@@ -93,10 +93,10 @@ class Shard:
         self.check_size()
         ends = None
         with reading(self.path):
-            if self._index:
-                if not self._index.is_file() or self._index.stat().st_size != 8 * self.info.records:
-                    raise self.damage(f"its index {self._index.name} is missing or cut short")
-                ends = map_file(self._index).view("<i8")
+            if self.index:
+                if not self.index.is_file() or self.index.stat().st_size != 8 * self.info.records:
+                    raise self.damage(f"its index {self.index.name} is missing or cut short")
+                ends = map_file(self.index).view("<i8")
             mapping = _Mapping(map_file(self.path), ends)
         self.check_size(len(mapping.data))
         self._check_tail(mapping.data[-TAIL_BYTES:].tobytes())
@@ -128,18 +128,17 @@ class Shard:
         """Yield all the frames in order, checked, and no more of them than the manifest says."""
         self.check()
         count = 0
-        with reading(self.path), open(self.path, "rb") as file:
-            self._origin.check_unchanged(self.path)
-            chunks = scan.read_chunks(file)
-            for part in scan.scan(scan.inflate(chunks) if self.info.compression else chunks):
-                if isinstance(part, scan.Gap):
-                    raise self.damage(part.reason, count)
-                count += len(part.frames)
-                sized = self.info.record_bytes in (None, spans.one_length(part.frames))
-                beyond = part.offset + len(part.frames.values) > self.info.raw_bytes
-                if count > self.info.records or beyond or not sized:
-                    raise self.damage("the shard holds other records than the manifest says")
-                yield part.frames
+        for part in scan.scan_file(self.path, self.info.compression):
+            if not count:  # The file is open by now.
+                self._origin.check_unchanged(self.path)
+            if isinstance(part, scan.Gap):
+                raise self.damage(part.reason, count)
+            count += len(part.frames)
+            sized = self.info.record_bytes in (None, spans.one_length(part.frames))
+            beyond = part.offset + len(part.frames.values) > self.info.raw_bytes
+            if count > self.info.records or beyond or not sized:
+                raise self.damage("the shard holds other records than the manifest says")
+            yield part.frames
         if count < self.info.records:
             raise self.damage("the shard ends before it", count)
 

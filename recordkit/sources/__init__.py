@@ -2,9 +2,12 @@
 
 from recordkit.sources.arrays import Arrays
 from recordkit.sources.binary import Binary
+from recordkit.sources.csv.source import Csv
 from recordkit.sources.images import Images
 from recordkit.sources.mnist import Mnist
+from recordkit.sources.records import Records
 from recordkit.sources.source import Source
 from recordkit.sources.stego import Stego
+from recordkit.sources.tfrecord import TFRecord
 
-__all__ = ["Arrays", "Binary", "Images", "Mnist", "Source", "Stego"]
+__all__ = ["Arrays", "Binary", "Csv", "Images", "Mnist", "Records", "Source", "Stego", "TFRecord"]

@@ -54,6 +54,9 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """Return text that changes when the records do, so that resuming can be refused."""
 
+    def _prepare(self, skip: bool) -> None:  # noqa: B027
+        """Hear, before all else, whether bad records may be skipped."""
+
     def _layout(self) -> Layout:
         return choose_layout(self.schema, dict(self._traits.longest))
 

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from recordkit.columns import Batch
 from recordkit.errors import OptionError, one_of
+from recordkit.read.dataset import Folder
 from recordkit.read.feed import Feed, Place, check_split
 from recordkit.read.split import Split
 from recordkit.read.targets import Names, Targets
@@ -42,7 +43,7 @@ def load(
 
     The "indexed" engine gives the Loader's batches, in its order. The "graph" engine is stock
     TensorFlow ops: it shuffles through a buffer, always checks CRCs, and cannot take a state.
-    "auto" is "graph" for compressed shards and otherwise "indexed".
+    "auto" is "graph" for our own compressed shards and otherwise "indexed".
     """
     one_of("engine", engine, ("auto", "graph", "indexed"))
     targets = Targets(x, y)
@@ -62,7 +63,9 @@ def load(
         block_bytes=_BLOCK_BYTES,
     )
     if engine == "auto":
-        engine = "graph" if split._shards.compressed else "indexed"
+        # Someone else's gzip may have several members, and TensorFlow can stop at the first.
+        ours = isinstance(split._shards.origin, Folder)
+        engine = "graph" if split._shards.compressed and ours else "indexed"
     if engine == "graph" and state is not None:
         raise OptionError(
             "The graph engine shuffles through a buffer, so it cannot resume from a state. "

@@ -129,10 +129,12 @@ def grid(problem: Problem, train: Split) -> Recipe:
     values = layers.Dense(math.prod(coarse))(_dense(values, (256, 256, 512), "gelu"))
     values = ops.reshape(values * 4, (-1, *coarse))  # Sharp edges need large logits.
     axes = "cdefghijklmnopqr"[: len(shape)]
-    for i in reversed(range(len(shape))):
+    for i in range(len(shape)):  # The last, largest product then needs no transpose.
         if coarse[i] < shape[i]:
             equation = f"b{axes},{axes[i]}z->b{axes.replace(axes[i], 'z')}"
-            enlarge = layers.EinsumDense(equation, (*coarse[:i], *shape[i:]), trainable=False)
+            enlarge = layers.EinsumDense(
+                equation, (*shape[: i + 1], *coarse[i + 1 :]), trainable=False
+            )
             values = enlarge(values)
             places = np.linspace(0, coarse[i] - 1, shape[i])
             enlarge.set_weights([np.maximum(0, 1 - np.abs(places - np.arange(coarse[i])[:, None]))])

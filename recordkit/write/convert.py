@@ -13,7 +13,7 @@ import numpy as np
 from recordkit.errors import InputError, OptionError, RecordkitError
 from recordkit.format import tfds
 from recordkit.format.manifest import MANIFEST, ShardInfo
-from recordkit.read.dataset import Dataset, open_dataset
+from recordkit.read.dataset import Dataset, open_folder
 from recordkit.sources.arrays import Arrays
 from recordkit.sources.source import Source
 from recordkit.storage import PathLike, exclusive, local_path
@@ -82,6 +82,7 @@ def convert(
             f"Cannot convert a {type(source).__name__}. "
             "Pass one of recordkit.sources, or a dict of arrays."
         )
+    source._prepare(on_error == "skip")
     traits = source._traits
     if traits.faults and on_error == "fail":
         raise InputError(some(traits.faults, 40, "\n") + f"\n{traits.remedy}")
@@ -92,7 +93,7 @@ def convert(
         with exclusive(folder, "conversion"):
             workspace = Workspace(folder)
             _run(Job(source, plan, options, workspace.work, runner), workspace, resume, overwrite)
-            return open_dataset(folder)
+            return open_folder(folder)
     except OSError as error:
         cure = (
             "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"

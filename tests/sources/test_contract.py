@@ -39,7 +39,23 @@ def images(folder, seed):
     return rk.sources.Images(folder, store="encoded")
 
 
-MAKERS = [in_memory, npz, mnist, binary, stego, images]
+def csv(folder, seed):
+    (folder / "a.csv").write_text(
+        "n,text\n" + "".join(f"{n + seed},{'x' * n}\n" for n in range(600))
+    )
+    return rk.sources.Csv(folder / "a.csv")
+
+
+def records(folder, seed):
+    return rk.sources.Records({"n": n + seed, "list": [1.5] * n} for n in range(200))
+
+
+def tfrecord(folder, seed):
+    rk.convert(records(folder, seed), folder, shards=2, overwrite=True)
+    return rk.sources.TFRecord(folder / "train*.tfrecord")
+
+
+MAKERS = [in_memory, npz, mnist, binary, stego, images, csv, records, tfrecord]
 
 
 @pytest.mark.parametrize("make", MAKERS)

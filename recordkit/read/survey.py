@@ -1,0 +1,151 @@
+"""One pass over a foreign file gives its index and its census. Both are kept in a cache."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from recordkit.columns import Array
+from recordkit.errors import DamagedDatasetError, InputError
+from recordkit.format import framing, scan, spans
+from recordkit.format.census import Census, Tally
+from recordkit.format.discover import compression_of
+from recordkit.format.manifest import TAIL_BYTES, FileInfo, ShardInfo, shard_from_json
+from recordkit.storage import Stamp, unreadable, write_atomically
+
+_CACHE_VERSION = 1
+
+Mark = tuple[int, int, int, int]
+
+
+def mark_of(path: Path) -> Mark:
+    """Return numbers that change whenever a file does, even if its time is set back."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise unreadable(path, error) from None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def cache_folder() -> Path:
+    """Return RECORDKIT_CACHE or the user's cache; or a temporary folder, if that is read-only."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    usual = Path(os.environ.get("RECORDKIT_CACHE") or Path(home, "recordkit")).absolute()
+    for folder in usual, Path(tempfile.gettempdir(), f"recordkit-cache-{os.getuid()}"):
+        try:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError:
+            continue
+        if os.access(folder, os.W_OK) and (folder == usual or folder.stat().st_uid == os.getuid()):
+            return folder
+    raise InputError(f"Cannot write an index to {usual}. Set RECORDKIT_CACHE to another folder.")
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A task that returns a file's description, from the cache while the file is unchanged."""
+
+    path: Path
+    mark: Mark
+    cache: Path
+
+    def __len__(self) -> int:
+        return self.mark[0]
+
+    def __call__(self, tick: Callable[[int], None]) -> tuple[ShardInfo, Census]:
+        place, state = (
+            hashlib.blake2b(part, digest_size=12).hexdigest()
+            for part in (
+                os.fsencode(self.path.resolve()),
+                repr((self.mark, _CACHE_VERSION)).encode(),
+            )
+        )
+        entry, index = (self.cache / f"{place}-{state}.{ending}" for ending in ("json", "index"))
+        if cached := _load(entry, index):
+            tick(len(self))
+            return cached
+        aside = index.with_suffix(f".{os.urandom(4).hex()}.tmp")
+        try:
+            info, census = self._scan(aside, str(index), tick)
+            if mark_of(self.path) != self.mark:
+                raise InputError(
+                    f"{self.path} changed while it was being read. Wait until it is whole."
+                )
+            for stale in self.cache.glob(f"{place}-*"):
+                if not stale.name.startswith(entry.stem):
+                    stale.unlink(missing_ok=True)
+            if info.index:
+                aside.replace(index)
+        finally:
+            aside.unlink(missing_ok=True)
+        content = json.dumps({"shard": asdict(info), "census": asdict(census)}).encode()
+        write_atomically(entry, b"%08x" % framing.crc32c(content) + content, sync=False)
+        return info, census
+
+    def _scan(
+        self, aside: Path, index: str, tick: Callable[[int], None]
+    ) -> tuple[ShardInfo, Census]:
+        compression = compression_of(Stamp.of(self.path).start(framing.HEADER))
+        census, sizes, crc, tail, end, index_crc = Census(), set(), 0, b"", 0, 0
+
+        def seen(chunk: Array) -> None:
+            nonlocal crc, tail
+            crc, tail = (
+                framing.crc32c(chunk, crc),
+                (tail + bytes(chunk[-TAIL_BYTES:]))[-TAIL_BYTES:],
+            )
+            tick(len(chunk))
+
+        with open(aside, "wb") as ends:
+            for part in scan.scan_file(self.path, compression, seen):
+                if isinstance(part, scan.Gap):
+                    raise self._damage(part, census.records)
+                census.add(part.frames)
+                sizes.add(spans.one_length(part.frames))
+                offsets = (part.frames.offsets[1:] + part.offset).astype("<i8")
+                ends.write(offsets.data)
+                end, index_crc = int(offsets[-1]), framing.crc32c(offsets.view("u1"), index_crc)
+            ends.flush()
+            os.fsync(ends.fileno())
+        size = sizes.pop() if len(sizes) == 1 else None
+        listed = FileInfo(index, 8 * census.records, f"{index_crc:08x}")
+        file = self.path.name, len(self), f"{crc:08x}"
+        needed = not size and not compression
+        return ShardInfo(
+            *file, census.records, end, size, tail.hex(), compression, listed if needed else None
+        ), census
+
+    def _damage(self, gap: scan.Gap, record: int) -> Exception:
+        if (
+            not gap.offset
+            and gap.size == len(self)
+            and not gap.one_record
+            and "length" in gap.reason
+        ):
+            return InputError(
+                f"{self.path} is not a TFRecord file. See `recordkit convert --help`."
+            )
+        return DamagedDatasetError(
+            f"{self.path}: record {record} at offset {gap.offset}: {gap.reason}. "
+            "Run `recordkit verify` on it to list all the damage."
+        )
+
+
+def _load(entry: Path, index: Path) -> tuple[ShardInfo, Census] | None:
+    try:
+        content = entry.read_bytes()
+        if content[:8] != b"%08x" % framing.crc32c(content[8:]):
+            return None
+        saved = json.loads(content[8:])
+        info, census = shard_from_json(saved["shard"]), Census(**saved["census"])
+        census.keys = {name: Tally(**tally) for name, tally in saved["census"]["keys"].items()}
+        if info.index and (
+            info.index.name != str(index) or index.stat().st_size != info.index.bytes
+        ):
+            return None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return info, census

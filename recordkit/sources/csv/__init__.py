@@ -1,0 +1,1 @@
+"""CSV files: find the table, survey every cell, then convert. docs/csv.md gives the rules."""

@@ -1,0 +1,231 @@
+"""Where the table is in a file, what parts its cells, and what its columns are called."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice, pairwise
+
+from recordkit.errors import InputError
+from recordkit.sources.csv.cells import MISSING, looks_numeric
+from recordkit.sources.csv.lines import (
+    SPACES,
+    Row,
+    encoding_of,
+    length_before_footer,
+    open_text,
+    tokenize,
+)
+from recordkit.storage import Stamp
+from recordkit.text import plural
+
+_DELIMITERS = "\t;|,"
+_SAMPLE_LINES = 400
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options that say how to read the files. None means to find out."""
+
+    header: bool | None
+    names: Sequence[str] | None
+    delimiter: str | None
+    encoding: str | None
+    skip_rows: int | None
+    footer_rows: int | None
+
+
+@dataclass
+class Dialect:
+    file: Stamp
+    encoding: str
+    delimiter: str
+    first_line: int  # Of the data.
+    names: list[str]
+    header: list[str] | None
+    length: int | None = None  # The characters before the footer.
+    unnamed: set[str] = field(default_factory=set)  # Columns whose header cell is empty.
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def find_dialect(file: Stamp, options: Reading) -> Dialect:
+    encoding, skip = encoding_of(file, options.encoding), options.skip_rows or 0
+    length = (
+        length_before_footer(file, encoding, options.footer_rows) if options.footer_rows else None
+    )
+    with open_text(file, encoding, length) as text:
+        lines = list(islice(text.lines(), skip, skip + _SAMPLE_LINES))
+    if any("\0" in line for line in lines[:2]):
+        raise InputError(f"{file.path} is not text. If it is, pass --encoding.")
+    stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0].lstrip(SPACES)) if lines else None
+    lines, skip = (lines[1:], skip + 1) if stated else (lines, skip)
+    delimiter = options.delimiter or (stated[1] if stated else _find_delimiter(file, lines))
+    rows = [row for row in tokenize(iter(lines), delimiter, skip + 1) if row.filled or row.problem]
+    if not rows:
+        raise InputError(f"{file.path} has no rows.")
+    titles = 0 if options.skip_rows is not None else _count_titles(rows, options)
+    first, *rest = rows[titles:]
+    if first.problem:
+        raise InputError(
+            f"{file.path}, line {first.line}: {first.problem}. Fix it, or pass --skip-rows."
+        )
+    dialect = Dialect(file, encoding, delimiter, first.line, [], None, length)
+    if titles:
+        dialect.notes.append(f"{file.path}: passed over {plural(titles, 'line')} above the table.")
+    has_header = (
+        _has_header(file, first, rest, options) if options.header is None else options.header
+    )
+    if has_header:
+        dialect.header = first.cells
+        dialect.first_line += 1 + sum(cell.count("\n") for cell in first.cells)
+    elif options.header is None and not options.names:
+        if titles and not all(row.cells[0].startswith("#") for row in rows[:titles]):
+            raise InputError(
+                f"{file.path}, line {first.line}: the table seems to start here, with no header, under "
+                "a narrower line. Say which with --no-header, --skip-rows or --delimiter."
+            )
+        dialect.warnings.append(
+            f"{file.path}: the first row holds numbers, so it is read as data. "
+            "Pass --names to name the columns, or --header if it does."
+        )
+    _name_columns(dialect, first, options.names)
+    return dialect
+
+
+def _width(rows: list[Row]) -> tuple[int, int]:
+    """Return the commonest number of cells, and how many rows have it."""
+    counts = Counter(len(row.cells) for row in rows if not row.problem and row.filled)
+    return max(counts.items(), key=lambda item: item[::-1], default=(1, 0))
+
+
+def _find_delimiter(file: Stamp, lines: list[str]) -> str:
+    lines = [line for line in lines if not line.startswith("#")] or lines
+    tables = {delimiter: list(tokenize(iter(lines), delimiter)) for delimiter in _DELIMITERS}
+    widths = {delimiter: _width(rows) for delimiter, rows in tables.items()}
+    scores = {delimiter: count for delimiter, (width, count) in widths.items() if width > 1}
+    if not scores:
+        # In a short or ragged file, the widest line is the best guide that is left.
+        first = {
+            d: len(rows[0].cells) for d, rows in tables.items() if rows and len(rows[0].cells) > 1
+        }
+        cells = [line.split() for line in lines if line.strip()]
+        if not first and len(cells) > 1 and len(cells[-1]) > 1:
+            spaced = all(len(row) == len(cells[-1]) for row in cells)
+            if spaced and all(sum(map(looks_numeric, row)) > 1 for row in cells[1:]):
+                raise InputError(
+                    f"{file.path}: the cells seem to be parted by spaces. "
+                    "Pass --delimiter space, or --delimiter , to read one column."
+                )
+        return max(first, key=first.__getitem__, default=",")
+    best, *tied = (
+        delimiter for delimiter, count in scores.items() if count == max(scores.values())
+    )
+    # A comma that stands only inside numbers is a decimal comma.
+    inner = [cell for row in tables[best][1:] for cell in row.cells if "," in cell]
+    if tied and best != "\t" and not (tied == [","] and all(map(looks_numeric, inner))):
+        raise InputError(
+            f"{file.path}: {best!r} and {tied[0]!r} both part every row evenly. Pass --delimiter."
+        )
+    return best
+
+
+def _count_titles(rows: list[Row], options: Reading) -> int:
+    """Return how many of the first rows are titles or comments."""
+    width, usual = _width(rows)[0], Counter(row.filled for row in rows[-100:]).most_common(1)[0][0]
+    usual = max(usual, rows[-1].filled) if len(rows) < 4 else usual
+    count = 0
+    for number, (row, following) in enumerate(pairwise(rows[:60]), 1):
+        narrow = len(row.cells) < width or row.filled < usual
+        comment = (
+            row.cells[:1] and row.cells[0].startswith("#") and (narrow or len(row.cells) != width)
+        )
+        lone = row.filled == 1 and narrow and not looks_numeric(row.cells[0])
+        if options.header is False or options.names:
+            lone = lone and len(row.cells) < width  # At full width, it is a row with missing cells.
+        set_apart = following.line > row.line + 1 and (
+            len(row.cells) != width or row.filled < usual
+        )
+        if comment or lone or (set_apart and options.header is not False):
+            count = number
+        elif not narrow:
+            break
+    return count
+
+
+def _has_header(file: Stamp, first: Row, rest: list[Row], options: Reading) -> bool:
+    def numeric_columns(rows: list[Row]) -> list[int]:
+        columns = ([r.cells[i] for r in rows if len(r.cells) > i] for i in range(len(first.cells)))
+        filled = ([cell for cell in cells if cell not in MISSING] for cells in columns)
+        return [
+            i for i, cells in enumerate(filled) if 2 * sum(map(looks_numeric, cells)) > len(cells)
+        ]
+
+    def named(row: Row, columns: list[int]) -> list[bool]:
+        cells = [row.cells[i] for i in columns if i < len(row.cells)]
+        return [not looks_numeric(cell) for cell in cells if cell not in MISSING]
+
+    columns = numeric_columns(rest or [first])
+    if not columns:
+        return not options.names or first.cells == list(options.names)
+    if any(named(first, columns)):
+        below = numeric_columns(rest[1:])
+        again = named(rest[0], below) if rest and rest[0].cells != first.cells else []
+        bracketed = again and any(re.fullmatch(r"[\[(].*\D.*[\])]", cell) for cell in rest[0].cells)
+        if (
+            len(rest) > 2
+            and all(again)
+            and (len(again) > 1 or bracketed)
+            and options.skip_rows is None
+        ):
+            raise InputError(
+                f"{file.path}: lines {first.line} and {rest[0].line} both look like headers. Pass "
+                f"--skip-rows {rest[0].line - 1} to use the second, with --names if it holds units; "
+                "or --header if the second is data."
+            )
+        if any(re.fullmatch(r"-?\d+[.,]\d+", first.cells[i]) for i in columns):
+            raise InputError(
+                f"{file.path}, line {first.line}: it has both words and decimals over columns of "
+                "numbers. Pass --header if it names them, or --no-header."
+            )
+        return True
+    numbers = [first.cells[i] for i in columns if first.cells[i]]
+    if (
+        len(numbers) > 1
+        and all(re.fullmatch("[0-9]{1,4}", cell) for cell in numbers)
+        and not options.names
+    ):
+        steps = {int(b) - int(a) for a, b in pairwise(numbers)}
+        if len(steps) == 1 and steps.pop() > 0:
+            raise InputError(
+                f"{file.path}, line {first.line}: {', '.join(numbers[:3])} could name the columns or "
+                "be the first row. Pass --header or --no-header; or --delimiter, if they are one value."
+            )
+    return False
+
+
+def _name_columns(dialect: Dialect, first: Row, given: Sequence[str] | None) -> None:
+    cells = [
+        " ".join(cell.split()).strip(SPACES) for cell in dialect.header or [""] * len(first.cells)
+    ]
+    cells[0] = re.sub(r"^# (?=\S)", "", cells[0])  # As numpy.savetxt writes a header.
+    if given:
+        if not first.filled <= len(given) <= len(cells):
+            raise InputError(
+                f"{dialect.file.path} has {plural(len(cells), 'column')}, and --names has {len(given)}."
+            )
+        cells = [*given, *[""] * (len(cells) - len(given))]
+    taken = set(cells)
+    for number, name in enumerate(cells, 1):
+        if not name or name in dialect.names:
+            new = f"{name or 'column'}_{number}"
+            while new in taken:
+                new += "_"
+            if name:
+                dialect.warnings.append(
+                    f"{dialect.file.path}: the second {name!r} is called {new!r}."
+                )
+            elif dialect.header or given or number == len(cells):
+                dialect.unnamed.add(new)
+            name = new
+        dialect.names.append(name)

@@ -1,0 +1,151 @@
+"""Text from a CSV file, and a careful tokenizer for the parts that are not tidy."""
+
+import gzip
+import io
+import re
+import sys
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+from typing import IO, Any
+
+from recordkit.errors import InputError, OptionError
+from recordkit.sources.encoding import find_encoding
+from recordkit.storage import Stamp, reading
+
+SPACES = " \t\xa0\ufeff"
+LONGEST_ROW = 64_000_000
+
+
+@contextmanager
+def _open_bytes(file: Stamp) -> Iterator[Any]:
+    opener: Any = gzip.open if file.start(2) == b"\x1f\x8b" else open
+    with reading(file.path), opener(file.path, "rb") as stream:
+        try:
+            yield stream
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(
+                f"{file.path}: the gzip is damaged ({error}). Copy it again."
+            ) from None
+        finally:
+            file.start(0)  # Raises if the file has changed.
+
+
+def encoding_of(file: Stamp, given: str | None) -> str:
+    with _open_bytes(file) as stream:
+        start = stream.read(4096)
+        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")):
+            raise InputError(f"{file.path} is a workbook, an archive or Parquet. Save it as CSV.")
+        if given:
+            try:
+                return io.TextIOWrapper(io.BytesIO(), given).encoding
+            except LookupError:
+                raise OptionError(f"{given!r} is not an encoding. Try utf-8 or cp1252.") from None
+        return find_encoding(start, chain([start], iter(lambda: stream.read(1 << 20), b"")))
+
+
+class Text:
+    """A stream of text that ends after `length` characters, if that is given."""
+
+    def __init__(self, stream: IO[str], length: int | None) -> None:
+        self._stream, self._left = stream, sys.maxsize if length is None else length
+
+    def read(self, size: int) -> str:
+        return self._counted(self._stream.read(min(size, self._left)))
+
+    def lines(self) -> Iterator[str]:
+        while line := self._counted(self._stream.readline(min(LONGEST_ROW, self._left))):
+            yield line
+
+    def _counted(self, text: str) -> str:
+        self._left -= len(text)
+        return text
+
+
+def length_before_footer(file: Stamp, encoding: str, rows: int) -> int:
+    """Return how many characters precede the last lines that hold something."""
+    starts, at = deque([0], rows), 0
+    with open_text(file, encoding) as text:
+        for line in text.lines():
+            if line.strip(SPACES + ",;|\n"):
+                starts.append(at)
+            at += len(line)
+    return starts[0]
+
+
+@contextmanager
+def open_text(file: Stamp, encoding: str, length: int | None = None) -> Iterator[Text]:
+    """Yield the text, with every kind of line ending as a line feed."""
+    try:
+        with _open_bytes(file) as stream, io.TextIOWrapper(stream, encoding) as text:
+            yield Text(text, length)
+    except UnicodeError:
+        with _open_bytes(file) as stream, io.TextIOWrapper(stream, encoding, "replace") as text:
+            line = next((number for number, line in enumerate(text, 1) if "\ufffd" in line), 1)
+        raise InputError(
+            f"{file.path}, line {line}: the text is not {encoding}. "
+            "Save the whole file as UTF-8, or pass --encoding."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Row:
+    """The cells of a record that starts on `line`; or, if they cannot be told, the `problem`."""
+
+    line: int
+    cells: list[str]
+    problem: str | None = None
+
+    @property
+    def filled(self) -> int:
+        """The number of cells up to the last that holds something."""
+        return next((n for n in range(len(self.cells), 0, -1) if self.cells[n - 1]), 0)
+
+
+@cache
+def _cell_pattern(delimiter: str) -> re.Pattern[str]:
+    if delimiter == " ":
+        return re.compile(r'[ \t]*+(?:"((?:[^"]++|"")*+)("?))?([^ \t\n]*+)(?:[ \t]*+$|([ \t]))')
+    space, stop = re.escape(SPACES.replace(delimiter, "")), re.escape(delimiter)
+    return re.compile(rf'[{space}]*+(?:"((?:[^"]++|"")*+)("?))?([^{stop}\n]*+)({stop})?')
+
+
+def tokenize(
+    lines: Iterator[str], delimiter: str, line: int = 1, last: int | None = None
+) -> Iterator[Row]:
+    """Yield the records that start from `line` to `last`. Only unquoted cells lose their spaces."""
+    pattern = _cell_pattern(delimiter)
+    while (last is None or line <= last) and (text := next(lines, None)) is not None:
+        start, line = line, line + 1
+        if '"' not in text:
+            parts = text.split() if delimiter == " " else text.rstrip("\n").split(delimiter)
+            yield Row(start, [part.strip(SPACES) for part in parts])
+            continue
+        cells: list[str] = []
+        at, problem = 0, None
+        while match := pattern.match(text, at):
+            quoted, closed, rest, more = match.groups()
+            if quoted is not None and not closed:
+                # Go on to a line that could close the quote, so that a long value is matched once.
+                added, size = [], len(text)
+                while size < LONGEST_ROW and (following := next(lines, None)) is not None:
+                    added.append(following)
+                    size += len(following)
+                    if '"' in following.replace('""', ""):
+                        break
+                if not added:
+                    yield Row(start, cells, f"the quote in column {len(cells) + 1} is never closed")
+                    return
+                text, line = text + "".join(added), line + len(added)
+                continue
+            if quoted is not None and rest.strip(SPACES):
+                problem = problem or f"text follows the closing quote in column {len(cells) + 1}"
+            cells.append(rest.strip(SPACES) if quoted is None else quoted.replace('""', '"'))
+            at = match.end()
+            if not more:
+                break
+        yield Row(start, cells, problem)

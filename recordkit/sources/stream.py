@@ -1,0 +1,80 @@
+"""Sources that can only be read from the start. They are spooled once, when first needed."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from recordkit.columns import Batch
+from recordkit.errors import InputError
+from recordkit.format.encode import encode
+from recordkit.format.layout import Layout
+from recordkit.sources.frames import Frames, FrameSource, FrameSpool
+from recordkit.sources.source import Traits, digest
+from recordkit.text import some
+
+_MOST_SKIPPED = 100_000
+
+
+class Faults(list[str]):
+    """The policy for bad rows: raise at the first, or list them."""
+
+    def __init__(self, skip: bool) -> None:
+        self._skip = skip
+
+    def add(self, message: str, remedy: str = "Fix it") -> None:
+        if not self._skip:
+            raise InputError(
+                f"{message}\n{remedy}, or pass --on-error skip to leave such rows out."
+            )
+        self.append(message)
+        if len(self) > _MOST_SKIPPED:
+            raise InputError(
+                f"Over {_MOST_SKIPPED:,} rows are bad, such as:\n" + some(self, 3, "\n")
+            )
+
+
+class StreamSource(FrameSource):
+    """Reading waits for first use, so that a conversion can say what to do with bad rows."""
+
+    _loaded: tuple[Frames, Traits, int] | None = None
+
+    @abstractmethod
+    def _read(self, faults: Faults) -> tuple[Layout, Iterable[Batch]]:
+        """Go through the input for its layout. Return that, and the records."""
+
+    def _describe(self) -> Traits:
+        """Return what there is to say, once all the records have been read."""
+        return Traits()
+
+    def _prepare(self, skip: bool) -> None:
+        if self._loaded:
+            return
+        faults, spool = Faults(skip), FrameSpool()
+        layout, batches = self._read(faults)
+        for batch in batches:
+            spool.append(encode(layout, batch))
+        frames = Frames(layout, [spool.finish()])
+        traits = replace(
+            self._describe(),
+            faults=list(faults),
+            remedy="Fix them, or pass --on-error skip.",
+            slow_to_seek=frames.slow_to_seek,
+            record_bytes=frames.record_bytes,
+        )
+        self._loaded = frames, traits, spool.crc
+
+    def _ready(self) -> tuple[Frames, Traits, int]:
+        self._prepare(False)
+        assert self._loaded
+        return self._loaded
+
+    _stored = property(lambda self: self._ready()[0])
+    _traits = property(lambda self: self._ready()[1])
+    schema = property(lambda self: self._stored.layout.schema)
+
+    def fingerprint(self) -> str:
+        return digest(self.schema, len(self), self._ready()[2])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_loaded": self._ready()}

@@ -1,0 +1,79 @@
+"""TFRecords, ours or anyone's, to be sharded, split or merged anew."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from recordkit.errors import InputError, OptionError
+from recordkit.format.layout import Layout
+from recordkit.read.dataset import Dataset
+from recordkit.read.opening import absolute_paths, open_dataset, own_folder
+from recordkit.read.shard import Shard
+from recordkit.sources.frames import FrameFile, Frames, FrameSource, FrameSpool
+from recordkit.sources.source import Traits, digest
+from recordkit.storage import Paths, Stamp
+
+
+class TFRecord(FrameSource):
+    """The records of whatever `recordkit.open` opens, or of several datasets with one schema.
+
+    Payloads are copied byte for byte, so a parser that read them before still does. Splits of the
+    same name are merged.
+    """
+
+    def __init__(self, files: Paths) -> None:
+        paths = absolute_paths(files)
+        if len(set(map(Path.resolve, paths))) < len(paths) or not paths:
+            raise OptionError("Give each input once: naming one twice would double its records.")
+        foreign = [path for path in paths if not own_folder(path)]
+        datasets = [open_dataset(path) for path in paths if path not in foreign]
+        datasets += [open_dataset(foreign)] if foreign else []
+        first = datasets[0]
+        self.schema = first.schema
+        shards: dict[str, list[Shard]] = defaultdict(list)
+        for dataset in datasets:
+            _check_mergeable(first, dataset)
+            for name, split in dataset.items():
+                shards[name] += split._shards.shards
+        layouts = [dataset._manifest.layout for dataset in datasets]
+        # Equal schemas may list their fields in different orders, which moves them in the record.
+        same = all(each == layouts[0] and [*each.schema] == [*self.schema] for each in layouts)
+        every = [shard for group in shards.values() for shard in group]
+        self._stored = Frames(
+            layouts[0] if same else Layout(self.schema, False), [*map(_frame_file, every)]
+        )
+        self._fingerprint = digest(self.schema, [(s.info.bytes, s.info.crc32c) for s in every])
+        splits, start = {}, 0
+        for name, group in shards.items():
+            splits[name] = range(start, start := start + sum(shard.info.records for shard in group))
+        unnamed = len(splits) == 1 and all(dataset._foreign for dataset in datasets)
+        self._traits = Traits(
+            inputs=[str(shard.path) for shard in every],
+            splits={} if unnamed else splits,
+            slow_to_seek=self._stored.slow_to_seek,
+            record_bytes=self._stored.record_bytes,
+            notes=[f"The records are opaque: {first._why_opaque}."] if first._why_opaque else [],
+        )
+
+    def fingerprint(self) -> str:
+        return digest(self._fingerprint, self._traits.splits)
+
+
+def _check_mergeable(first: Dataset, other: Dataset) -> None:
+    for name in {**first.schema, **other.schema}:
+        ours, theirs = first.schema.get(name), other.schema.get(name)
+        if ours != theirs:
+            raise InputError(
+                f"{first.path} and {other.path} cannot be merged: {name!r} is "
+                f"{ours or 'missing'!r:.200} in one and {theirs or 'missing'!r:.200} in the other."
+            )
+
+
+def _frame_file(shard: Shard) -> FrameFile:
+    if shard.info.compression:
+        spool = FrameSpool()
+        for frames in shard.stream():
+            spool.append(frames)
+        return spool.finish()
+    file, index = Stamp.of(shard.path), Stamp.of(shard.index) if shard.index else None
+    shard.check()
+    return FrameFile(file, shard.info.records, shard.info.record_bytes, index)
