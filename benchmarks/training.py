@@ -99,7 +99,7 @@ JOBS = {
     "regressor": ("regressor", lambda data, _: ["mnist", data / "mnist"], []),
     "xunet": ("xunet", lambda data, raw: tiles(data, raw, 0.5), ["--epochs", 3]),
     "xunet-copies": ("xunet", lambda data, raw: tiles(data, raw, 0), ["--max-steps", 300]),
-    "grid": ("grid", lambda _, raw: shapes(raw), ["--max-steps", 1500]),
+    "grid": ("grid", lambda _, raw: shapes(raw), []),
 }
 
 

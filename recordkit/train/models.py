@@ -139,7 +139,7 @@ def grid(problem: Problem, train: Split) -> Recipe:
             places = np.linspace(0, coarse[i] - 1, shape[i])
             enlarge.set_weights([np.maximum(0, 1 - np.abs(places - np.arange(coarse[i])[:, None]))])
     model = keras.Model(inputs, layers.Activation("sigmoid")(values))
-    return Recipe(model, keras.optimizers.Adam(0.001), averaged=True)
+    return Recipe(model, keras.optimizers.Adam(0.002), averaged=True)
 
 
 BUILT_IN: dict[str, Callable[[Problem, Split], Recipe]] = {

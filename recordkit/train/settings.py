@@ -16,7 +16,7 @@ _DEFAULTS = {
     "pairs": (16, 500, 5000, 1000),
     "bitmap": (32, 250, 1000, 1000),
 }
-_LENGTHS = {"classes": (10, 2000), "number": (0, 10_000), "pairs": (10, 1000), "bitmap": (0, 3000)}
+_LENGTHS = {"classes": (10, 2000), "number": (0, 10_000), "pairs": (10, 1000), "bitmap": (0, 1500)}
 _LIMITS = "max_steps", "patience", "min_steps", "keep"  # These may change when a run is resumed.
 
 

@@ -197,6 +197,7 @@ def test_the_options_of_the_command(cli, tmp_path):
         (gzip.compress(CLEAN.encode())[:-9], {}, "gzip is damaged"),
         (b"PK\x03\x04", {}, "Save it as CSV"),
         ("a,b\n,(kg)\n1,2\n3,4\n5,6\n", {}, "both look like headers"),
+        ("a,b,c\n,$,-\nx,2,1\ny,4,1\nz,6,1\n", {}, "both look like headers"),
         ("#DIV/0!,3.5\n4.9,3.0\n4.7,3.2\n", {}, "--no-header"),
         (CLEAN + "Total,,2251.625,\n", {}, "line 6: .* --footer-rows 1"),
         ("", {}, "no rows"),

@@ -171,13 +171,14 @@ def _has_header(file: Stamp, first: Row, rest: list[Row], options: Reading) -> b
     if any(named(first, columns)):
         below = numeric_columns(rest[1:])
         again = named(rest[0], below) if rest and rest[0].cells != first.cells else []
-        bracketed = again and any(re.fullmatch(r"[\[(].*\D.*[\])]", cell) for cell in rest[0].cells)
-        if (
-            len(rest) > 2
-            and all(again)
-            and (len(again) > 1 or bracketed)
-            and options.skip_rows is None
-        ):
+        words = len(again) > 1 and all(again)
+        # Units stand only over numbers, and "-" is the unit of a count.
+        units = [(i, cell) for i, cell in enumerate(rest[0].cells if rest else ()) if cell]
+        only_units = len(units) < len(first.cells) and all(
+            i in below and not looks_numeric(cell) and (cell == "-" or cell not in MISSING)
+            for i, cell in units
+        )
+        if len(rest) > 2 and (words or only_units) and options.skip_rows is None:
             raise InputError(
                 f"{file.path}: lines {first.line} and {rest[0].line} both look like headers. Pass "
                 f"--skip-rows {rest[0].line - 1} to use the second, with --names if it holds units; "
