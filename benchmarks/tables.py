@@ -49,18 +49,23 @@ def _csv_loop(path: Path, out: Path) -> None:
 def write_csv(setting: Setting) -> Iterator[Row]:
     path, peer = write_table(setting.work / "table.csv", ROWS), "`csv` and `TFRecordWriter` loop"
 
-    def ours() -> float:
+    def ours(shuffle: bool) -> float:
         out = setting.fresh("written")
         return timed(
-            lambda: rk.convert(rk.sources.Csv(path), out, split="train=1", progress=False), ROWS
+            lambda: rk.convert(
+                rk.sources.Csv(path), out, split="train=1", shuffle=shuffle, progress=False
+            ),
+            ROWS,
         )
 
     def theirs() -> float:
         out = setting.fresh("written")
         return timed(lambda: _csv_loop(path, out), ROWS)
 
-    rates = take_turns({"recordkit": ours, peer: theirs}, min(setting.repeats, 3))
-    yield row("convert a million-row CSV", rates, peer, 8, unit="rows/s")
+    contenders = {"recordkit": lambda: ours(False), "shuffled": lambda: ours(True), peer: theirs}
+    rates = take_turns(contenders, min(setting.repeats, 3))
+    yield row("convert a million-row CSV, in order", rates, peer, 8, unit="rows/s")
+    yield row("the same, shuffled by recordkit only", rates, peer, ours="shuffled", unit="rows/s")
 
 
 if __name__ == "__main__":  # Peak memory at two sizes: python -m benchmarks.tables FOLDER

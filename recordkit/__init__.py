@@ -1,6 +1,7 @@
 """Turn raw datasets into sharded TFRecords, and read them back fast."""
 
 from recordkit import sources
+from recordkit.audit.repair import repair
 from recordkit.audit.verify import verify
 from recordkit.columns import Ragged
 from recordkit.errors import DamagedDatasetError, InputError, RecordkitError
@@ -26,6 +27,7 @@ __all__ = [
     "Split",
     "convert",
     "open",
+    "repair",
     "sources",
     "unpair",
     "verify",

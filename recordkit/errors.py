@@ -4,6 +4,8 @@ import operator
 from collections.abc import Collection
 from typing import Any
 
+HOW_TO_RESUME = "Run the same command with --resume, in place of any --overwrite, to go on."
+
 
 class RecordkitError(Exception):
     """The base of every error that recordkit raises on purpose."""

@@ -30,6 +30,7 @@ ENCODINGS = {
 # Protobuf cannot parse a message of 2 GiB.
 MAX_RECORD_BYTES = 2**31 - 1024
 MAX_RANK = 16
+MAX_PIXELS = 150_000_000
 MAX_CLASSES = 1_000_000
 
 _ALIASES = {"str": "string", "bit": "bits"}
@@ -110,6 +111,8 @@ def _check_shape(field: Field) -> None:
     if encoding == "image":
         if len(shape) != 3 or shape[2] not in (1, 2, 3, 4):
             raise OptionError(f"{field}: an image has a height, a width and 1 to 4 channels.")
+        if (shape[0] or 1) * (shape[1] or 1) > MAX_PIXELS:
+            raise OptionError(f"{field}: an image has at most {MAX_PIXELS:,} pixels.")
     elif None in shape[1:]:
         raise OptionError(f"{field}: only the first dimension can vary.")
     elif None in shape and encoding in ("packed", "pixels"):

@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 from tqdm import tqdm
 
-from recordkit.errors import RecordkitError, whole_number
+from recordkit.errors import HOW_TO_RESUME, RecordkitError, whole_number
 from recordkit.storage import usable_cores
 
 Item = TypeVar("Item")
@@ -89,7 +89,7 @@ class Runner:
                         tick(count)
             except futures.BrokenExecutor:
                 raise RecordkitError(
-                    "A worker died, perhaps for lack of memory. Run again with --resume."
+                    f"A worker died, perhaps for lack of memory. {HOW_TO_RESUME}"
                 ) from None
             finally:
                 stopped.set()

@@ -1,6 +1,6 @@
 """`recordkit.verify`: read every byte of a dataset, and list all that is wrong."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
@@ -158,7 +158,9 @@ class _ShardCheck:
             crc = framing.crc32c(chunk, crc)
 
         record, end = 0, 0
-        for part in scan.scan_file(self.folder / shard.name, shard.compression, seen):
+        for part in scan.scan_file(
+            self.folder / shard.name, shard.compression, seen, shard.raw_bytes
+        ):
             if shard.record_bytes:
                 record = part.offset // shard.record_bytes
             elif ends is not None:
@@ -173,16 +175,12 @@ class _ShardCheck:
                 agrees = listed is None or np.array_equal(listed, part.frames.offsets[1:])
                 if not (agrees or faults or cut):
                     faults.append(Fault(shard.name, "the index is wrong", record, part.offset))
-                for number, reason in _misfits(self.layout, part.frames):
+                if fault := misfit(self.layout, part.frames):
+                    number, reason = fault
                     offset = part.offset + int(part.frames.offsets[number])
                     faults.append(Fault(shard.name, reason, record + number, offset))
                 record += count
                 tick(count)
-            if end > shard.raw_bytes:
-                return [
-                    *faults,
-                    Fault(shard.name, "there is more than the manifest says", None, end),
-                ]
         if record != shard.records and not faults:
             reason = f"the shard has {record:,} records, and should have {shard.records:,}"
             return [Fault(shard.name, reason, record, end)]
@@ -190,21 +188,28 @@ class _ShardCheck:
         return [Fault(shard.name, wrong_checksum)] if wrong_checksum else faults
 
 
-def _misfits(layout: Layout, frames: Ragged) -> Iterator[tuple[int, str]]:
-    """Yield the first of these intact frames that does not fit the schema, if there is one."""
+def misfit(layout: Layout, frames: Ragged) -> tuple[int, str] | None:
+    """Return the number of an intact frame that does not fit the schema, and why."""
     names = list(layout.schema)
     if layout.fixed:
         if spans.one_length(frames) != layout.frame_size:
-            yield int((frames.lengths != layout.frame_size).argmax()), "it has the wrong size"
-            return
+            return int((frames.lengths != layout.frame_size).argmax()), "it has the wrong size"
         rows = frames.values.reshape(len(frames), -1)[:, layout.slots_start :]
         for at, prefix in layout.slots.constants:
             wrong = rows[:, at : at + len(prefix)] != np.frombuffer(prefix, np.uint8)
             if wrong.any():
-                yield int(wrong.any(axis=1).argmax()), "it does not have the fields of the schema"
-                return
-        names = list(layout.others)
+                return int(wrong.any(axis=1).argmax()), "it does not have the fields of the schema"
+        names = [
+            *layout.others,
+            *(name for name, field in layout.slots.fields.items() if field.classes),
+        ]
     try:
-        decode(layout, frames, names)
+        batch = decode(layout, frames, names)
     except BadRecordError as error:
-        yield error.index, f"it {error.reason}"
+        return error.index, f"it {error.reason}"
+    for name in names:
+        if (classes := layout.schema[name].classes) and (
+            beyond := batch[name] > len(classes) - 1
+        ).any():
+            return int(beyond.argmax()), f"its {name!r} is not one of the classes"
+    return None

@@ -12,7 +12,7 @@ import click
 
 from recordkit import sources
 from recordkit.cli.output import NOTES, quoted, schema_table, split_table
-from recordkit.errors import OptionError
+from recordkit.errors import HOW_TO_RESUME, OptionError
 from recordkit.sources.arrays import named_arrays
 from recordkit.write.convert import convert as convert_source
 
@@ -71,7 +71,7 @@ def _source_command(make_source: Callable[..., sources.Source]) -> click.Command
         try:
             dataset = convert_source(source, **options)
         except KeyboardInterrupt:
-            click.echo("\nRun the same command with --resume to go on from here.", err=True)
+            click.echo(f"\n{HOW_TO_RESUME}", err=True)
             raise
         out = quoted(options["output"])
         click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")

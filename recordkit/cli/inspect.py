@@ -1,24 +1,33 @@
 """Commands that look at a dataset."""
 
+import os
+import sys
 from dataclasses import asdict
 
 import click
 
+from recordkit.audit.previews import previews
+from recordkit.audit.repair import repair as repair_dataset
+from recordkit.audit.report import make_report
+from recordkit.audit.values import describe_record, record_to_json
 from recordkit.audit.verify import audit
+from recordkit.cli.drawing import draw
 from recordkit.cli.output import (
     echo_json,
     json_option,
     paths_argument,
+    quoted,
     schema_table,
     split_figures,
     split_table,
 )
 from recordkit.cli.snippet import snippet
-from recordkit.cli.values import describe_record, record_to_json
+from recordkit.errors import OptionError
 from recordkit.format import tfds
 from recordkit.read.dataset import main_split
 from recordkit.read.opening import open_dataset
 from recordkit.schema import schema_to_json
+from recordkit.storage import local_path, write_atomically
 from recordkit.tasks import Runner
 from recordkit.text import plural, printable
 
@@ -70,6 +79,8 @@ def head(path: tuple[str, ...], count: int, split: str | None, as_json: bool) ->
         return
     for number, record in enumerate(records):
         click.echo(f"{records.name}[{number}]\n{describe_record(records.schema, record)}")
+        if pictures := previews(records.schema, record):
+            click.echo(draw(pictures, sys.stdout.isatty() and not os.environ.get("NO_COLOR")))
 
 
 @click.command()
@@ -86,7 +97,7 @@ def verify(path: tuple[str, ...], workers: int | None, as_json: bool) -> int:
         click.echo("\n".join(printable(str(fault)) for fault in faults))
         click.echo(
             f"Found {plural(len(faults), 'fault')}. To rebuild damaged shards from the source, "
-            "repeat the convert command with --resume."
+            "repeat the convert command with --resume. Without the source, use recordkit repair."
         )
     else:
         click.echo(
@@ -95,4 +106,35 @@ def verify(path: tuple[str, ...], workers: int | None, as_json: bool) -> int:
     return 1 if faults else 0
 
 
-COMMANDS = (info, head, verify)
+@click.command()
+@paths_argument
+@click.option("-o", "--output", required=True, metavar="OUT", help="The folder to write.")
+@click.option("--overwrite", is_flag=True, help="Replace the dataset in OUT.")
+def repair(path: tuple[str, ...], output: str, overwrite: bool) -> None:
+    """Save every intact record in a new dataset, and list what was lost."""
+    dataset = repair_dataset(path, output, overwrite=overwrite)
+    lost = dataset._manifest.skipped
+    click.echo("\n".join(f"Lost: {printable(line)}" for line in lost) or "Nothing was lost.")
+    click.echo(
+        f"{split_table(dataset)}\nWrote {quoted(output)}. Next: recordkit info {quoted(output)}"
+    )
+
+
+@click.command()
+@paths_argument
+@click.option("-o", "--output", default="report.html", show_default=True, metavar="FILE")
+@click.option("--run", metavar="RUN", help="Add a run's curves and confusion matrix.")
+def report(path: tuple[str, ...], output: str, run: str | None) -> None:
+    """Write a page of splits, classes, histograms and samples, and flag what spoils training."""
+    dataset, file = open_dataset(path), local_path(output)
+    if file.exists() and not (file.is_file() and file.suffix.lower() in (".html", ".htm")):
+        raise OptionError(f"{file} exists, and is not a page. Name a file such as report.html.")
+    page, flags = make_report(dataset, None if run is None else local_path(run).absolute())
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(file, page.encode())
+    for flag in flags:
+        click.echo(f"Flagged: {printable(flag)}")
+    click.echo(f"Wrote {quoted(output)}. Open it in a browser.")
+
+
+COMMANDS = (info, head, verify, repair, report)

@@ -37,7 +37,7 @@ def bench(
 @click.command()
 @click.option("-o", "--output", default="recordkit-demo", show_default=True, metavar="DIR")
 def demo(output: str) -> None:
-    """Generate digits, pairs and bitmaps; convert them, and train on them."""
+    """Generate digits, pairs and bitmaps; convert, train and report."""
     with quiet_tensorflow():
         from recordkit.demo.tour import run_demo
 

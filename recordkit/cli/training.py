@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from recordkit.cli.output import echo_json, json_option, quiet_tensorflow, quoted
-from recordkit.errors import InputError, OptionError
+from recordkit.errors import HOW_TO_RESUME, InputError, OptionError
 from recordkit.read.dataset import main_split
 from recordkit.read.opening import open_dataset
 from recordkit.storage import exclusive, local_path
@@ -70,7 +70,7 @@ def train(
 
                 summary = runs.train(data, problem, settings, folder, bool(saved), device)
         except KeyboardInterrupt:
-            click.echo("\nRun the same command with --resume to go on from here.", err=True)
+            click.echo(f"\n{HOW_TO_RESUME}", err=True)
             raise
     if as_json:
         echo_json(summary)

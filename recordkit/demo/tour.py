@@ -36,19 +36,24 @@ def run_demo(folder: Path, run: Callable[..., None]) -> None:
         )
         return output
 
+    def report(dataset: Path, steps: int) -> None:
+        output = train(dataset, steps)
+        run("report", dataset, "--run", output, "-o", dataset.with_suffix(".html"))
+
     data.write_digits(raw / "digits", 20_000, 2_000)
     digits = convert("digits", "mnist", raw / "digits")
     run("head", digits, "-n", 1)
     run("bench", digits, "--seconds", 0.3)
-    run("evaluate", train(digits, 2000))
+    report(digits, 2000)
+    run("evaluate", f"{digits}-run")
 
     counts = {"train": 600, "val": 100, "test": 100}
     data.write_pairs(raw, counts, 32)
     lists = [word for split in counts for word in ("--list", f"{split}={raw / split}.txt")]
     pairs = convert("pairs", "stego", "--cover", raw / "cover", "--stego", raw / "stego", *lists)
-    run("evaluate", train(pairs, 300))
+    report(pairs, 300)
 
     layout = data.write_shapes(raw / "shapes.bin", 4_000, 32, 0)
     shapes = convert("shapes", "binary", raw / "shapes.bin", "--layout", layout)
     run("verify", shapes)
-    train(shapes, 600)
+    report(shapes, 600)

@@ -9,7 +9,7 @@ from typing import Any
 from recordkit.errors import DamagedDatasetError, InputError, OptionError, whole_number
 from recordkit.format import framing
 from recordkit.format.layout import Layout
-from recordkit.schema import MAX_RECORD_BYTES, schema_from_json, schema_to_json
+from recordkit.schema import MAX_RECORD_BYTES, schema_from_json, schema_to_json, value_count
 from recordkit.storage import reading
 
 FORMAT_VERSION = 1
@@ -25,6 +25,7 @@ MAX_RECORDS = 2**40
 
 _CLOSING = b' "crc32c": "%08x"\n}\n'
 _CLOSING_SIZE = len(_CLOSING % 0)
+_MAX_UNSEEN_VALUES = 16_000_000
 _DEFLATE_RATIO = 1032  # The most that deflate can compress.
 
 
@@ -143,7 +144,9 @@ def parse_manifest(text: bytes, path: Path) -> Manifest:
 
 
 def _damaged(path: Path, reason: str) -> DamagedDatasetError:
-    return DamagedDatasetError(f"{path}: {reason}. Restore it from a copy, or convert again.")
+    return DamagedDatasetError(
+        f"{path}: {reason}. Restore it, convert again with --overwrite, or run `recordkit repair`."
+    )
 
 
 def _checked(content: dict[str, Any]) -> Manifest:
@@ -173,6 +176,11 @@ def _checked(content: dict[str, Any]) -> Manifest:
             raise OptionError(f"the record count of {name!r} is wrong")
     if not manifest.splits:
         raise OptionError("it has no splits")
+    # A missing value is read as zeros, so its size is not borne out by any file.
+    room = max(_MAX_UNSEEN_VALUES, *(8 * shard.raw_bytes for shard in manifest.shards))
+    for name, each in manifest.layout.schema.items():
+        if each.encoding != "image" and value_count(each) > room:
+            raise OptionError(f"{name!r} is {each}, far more than any shard holds")
     return manifest
 
 

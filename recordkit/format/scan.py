@@ -3,6 +3,7 @@
 import struct
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,6 +17,9 @@ from recordkit.storage import reading
 
 CHUNK_BYTES = 1 << 20
 
+_MOST_GARBAGE = 256_000_000  # Decompressed in search of a header, before taking it for a bomb.
+_LOOK_AHEAD = 16_000_000
+_MOST_CANDIDATES = 100_000
 _LENGTH = struct.Struct("<Q").unpack_from
 
 
@@ -56,13 +60,14 @@ def inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """Yield the content of gzip or zlib streams, one after another, in pieces of bounded size."""
     stream, started = zlib.decompressobj(32 + zlib.MAX_WBITS), False
     for chunk in chunks:
-        # Small pieces lose little when zlib fails: it gives none of that call's output.
-        for at in range(0, len(chunk), 1 << 15):
-            data = chunk[at : at + (1 << 15)]
+        for at in range(0, len(chunk), 1 << 16):
+            data = chunk[at : at + (1 << 16)]
             while True:
+                before = stream.copy()
                 try:
                     piece, started = stream.decompress(data, CHUNK_BYTES), True
                 except zlib.error as error:
+                    yield from _up_to_the_damage(before, data)
                     reason = str(error).rpartition(": ")[2]
                     raise StreamError(f"the compressed data is damaged ({reason})") from None
                 yield piece
@@ -75,11 +80,18 @@ def inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
         raise StreamError("the compressed data is cut short")
 
 
+def _up_to_the_damage(stream: Any, data: bytes) -> Iterator[bytes]:
+    """A call that fails gives none of its output, so make it again a byte at a time."""
+    with suppress(zlib.error):
+        for at in range(len(data)):
+            yield stream.decompress(data[at : at + 1])
+
+
 class _Window:
     """The unread bytes of a stream, as far as they have been fetched."""
 
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
+    def __init__(self, chunks: Iterator[bytes], patience: int) -> None:
+        self._chunks, self.patience = chunks, patience
         self.data = bytearray()
         self.offset = 0
         self.error: str | None = None
@@ -96,6 +108,10 @@ class _Window:
             return False
         return True
 
+    def give_up(self, reason: str) -> None:
+        self._chunks, self.error = iter(()), self.error or reason
+        self.data.clear()
+
     def take(self, size: int) -> bytearray:
         """Remove and return the first `size` bytes."""
         self.offset += size
@@ -109,9 +125,17 @@ class _Window:
 
 
 def scan_file(
-    path: Path, compression: str | None, seen: Callable[[Any], None] = lambda _: None
+    path: Path,
+    compression: str | None,
+    seen: Callable[[Any], None] = lambda _: None,
+    limit: int | None = None,
+    recover: bool = True,
 ) -> Iterator[Block | Gap]:
-    """Scan a file. `seen` is shown its stored bytes, each once and in order."""
+    """Scan a file. `seen` is shown its stored bytes, each once and in order.
+
+    Decompression stops past `limit` bytes. Unless it should `recover`, the scan does not look for
+    where a gap ends.
+    """
 
     def chunks(file: BinaryIO) -> Iterator[bytes]:
         for chunk in read_chunks(file):
@@ -119,22 +143,32 @@ def scan_file(
             yield chunk
 
     with reading(path), open(path, "rb", buffering=0) as file:
-        yield from scan(inflate(chunks(file)) if compression else chunks(file))
+        content = _limited(inflate(chunks(file)), limit) if compression else chunks(file)
+        yield from scan(content, (_MOST_GARBAGE if compression else 1 << 62) if recover else 0)
 
 
-def scan(chunks: Iterator[bytes]) -> Iterator[Block | Gap]:
-    """Yield all the content, in order. After a damaged length, go on from the next valid header."""
-    window = _Window(chunks)
+def _limited(pieces: Iterator[bytes], limit: int | None) -> Iterator[bytes]:
+    total = 0
+    for piece in pieces:
+        total += len(piece)
+        yield piece
+        if limit is not None and total > limit:
+            raise StreamError("the compressed data holds more than the manifest says")
+
+
+def scan(chunks: Iterator[bytes], patience: int = 1 << 62) -> Iterator[Block | Gap]:
+    """Yield all the content, in order. After damage, search `patience` bytes for the next frame."""
+    window = _Window(chunks, patience)
     while window.fill(CHUNK_BYTES) or window.data:
         start = window.offset
         length = framing.payload_length(bytes(window.data[: framing.HEADER]))
         if length is None or length > MAX_RECORD_BYTES:
-            cut = len(window.data) < framing.HEADER
-            _skip_to_header(window)
+            cut, size = len(window.data) < framing.HEADER, _size_by_checksum(window)
+            window.take(size) if size else _skip_to_header(window)
             reason = "the file ends inside it" if cut else "its length is damaged"
-            yield Gap(start, window.offset - start, reason)
+            yield Gap(start, window.offset - start, reason, bool(size))
         elif not window.fill(length + framing.OVERHEAD):
-            _skip_to_header(window)
+            window.take(_start_of_last_frames(window.data))
             yield Gap(start, window.offset - start, "the file ends inside it")
         else:
             yield from _checked_frames(window, _frame_offsets(window.data))
@@ -179,17 +213,58 @@ def _checked_frames(window: _Window, offsets: Ints) -> Iterator[Block | Gap]:
     yield Gap(start, window.offset - start, reason, window.offset - start == size)
 
 
+def _headers(data: bytes | bytearray) -> list[int]:
+    """Return the offset of every valid header."""
+    words = framing.numbers_at(np.frombuffer(bytes(data), np.uint8), "<u4")
+    # A length is under 2 GiB, and runs of zeros are not worth a closer look.
+    places = np.flatnonzero((words[4:-4] == 0) & (words[8:] != 0))
+    found: list[int] = places[framing.length_checksums(words[places]) == words[places + 8]].tolist()
+    return found
+
+
 def _skip_to_header(window: _Window) -> None:
     """Drop at least one byte, and all up to the next valid header or the end."""
+    start = window.offset
     window.take(1)
     while window.fill(CHUNK_BYTES) or len(window.data) >= framing.HEADER:
-        data = np.frombuffer(bytes(window.data[:CHUNK_BYTES]), np.uint8)
-        words = framing.numbers_at(data, "<u4")
-        # A length is under 2 GiB, and runs of zeros are not worth a closer look.
-        places = np.flatnonzero((words[4:-4] == 0) & (words[8:] != 0))
-        places = places[framing.length_checksums(words[places]) == words[places + 8]]
-        if len(places):
-            window.take(int(places[0]))
+        data = window.data[:CHUNK_BYTES]
+        if places := _headers(data):
+            window.take(places[0])
             return
         window.take(len(data) - framing.HEADER + 1)
+        if window.offset - start > window.patience:
+            window.give_up("the rest was not searched, since no record follows for a long way")
     window.take(len(window.data))
+
+
+# A payload may itself hold TFRecord frames. The next two keep those from passing for records.
+
+
+def _size_by_checksum(window: _Window) -> int:
+    """Return where a frame with a damaged header ends, if its payload's checksum shows it; or 0."""
+    crc, done, searched = 0, framing.HEADER, 0
+    while searched < min(window.patience, _LOOK_AHEAD):
+        ended = not window.fill(searched + CHUNK_BYTES)
+        data, stop = window.data, searched + CHUNK_BYTES
+        ends = [searched + at for at in _headers(data[searched:stop])] + [len(data)] * ended
+        for end in (end for end in ends if end - framing.FOOTER >= done):
+            crc, done = framing.crc32c(data[done : end - framing.FOOTER], crc), end - framing.FOOTER
+            if framing.mask(crc) == int.from_bytes(data[done:end], "little"):
+                return end
+        if ended or len(ends) > _MOST_CANDIDATES:
+            break
+        searched = stop - framing.HEADER + 1
+    return 0
+
+
+def _start_of_last_frames(data: bytearray) -> int:
+    """In a frame that runs past the end, return where whole frames start that end with the file.
+
+    They are there if bytes were lost from the middle of the frame, not cut from the end.
+    """
+    tail = max(1, len(data) - _LOOK_AHEAD)
+    first = len(data)
+    for at in reversed([tail + at for at in _headers(data[tail:])]):
+        if at + _LENGTH(data, at)[0] + framing.OVERHEAD == first:
+            first = at
+    return first

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from recordkit.errors import DamagedDatasetError, OptionError
+from recordkit.errors import HOW_TO_RESUME, DamagedDatasetError, OptionError
 from recordkit.format import tfds
 from recordkit.format.discover import Collection, find_files
 from recordkit.format.manifest import MANIFEST, WORK_FOLDER
@@ -36,12 +36,10 @@ def own_folder(path: Path) -> Path | None:
         if ours or marked or b'{\n "format": "recordkit'.startswith(start):
             return folder
     if (folder / WORK_FOLDER).exists():
-        raise DamagedDatasetError(
-            f"{folder}: the conversion is unfinished. Run the same command again with --resume."
-        )
+        raise DamagedDatasetError(f"{folder}: the conversion is unfinished. {HOW_TO_RESUME}")
     if marked:
         raise DamagedDatasetError(
-            f"{folder / MANIFEST}: the file is missing. Restore it from a copy."
+            f"{folder / MANIFEST}: the file is missing. Restore it, or run `recordkit repair`."
         )
     return None
 

@@ -128,7 +128,9 @@ class Shard:
         """Yield all the frames in order, checked, and no more of them than the manifest says."""
         self.check()
         count = 0
-        for part in scan.scan_file(self.path, self.info.compression):
+        for part in scan.scan_file(
+            self.path, self.info.compression, limit=self.info.raw_bytes, recover=False
+        ):
             if not count:  # The file is open by now.
                 self._origin.check_unchanged(self.path)
             if isinstance(part, scan.Gap):

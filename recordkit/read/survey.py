@@ -100,7 +100,7 @@ class Survey:
             tick(len(chunk))
 
         with open(aside, "wb") as ends:
-            for part in scan.scan_file(self.path, compression, seen):
+            for part in scan.scan_file(self.path, compression, seen, recover=False):
                 if isinstance(part, scan.Gap):
                     raise self._damage(part, census.records)
                 census.add(part.frames)
@@ -119,18 +119,14 @@ class Survey:
         ), census
 
     def _damage(self, gap: scan.Gap, record: int) -> Exception:
-        if (
-            not gap.offset
-            and gap.size == len(self)
-            and not gap.one_record
-            and "length" in gap.reason
-        ):
-            return InputError(
-                f"{self.path} is not a TFRecord file. See `recordkit convert --help`."
+        if not gap.offset and gap.reason == "its length is damaged":
+            return DamagedDatasetError(
+                f"{self.path}: record 0 has no valid header, so this is not a TFRecord file, or its "
+                "start is damaged. See `recordkit convert --help`, or `recordkit repair`."
             )
         return DamagedDatasetError(
             f"{self.path}: record {record} at offset {gap.offset}: {gap.reason}. "
-            "Run `recordkit verify` on it to list all the damage."
+            "Run `recordkit verify` on it to list all the damage, or `recordkit repair`."
         )
 
 

@@ -20,16 +20,18 @@ from recordkit.storage import Stamp, read_into
 
 @dataclass(frozen=True)
 class FrameFile:
-    """An uncompressed file of frames, of one `size` or with an `index` of their ends."""
+    """An uncompressed file of frames, of one `size` or with an `index` of ends, or of spans."""
 
     file: Stamp
     records: int
     size: int | None
-    index: Stamp | None
+    index: FileTable | None
     spools: tuple[Spool, ...] = ()  # They last as long as this does.
 
     def frames(self, rows: Ints) -> Ragged:
         """Return the checked frames of ascending, distinct rows."""
+        if self.index is not None and len(self.index) != self.records:
+            raise self._damage(len(self.index), "the index ends before it")
         if self.size:
             table = FileTable(self.file, 0, (self.records, self.size), np.dtype(np.uint8))
             frames = spans.from_matrix(table.take(rows))
@@ -46,9 +48,12 @@ class FrameFile:
         )
 
     def _indexed(self, rows: Ints) -> Ragged:
-        assert self.index
-        index = FileTable(self.index, 0, (self.records,), np.dtype("<i8"))
-        starts, ends = np.where(rows > 0, index.take(np.maximum(rows - 1, 0)), 0), index.take(rows)
+        assert self.index is not None
+        ends = self.index.take(rows)
+        if ends.ndim == 2:
+            starts, ends = ends.T
+        else:
+            starts = np.where(rows > 0, self.index.take(np.maximum(rows - 1, 0)), 0)
         wrong = (starts < np.append(0, ends[:-1])) | (ends > self.file.size) | (ends <= starts)
         if wrong.any():
             raise self._damage(rows[wrong][0], "its entry in the index is damaged")
@@ -70,6 +75,10 @@ class FrameFile:
         return Ragged(values, offsets)
 
 
+def index_table(index: Stamp) -> FileTable:
+    return FileTable(index, 0, (index.size // 8,), np.dtype("<i8"))
+
+
 class FrameSpool:
     """Collects frames from a stream in temporary files."""
 
@@ -88,7 +97,7 @@ class FrameSpool:
     def finish(self) -> FrameFile:
         data, ends = Stamp.of(self._data.path), Stamp.of(self._ends.path)
         size = next(iter(self._sizes)) if len(self._sizes) == 1 else None
-        return FrameFile(data, ends.size // 8, size, ends, (self._data, self._ends))
+        return FrameFile(data, ends.size // 8, size, index_table(ends), (self._data, self._ends))
 
 
 class Frames:

@@ -1,5 +1,6 @@
 """NumPy's .npy and .npz files as tables. Nothing is unpickled, and no array is loaded whole."""
 
+import io
 import math
 import struct
 import tokenize
@@ -18,6 +19,7 @@ from recordkit.sources.tables import CHUNK_BYTES, FileTable, MemoryTable, SpoolT
 from recordkit.storage import Stamp, reading
 
 NPY_MAGIC = b"\x93NUMPY"
+_LONGEST_HEADER = 10_000  # NumPy's own limit, which it applies only after reading.
 
 
 def read_npy(path: Path) -> Table:
@@ -69,8 +71,10 @@ def _read_header(file: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, np
         raise InputError(f"{where} is not a .npy array. Save it with numpy.save or numpy.savez.")
     formats = np.lib.format
     read = formats.read_array_header_1_0 if start[6] == 1 else formats.read_array_header_2_0
+    length = file.read(2 if start[6] == 1 else 4)
+    header = file.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER))
     try:
-        shape, fortran, dtype = read(file)
+        shape, fortran, dtype = read(io.BytesIO(length + header))
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError):
         raise InputError(f"{where}: the .npy header is damaged. Copy or save it again.") from None
     if dtype.hasobject:

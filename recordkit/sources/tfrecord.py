@@ -1,6 +1,8 @@
 """TFRecords, ours or anyone's, to be sharded, split or merged anew."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 from recordkit.errors import InputError, OptionError
@@ -8,7 +10,7 @@ from recordkit.format.layout import Layout
 from recordkit.read.dataset import Dataset
 from recordkit.read.opening import absolute_paths, open_dataset, own_folder
 from recordkit.read.shard import Shard
-from recordkit.sources.frames import FrameFile, Frames, FrameSource, FrameSpool
+from recordkit.sources.frames import FrameFile, Frames, FrameSource, FrameSpool, index_table
 from recordkit.sources.source import Traits, digest
 from recordkit.storage import Paths, Stamp
 
@@ -39,7 +41,7 @@ class TFRecord(FrameSource):
         same = all(each == layouts[0] and [*each.schema] == [*self.schema] for each in layouts)
         every = [shard for group in shards.values() for shard in group]
         self._stored = Frames(
-            layouts[0] if same else Layout(self.schema, False), [*map(_frame_file, every)]
+            layouts[0] if same else Layout(self.schema, False), [*_frame_files(every)]
         )
         self._fingerprint = digest(self.schema, [(s.info.bytes, s.info.crc32c) for s in every])
         splits, start = {}, 0
@@ -68,12 +70,18 @@ def _check_mergeable(first: Dataset, other: Dataset) -> None:
             )
 
 
-def _frame_file(shard: Shard) -> FrameFile:
-    if shard.info.compression:
-        spool = FrameSpool()
-        for frames in shard.stream():
-            spool.append(frames)
-        return spool.finish()
-    file, index = Stamp.of(shard.path), Stamp.of(shard.index) if shard.index else None
-    shard.check()
-    return FrameFile(file, shard.info.records, shard.info.record_bytes, index)
+def _frame_files(shards: list[Shard]) -> Iterator[FrameFile]:
+    for compressed, group in groupby(shards, lambda shard: bool(shard.info.compression)):
+        if compressed:
+            spool = FrameSpool()
+            for frames in (frames for shard in group for frames in shard.stream()):
+                spool.append(frames)
+            yield spool.finish()
+            continue
+        for shard in group:
+            file, index = (
+                Stamp.of(shard.path),
+                index_table(Stamp.of(shard.index)) if shard.index else None,
+            )
+            shard.check()
+            yield FrameFile(file, shard.info.records, shard.info.record_bytes, index)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.errors import InputError, OptionError, RecordkitError
+from recordkit.errors import HOW_TO_RESUME, InputError, OptionError, RecordkitError
 from recordkit.format import tfds
 from recordkit.format.manifest import MANIFEST, ShardInfo
 from recordkit.read.dataset import Dataset, open_folder
@@ -100,17 +100,19 @@ def convert(
         )
         raise RecordkitError(
             f"Cannot write {error.filename or folder}: {error.strerror or error}. "
-            f"{cure}, then run again with --resume."
+            f"{cure}. {HOW_TO_RESUME}"
         ) from None
 
 
 def _run(job: Job, workspace: Workspace, resume: bool, overwrite: bool) -> None:
     recipe = job.options.to_json() | {"source": job.source.fingerprint()}
     saved = workspace.recipe() if resume else None
+    # A commit that was begun is always carried through, whatever has become of its source.
+    committed = (resume or overwrite) and workspace.finish_commit()
     if saved is not None:
         check_same(saved, recipe, workspace.folder)
-    if (resume or overwrite) and workspace.finish_commit() and saved is not None:
-        return
+        if committed:
+            return
     if resume and saved is None and workspace.finished:
         mend(job, workspace)
         return

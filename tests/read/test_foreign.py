@@ -176,7 +176,7 @@ def test_names_give_splits_and_damage_is_named(tmp_path, cli):
     }
     flip(bad, 0)
     assert [(fault.file, fault.record) for fault in rk.verify(tmp_path)] == [(bad.name, 0)]
-    with pytest.raises(rk.DamagedDatasetError, match=r"val-0\.tfrecord: record 0"):
+    with pytest.raises(rk.DamagedDatasetError, match=r"val-0\.tfrecord: record 0 "):
         rk.open(tmp_path)
     bad.write_text("name,value\nthis,is a CSV\n")
     assert "is not a TFRecord file" in cli("head", bad)[2]

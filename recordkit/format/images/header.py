@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-MAX_PIXELS = 150_000_000
+from recordkit.schema import MAX_PIXELS
 
 
 class ImageError(Exception):

@@ -8,7 +8,7 @@ import numpy as np
 
 from recordkit.columns import Array
 from recordkit.errors import OptionError, whole_number
-from recordkit.format.images.header import MAX_PIXELS
+from recordkit.schema import MAX_PIXELS
 
 Size: TypeAlias = int | str | Sequence[int]
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit.columns import Array
+from recordkit.format import spans
 from recordkit.sources.csv.cells import BOOLEAN, GROUPING, number_pattern
 from recordkit.sources.csv.lines import SPACES
 
@@ -32,6 +33,27 @@ def plain_digits(cells: Any, point: str) -> Any:
         if _holds(cells, old):
             cells = pc.replace_substring(cells, old, new)
     return pc.utf8_ltrim(cells, "+")
+
+
+def plainest_kind(cells: Any) -> str | None:
+    """Return "int" or "." if a look at the bytes shows only short numbers such as -12 or 3.25.
+
+    That is several times quicker than a pattern. None says nothing about the cells.
+    """
+    strings = spans.from_arrow(cells)
+    data, starts, lengths = strings.values, strings.offsets[:-1], strings.lengths
+    if lengths.min() < 1 or lengths.max() > 15 or data.min() < ord("-") or data.max() > ord("9"):
+        return None
+    first = starts + (data[starts] == ord("-"))
+    second = data.take(first + 1, mode="clip")
+    leading_zero = (data.take(first, mode="clip") == ord("0")) & (first + 1 < starts + lengths)
+    if (leading_zero & (second != ord("."))).any():
+        return None
+    try:
+        cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return "." if (data == ord(".")).any() else "int"
 
 
 def to_numbers(cells: Any, point: str, dtype: str, checked: bool) -> tuple[Array, Array]:

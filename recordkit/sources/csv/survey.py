@@ -11,7 +11,7 @@ from recordkit.errors import InputError
 from recordkit.schema import MAX_CLASSES
 from recordkit.sources.csv.cells import BOOLEAN, INTEGER, MISSING, number_pattern
 from recordkit.sources.csv.chunks import Chunk
-from recordkit.sources.csv.numbers import plain_digits, trimmed
+from recordkit.sources.csv.numbers import plain_digits, plainest_kind, trimmed
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,16 @@ class Survey:
                 raise InputError(
                     f"{self.name!r} has over {MAX_CLASSES:,} values: too many for classes."
                 )
+        # Once a column has shown that its mark is the point, plain numbers can add nothing.
+        settled = self.readings == {"."} and self.decimal_with["."]
+        if (settled or "int" in self.readings) and not self.declared_missing:
+            kind = plainest_kind(cells)
+            if kind == "int" or (kind and settled):
+                self.values += len(cells)
+                self.readings.discard("bool")
+                if not settled:
+                    self._note_range(cells)
+                return
         empty = pc.sum(pc.is_in(cells, pa.array(["", *self.declared_missing]))).as_py()
         self.empty += empty
         if not self.readings:

@@ -1,4 +1,4 @@
-"""Records as `head` shows them."""
+"""Values as text, for `head` and the report."""
 
 import base64
 import math
@@ -15,10 +15,12 @@ _LONGEST = 70
 
 def describe_record(schema: Schema, record: Batch) -> str:
     """Return a line for each field."""
-    return table([["", name, _describe(schema[name], record[name])] for name in schema], left=3)
+    return table(
+        [["", name, describe_value(schema[name], record[name])] for name in schema], left=3
+    )
 
 
-def _describe(field: Field, value: Any) -> str:
+def describe_value(field: Field, value: Any) -> str:
     if value is None:
         return "(missing)"
     if not isinstance(value, np.ndarray):

@@ -1,0 +1,224 @@
+"""`recordkit.repair`: a new dataset of every intact record. The input is only read."""
+
+import json
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from recordkit.audit.verify import misfit
+from recordkit.columns import Ragged
+from recordkit.errors import DamagedDatasetError, InputError, OptionError
+from recordkit.format import framing, scan
+from recordkit.format.census import Census
+from recordkit.format.discover import compression_of
+from recordkit.format.layout import Layout
+from recordkit.format.manifest import MANIFEST, WORK_FOLDER, ShardInfo, read_manifest
+from recordkit.read.dataset import Dataset
+from recordkit.read.opening import absolute_paths, locate
+from recordkit.schema import schema_from_json
+from recordkit.sources.frames import FrameFile, Frames, FrameSource, FrameSpool
+from recordkit.sources.source import Traits, digest
+from recordkit.sources.spool import Spool
+from recordkit.sources.tables import FileTable
+from recordkit.storage import PathLike, Paths, Stamp
+from recordkit.text import plural
+from recordkit.write.convert import convert
+
+log = logging.getLogger("recordkit")
+
+_SHARD_NAME = re.compile(r"(.+)-\d{5,}-of-(\d{5,7})\.tfrecord(\.gz)?")
+
+
+@dataclass(frozen=True)
+class _Input:
+    path: Path
+    records: int | None  # As promised, if known.
+    info: ShardInfo | None = None
+
+
+def repair(path: Paths, output: PathLike, *, overwrite: bool = False) -> Dataset:
+    """Write every intact record of a dataset, or of any TFRecords, to a new dataset.
+
+    Splits and order stay as they were. What was lost is logged, and listed under `skipped` in the
+    new manifest.
+    """
+    layout, trusted, splits, lost = _survey(path)
+    inputs = [each.path for group in splits.values() for each in group]
+    if absolute_paths(output)[0].resolve() in {file.parent.resolve() for file in inputs}:
+        raise OptionError(
+            f"{output} holds the input, and repair never touches that. Choose another folder."
+        )
+    source = _Salvage(splits, layout, trusted, lost)
+    compression = "gzip" if source.compressed else None
+    return convert(
+        source, output, shuffle=False, compression=compression, overwrite=overwrite, on_error="skip"
+    )
+
+
+def _survey(path: Paths) -> tuple[Layout | None, bool, dict[str, list[_Input]], list[str]]:
+    """Return the layout if any is known, whether it is beyond doubt, the files, and early losses."""
+    first = absolute_paths(path)[0]
+    folder = first.parent if first.name == MANIFEST else first
+    try:
+        found = locate(path)
+        if not isinstance(found, Path):
+            inputs = {
+                n: [_Input(p, found.promised.get(p)) for p in ps] for n, ps in found.splits.items()
+            }
+            return None, False, inputs, []
+        manifest = read_manifest(found / MANIFEST)
+    except (DamagedDatasetError, InputError) as error:
+        unfinished = (folder / WORK_FOLDER).exists() and not (folder / MANIFEST).exists()
+        splits = _by_name(folder) if folder.is_dir() and not unfinished else {}
+        if not splits or (isinstance(error, InputError) and _is_sealed(folder / MANIFEST)):
+            raise
+        return _layout_in(folder / MANIFEST), False, splits, [f"{MANIFEST} could not be used."]
+    splits = {
+        n: [_Input(found / s.name, s.records, s) for s in group]
+        for n, group in manifest.splits.items()
+    }
+    return manifest.layout, True, splits, []
+
+
+def _is_sealed(manifest: Path) -> bool:
+    """Say whether a manifest is undamaged, and so was refused for being of a newer version."""
+    text = manifest.read_bytes() if manifest.is_file() else b""
+    body, _, closing = text.rpartition(b' "crc32c": "')
+    return not text or closing[:8] == b"%08x" % framing.crc32c(body)
+
+
+def _by_name(folder: Path) -> dict[str, list[_Input]]:
+    """Return the shards that our file names imply, present or not."""
+    matches = filter(None, (_SHARD_NAME.fullmatch(path.name) for path in sorted(folder.iterdir())))
+    splits: dict[str, list[_Input]] = defaultdict(list)
+    for split, count, ending in dict.fromkeys(match.groups("") for match in matches):
+        names = (
+            f"{split}-{n:0{len(count)}d}-of-{count}.tfrecord{ending}" for n in range(int(count))
+        )
+        splits[split] += [_Input(folder / name, None) for name in names]
+    return dict(sorted(splits.items(), key=lambda item: item[0] != "train"))
+
+
+def _layout_in(manifest: Path) -> Layout | None:
+    """Return the schema in a damaged manifest, if that part of it still reads."""
+    try:
+        text = Stamp.of(manifest).start(1 << 26).decode(errors="replace")
+        schema, _ = json.JSONDecoder().raw_decode(
+            text, text.index('"schema": {') + len('"schema": ')
+        )
+        return Layout(schema_from_json(schema), False)
+    except (InputError, ValueError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+class _Salvage(FrameSource):
+    """The intact frames. Those of plain files are read again from there; others are spooled."""
+
+    def __init__(
+        self, splits: dict[str, list[_Input]], layout: Layout | None, trusted: bool, lost: list[str]
+    ) -> None:
+        self._guess, self._trusted, self._lost, self._census = layout, trusted, lost, Census()
+        every = [each for group in splits.values() for each in group]
+        stamps = {each.path: Stamp.of(each.path) for each in every if each.path.is_file()}
+        kinds = {
+            path: compression_of(stamp.start(framing.HEADER)) for path, stamp in stamps.items()
+        }
+        kinds |= {each.path: each.info.compression for each in every if each.info}
+        # A compressed file with a damaged start looks plain, but keeps its name.
+        kinds |= {
+            p: "gzip" for p, kind in kinds.items() if not kind and _claims_gzip(p, stamps.get(p))
+        }
+        self.compressed = any(kinds.values())
+        frames, places, counts, ranges, total = FrameSpool(), Spool(), {}, {}, 0
+        for name, group in splits.items():
+            start = total
+            for each in group:
+                counts[each.path] = 0
+                for offset, block in self._intact(each, kinds.get(each.path)):
+                    counts[each.path] += len(block)
+                    if self.compressed:
+                        frames.append(block)
+                    else:
+                        places.append(
+                            np.column_stack([block.offsets[:-1], block.offsets[1:]]) + offset
+                        )
+                total += counts[each.path]
+            ranges[name] = range(start, total)
+        if not total:
+            raise DamagedDatasetError("No record is intact, so there is nothing to save.")
+        files, at, index = [], 0, Stamp.of(places.path)
+        for path, count in counts.items() if not self.compressed else ():
+            if count:
+                table = FileTable(index, 16 * at, (count, 2), np.dtype(np.int64))
+                files.append(FrameFile(stamps[path], count, None, table, (places,)))
+                at += count
+        if not trusted and lost[:1] == [f"{MANIFEST} could not be used."]:
+            how = (
+                "taken from it and fits the records: check it"
+                if self._guess
+                else "inferred from the records"
+            )
+            log.warning(f"The manifest is damaged. The schema was {how}.")
+        layout = self._guess or Layout(self._census.schema(), False)
+        self.schema, self._stored = layout.schema, Frames(layout, files or [frames.finish()])
+        self._traits = Traits(
+            inputs=[str(path) for path in stamps],
+            splits=ranges,
+            record_bytes=self._stored.record_bytes,
+            faults=lost,
+            warnings=[
+                f"No record of {name!r} is intact." for name, rows in ranges.items() if not rows
+            ],
+        )
+        self._fingerprint = digest(stamps)
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    def _intact(self, file: _Input, compression: str | None) -> Iterator[tuple[int, Ragged]]:
+        name, kept, gaps = file.path.name, 0, 0
+        size = file.info and not compression and file.info.record_bytes
+        limit = file.info.raw_bytes if file.info else None
+        for part in (
+            scan.scan_file(file.path, compression, limit=limit) if file.path.is_file() else ()
+        ):
+            if isinstance(part, scan.Gap):
+                record = part.offset // size if size else kept + gaps
+                self._lost.append(
+                    f"{name}: record {record} at offset {part.offset}: {part.described()}."
+                )
+                gaps += 1
+                continue
+            for offset, frames in self._fitting(name, part.offset, part.frames):
+                kept += len(frames)
+                yield offset, frames
+        if not file.path.is_file():
+            held = f", with its {plural(file.records, 'record')}" if file.records else ""
+            self._lost.append(f"{name}: the file is missing{held}.")
+        elif file.records is not None and kept + gaps != file.records:
+            self._lost.append(f"{name}: {kept:,} of {plural(file.records, 'record')} are left.")
+
+    def _fitting(self, name: str, offset: int, frames: Ragged) -> Iterator[tuple[int, Ragged]]:
+        """Leave out frames that do not fit a trusted schema; or give up a doubtful one."""
+        if not self._trusted:
+            self._census.add(frames)
+        while len(frames):
+            fault = misfit(self._guess, frames) if self._guess else None
+            if fault is None or not self._trusted:
+                self._guess = None if fault else self._guess
+                yield offset, frames
+                return
+            number, reason = fault
+            earlier = frames[:number]  # They may fail a later check than the one that this failed.
+            yield from self._fitting(name, offset, earlier)
+            self._lost.append(f"{name}: offset {offset + int(frames.offsets[number])}: {reason}.")
+            offset, frames = offset + int(frames.offsets[number + 1]), frames[number + 1 :]
+
+
+def _claims_gzip(path: Path, stamp: Stamp | None) -> bool:
+    return path.suffix == ".gz" and bool(stamp and framing.payload_length(stamp.start(12)) is None)

@@ -1,0 +1,80 @@
+"""Kill conversions at random instants. None may open half-done, and all must resume exactly.
+
+Run it as: python -m scripts.kill_conversions [KILLS [SEED]]
+"""
+
+import os
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import recordkit as rk
+from tests.oracles import every_kind, folder_bytes
+
+
+def published(folder: Path) -> dict[str, bytes]:
+    return {
+        name: data
+        for name, data in folder_bytes(folder).items()
+        if not name.startswith(".recordkit")
+    }
+
+
+def start(source: rk.sources.Source, out: Path, **options: object) -> int:
+    if not (child := os.fork()):
+        try:
+            rk.convert(source, out, **options)
+        finally:
+            os._exit(0)
+    return child
+
+
+def main(kills: int = 200, seed: int = 0) -> Counter[str]:
+    chance, outcomes = random.Random(seed), Counter[str]()
+    with tempfile.TemporaryDirectory() as scratch:
+        root, cases = Path(scratch), []
+        np.save(root / "x.npy", np.random.default_rng(seed).integers(0, 9, (20_000, 250), "u1"))
+        old = published(rk.convert({"old": np.arange(99)}, root / "old", shards=6).path)
+        for source, options in [
+            (rk.sources.Arrays(root / "x.npy"), {"shards": 6}),  # Through the scatter stage.
+            (every_kind(600), {"shards": 5, "text_index": True}),
+            (rk.sources.Arrays({"x": np.arange(30_000)}), {"shards": 6, "compression": "gzip"}),
+        ]:
+            expected = published(rk.convert(source, root / "whole", overwrite=True, **options).path)
+            started = time.perf_counter()
+            os.waitpid(start(source, root / "whole", overwrite=True, **options), 0)
+            cases.append((source, options, expected, time.perf_counter() - started))
+        out = root / "out"
+        while outcomes.total() - outcomes["finished first"] < kills:
+            source, options, expected, seconds = chance.choice(cases)
+            shutil.rmtree(out, ignore_errors=True)
+            if overwrite := chance.random() < 0.5:
+                shutil.copytree(root / "old", out)
+            child = start(source, out, overwrite=overwrite, **options)
+            time.sleep(chance.uniform(0, seconds * 1.1))
+            os.kill(child, signal.SIGKILL)
+            killed = os.WIFSIGNALED(os.waitpid(child, 0)[1])
+            try:
+                rk.open(out)
+            except rk.RecordkitError:
+                state = "did not open"
+            else:
+                assert published(out) in (old, expected), "A mix or a part opened."
+                state = "opened as the old" if published(out) == old else "opened as the new"
+            # Killed before it wrote anything at all, an overwrite has left nothing to resume.
+            unbegun = state == "opened as the old" and not (out / ".recordkit/recipe.json").exists()
+            rk.convert(source, out, resume=not unbegun, overwrite=unbegun, **options)
+            assert folder_bytes(out) == expected, "The resumed bytes differ."
+            outcomes[state if killed else "finished first"] += 1
+    return outcomes
+
+
+if __name__ == "__main__":
+    print(dict(main(*map(int, sys.argv[1:]))))

@@ -1,0 +1,108 @@
+"""What a release stored still opens, and what it offered is still there.
+
+Nothing in golden/ may be rewritten: a new format version adds a folder beside the old.
+Lines are only ever added to public.txt.
+"""
+
+import inspect
+import json
+from importlib import import_module
+from pathlib import Path
+
+import click
+import pytest
+
+import recordkit as rk
+import recordkit.tensorflow as rktf
+from recordkit.cli import recordkit
+from tests.oracles import as_lists, folder_bytes, ids, run_python
+
+HERE = Path(__file__).parent
+DATASETS = sorted(path.parent for path in HERE.glob("golden/*/*/manifest.json"))
+
+
+def as_text(batches):
+    return [repr({name: as_lists(batch[name]) for name in sorted(batch)}) for batch in batches]
+
+
+@pytest.mark.parametrize("folder", DATASETS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_golden_dataset_opens_whole(folder):
+    assert rk.verify(folder) == []
+    split, expected = (
+        rk.open(folder)["train"],
+        folder.with_suffix(".txt").read_text("utf-8").splitlines(),
+    )
+    assert as_text(rk.Loader(split, 1)) == as_text(rktf.load(split, 1, engine="graph")) == expected
+
+
+@pytest.mark.parametrize("name", ["fixed", "general"])
+def test_the_same_records_are_still_written_with_the_same_bytes(tmp_path, name):
+    golden = rk.open(HERE / "golden/v1" / name)
+    source = rk.sources.Records(golden["train"], schema=golden.schema)
+    written = folder_bytes(
+        rk.convert(source, tmp_path, split="train=1", shuffle=False, shards=2).path
+    )
+    shards = {
+        name: data for name, data in folder_bytes(golden.path).items() if name.startswith("train")
+    }
+    assert shards.items() <= written.items()
+
+
+@pytest.mark.parametrize("name", ["fixed", "gzip"])
+def test_a_golden_state_resumes(name):
+    saved = json.loads((HERE / f"golden/v1/{name}-state.json").read_text())
+    loader = rk.Loader(rk.open(HERE / "golden/v1" / name)["train"], 2, shuffle=True, seed=7)
+    loader.load_state_dict(saved["state"])
+    assert [ids(loader), ids(loader)] == saved["epochs"]
+
+
+def parameters(name, function):
+    """Yield a line for each parameter, so that adding one changes no other."""
+    yield name
+    for number, each in enumerate(inspect.signature(function).parameters.values()):
+        place = "keyword" if each.kind == each.KEYWORD_ONLY else number
+        yield f"{name} {place} {each.replace(annotation=each.empty)}"
+
+
+def flags(name, command):
+    yield name
+    for each in command.params:
+        default = each.default if isinstance(each.default, str | int | float) else None
+        choices = getattr(each.type, "choices", None) or [""]
+        for spelling in each.opts + each.secondary_opts:
+            yield from (
+                f"{name} {spelling} default={default} {choice}".strip() for choice in choices
+            )
+    for child, inner in command.commands.items() if isinstance(command, click.Group) else ():
+        yield from flags(f"{name} {child}", inner)
+
+
+def surface():
+    for module in ("", ".sources", ".tensorflow", ".torch", ".paddle"):
+        package = import_module(f"recordkit{module}")
+        for name in package.__all__:
+            value, path = getattr(package, name), f"recordkit{module}.{name}"
+            if (
+                inspect.ismodule(value)
+                or (inspect.isclass(value) and issubclass(value, Exception))
+                or name in ("Dataset", "Split")
+            ):
+                yield path
+            else:
+                yield from parameters(path, value)
+            for key, member in vars(value).items() if inspect.isclass(value) else ():
+                member = getattr(member, "__func__", member)
+                if not key.startswith("_"):
+                    yield from (
+                        parameters(f"{path}.{key}", member)
+                        if callable(member)
+                        else [f"{path}.{key}"]
+                    )
+    yield from flags("recordkit", recordkit)
+
+
+def test_the_public_names_signatures_and_flags_are_the_pinned_ones():
+    script = "from tests.test_compatibility import surface; print(*surface(), sep='\\n')"
+    assert set(run_python("-c", script).splitlines()) == set(
+        (HERE / "public.txt").read_text().splitlines()
+    )

@@ -1,0 +1,22 @@
+"""Short forms of the scripts that kill, damage and fuzz."""
+
+import ast
+
+from tests.oracles import run_python
+
+
+def outcomes(script, count):
+    return ast.literal_eval(run_python("-m", f"scripts.{script}", count))
+
+
+def test_killed_conversions_never_open_in_part_and_resume_to_the_same_bytes():
+    assert outcomes("kill_conversions", 20)["did not open"] > 0
+
+
+def test_damage_is_found_never_read_and_repaired_around():
+    assert outcomes("damage_datasets", 250).keys() == {".tfrecord", ".gz", ".index", ".json"}
+
+
+def test_fuzzed_parsers_end_in_clear_errors_only():
+    found = outcomes("fuzz", 100)
+    assert min(found["read"], found["refused"]) > 100
