@@ -3,7 +3,7 @@
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 from contextlib import ExitStack
 from functools import cache
@@ -110,3 +110,17 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
         return list(map(function, items))
     mapped = _helpers(os.getpid()).map(lambda part: list(map(function, part)), parts)
     return [result for part in mapped for result in part]
+
+
+def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """Yield the items, making each in another thread while the one before is being used."""
+    iterator = iter(items)
+
+    def fetch() -> list[Item]:
+        return list(itertools.islice(iterator, 1))
+
+    with futures.ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(fetch)
+        while found := coming.result():
+            coming = pool.submit(fetch)
+            yield found[0]

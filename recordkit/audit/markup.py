@@ -14,7 +14,7 @@ body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430 }
 body { max-width: 1080px; margin: 28px auto; padding: 0 20px }
 h1 { font-size: 26px; margin: 0 } h2 { font-size: 19px; margin: 28px 0 8px }
 h3 { font-size: 15px; margin: 14px 0 4px }
-h1, h3, td, li, figcaption { overflow-wrap: anywhere }
+h1, h3, li, figcaption { overflow-wrap: anywhere }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 3px 12px; text-align: right; border-bottom: 1px solid #e3e7ec }
 th:first-child, td:first-child { text-align: left; padding-left: 0 }
@@ -25,7 +25,7 @@ svg { vertical-align: middle } rect { fill: #3572b0 }
 .cards { display: flex; flex-wrap: wrap; gap: 10px }
 .card { border: 1px solid #e3e7ec; border-radius: 6px; padding: 8px 10px }
 .field { width: 234px } .field h3 { margin-top: 0 } .wide { overflow-x: auto }
-.wide th, .wide td { min-width: 3em }
+.wide th, .wide td { white-space: nowrap }
 figure { display: inline-block; margin: 0 4px 0 0; vertical-align: top }
 figure img { image-rendering: pixelated; display: block; outline: 1px solid #e3e7ec }
 img { max-width: 100% }

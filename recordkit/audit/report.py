@@ -127,7 +127,7 @@ def _field(name: str, field: Field, parts: list[Figures]) -> Markup:
 
 def _samples(split: Split) -> list[Markup]:
     schema, drawn = split.schema, len(previews(split.schema, split[0]))
-    count = min(len(split), 8 if drawn == 1 else 2 if drawn else 5)
+    count = min(len(split), 7 if drawn == 1 else 2 if drawn else 5)
     numbers = np.linspace(0, len(split) - 1, count).astype(int).tolist()
     records = dict(zip(numbers, split.__getitems__(numbers), strict=True))
     if not drawn:

@@ -111,7 +111,11 @@ def _fill_slots(slots: Slots, batch: Batch, rows: Array) -> None:
             values = np.packbits(column.reshape(len(rows), value_count(field)), axis=1)
         else:
             values = _little_endian(column)
-        target[:] = values.reshape(target.shape)
+        values = values.reshape(target.shape)
+        if target.shape[1] <= 16:  # As one item, a short value is copied without an inner loop.
+            target.view(f"V{target.shape[1]}")[:] = values.view(f"V{target.shape[1]}")
+        else:
+            target[:] = values
         if field.dtype == "bits" and value_count(field) % 8:
             target[:, -1] &= 0xFF00 >> value_count(field) % 8 & 0xFF
 

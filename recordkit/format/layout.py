@@ -64,8 +64,12 @@ class Slots:
 
     def write_constants(self, rows: np.ndarray) -> None:
         """Fill in everything but the values."""
+        # Where the values are small, copying a whole row is quicker than a pass for each field.
+        target = np.zeros((1, self.size), np.uint8) if self.size < 64 * len(self.fields) else rows
         for at, prefix in self.constants:
-            rows[:, at : at + len(prefix)] = np.frombuffer(prefix, np.uint8)
+            target[:, at : at + len(prefix)] = np.frombuffer(prefix, np.uint8)
+        if target is not rows:
+            rows[:] = target
 
 
 @dataclass(frozen=True)

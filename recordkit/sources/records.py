@@ -48,7 +48,7 @@ class Records(StreamSource):
             raise OptionError("names must be different from each other, and those of the schema.")
         self._reader, self._batched, self._started = reader, batched, False
 
-    def _read(self, faults: Faults) -> tuple[Layout, Iterable[Batch]]:
+    def _read(self, faults: Faults, limit: int | None) -> tuple[Layout, Iterable[Batch]]:
         if self._started and isinstance(self._reader, Iterator):
             raise InputError("The iterator is partly used up. Make a new one, or pass a function.")
         self._started = True
@@ -77,6 +77,9 @@ class Records(StreamSource):
                 pending = size = 0
                 for column in columns.values():
                     column.flush()
+            if count == limit:  # The reader may be endless.
+                self._stopped_early = True
+                break
         if not count:
             raise InputError(
                 f"The reader gave no samples that fit.\n{some(faults, 3, chr(10))}".strip()

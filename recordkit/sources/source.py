@@ -54,8 +54,8 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """Return text that changes when the records do, so that resuming can be refused."""
 
-    def _prepare(self, skip: bool) -> None:  # noqa: B027
-        """Hear, before all else, whether bad records may be skipped."""
+    def _prepare(self, skip: bool, limit: int | None) -> None:  # noqa: B027
+        """Hear, before all else, whether bad records may be skipped, and how many are wanted."""
 
     def _layout(self) -> Layout:
         return choose_layout(self.schema, dict(self._traits.longest))

@@ -11,6 +11,7 @@ from recordkit.format.encode import encode
 from recordkit.format.layout import Layout
 from recordkit.sources.frames import Frames, FrameSource, FrameSpool
 from recordkit.sources.source import Traits, digest
+from recordkit.tasks import read_ahead
 from recordkit.text import some
 
 _MOST_SKIPPED = 100_000
@@ -38,21 +39,26 @@ class StreamSource(FrameSource):
     """Reading waits for first use, so that a conversion can say what to do with bad rows."""
 
     _loaded: tuple[Frames, Traits, int] | None = None
+    _stopped_early = False
 
     @abstractmethod
-    def _read(self, faults: Faults) -> tuple[Layout, Iterable[Batch]]:
-        """Go through the input for its layout. Return that, and the records."""
+    def _read(self, faults: Faults, limit: int | None) -> tuple[Layout, Iterable[Batch]]:
+        """Go through the input for its layout. Return that, and the records.
+
+        A source that stops after `limit` records sets `_stopped_early`.
+        """
 
     def _describe(self) -> Traits:
         """Return what there is to say, once all the records have been read."""
         return Traits()
 
-    def _prepare(self, skip: bool) -> None:
-        if self._loaded:
+    def _prepare(self, skip: bool, limit: int | None) -> None:
+        if self._loaded and (not self._stopped_early or (limit and limit <= len(self._loaded[0]))):
             return
+        self._loaded, self._stopped_early = None, False
         faults, spool = Faults(skip), FrameSpool()
-        layout, batches = self._read(faults)
-        for batch in batches:
+        layout, batches = self._read(faults, limit)
+        for batch in read_ahead(batches):
             spool.append(encode(layout, batch))
         frames = Frames(layout, [spool.finish()])
         traits = replace(
@@ -65,7 +71,8 @@ class StreamSource(FrameSource):
         self._loaded = frames, traits, spool.crc
 
     def _ready(self) -> tuple[Frames, Traits, int]:
-        self._prepare(False)
+        if not self._loaded:
+            self._prepare(False, None)
         assert self._loaded
         return self._loaded
 

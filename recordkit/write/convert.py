@@ -82,7 +82,7 @@ def convert(
             f"Cannot convert a {type(source).__name__}. "
             "Pass one of recordkit.sources, or a dict of arrays."
         )
-    source._prepare(on_error == "skip")
+    source._prepare(on_error == "skip", options.limit)
     traits = source._traits
     if traits.faults and on_error == "fail":
         raise InputError(some(traits.faults, 40, "\n") + f"\n{traits.remedy}")

@@ -85,7 +85,7 @@ def test_the_page_loads_in_chromium_with_a_run_and_data_stays_text(report, cli, 
     loaded = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     assert "<script" not in loaded
     assert "&lt;script&gt;document.write" in loaded
-    assert loaded.count("<img") == 8 + 8 + 1
+    assert loaded.count("<img") == 7 + 7 + 1
     assert "true \\ predicted" in loaded
 
 

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -119,3 +121,9 @@ def test_other_keys_and_a_used_iterator_are_refused(read, tmp_path):
     for cause in "Sample 1", "partly used":
         with pytest.raises(rk.InputError, match=cause):
             rk.convert(source, tmp_path)
+
+
+def test_limit_stops_an_endless_reader_and_does_not_shorten_a_later_conversion(new_folder):
+    source = rk.sources.Records(lambda: ({"n": n} for n in itertools.count()))
+    for limit in 5, 20:
+        assert sum(map(len, rk.convert(source, new_folder(), limit=limit).values())) == limit

@@ -121,14 +121,7 @@ def test_a_stopped_run_resumes_to_identical_weights_with_dropout(digits, tmp_pat
         process.send_signal(how)
         errors = process.communicate()[1].decode()
     assert process.returncode == (130 if how == signal.SIGINT else -how)
-    assert how == signal.SIGKILL or errors.split()[:6] == [
-        "Run",
-        "the",
-        "same",
-        "command",
-        "with",
-        "--resume",
-    ]
+    assert how == signal.SIGKILL or errors.strip().startswith("Run the same command with --resume")
     assert history("cut")[-1]["step"] < 2500
     run_python(*["-m", "recordkit", "train", "digits", "-o", "cut", "--resume"])
     assert checkpoint("cut") == checkpoint("whole")

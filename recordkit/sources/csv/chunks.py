@@ -41,7 +41,7 @@ def read_chunks(
             next(following, "")
         while text := stream.read(_CHUNK_CHARACTERS):
             text += next(following, "")
-            if text.count('"') % 2:  # It may have stopped inside a quoted value.
+            if '"' in text and text.count('"') % 2:  # It may have stopped inside a quoted value.
                 for _, more in zip(range(100), following, strict=False):
                     text += more
                     if more.count('"') % 2:

@@ -16,7 +16,8 @@ from recordkit.sources.csv.lines import SPACES
 def _holds(cells: Any, characters: str) -> bool:
     """Say, in one quick look at all the bytes, whether any cell may hold one of the characters."""
     data = bytes(cells.buffers()[2] or b"")
-    return any(character.encode() in data for character in characters)
+    possible = filter(str.isascii, characters) if data.isascii() else characters
+    return any(character.encode() in data for character in possible)
 
 
 def trimmed(cells: Any) -> Any:

@@ -24,7 +24,7 @@ from recordkit.sources.csv.survey import Miss, Survey
 from recordkit.sources.csv.types import Table, decimal_mark, infer_dtype, nearly_numeric
 from recordkit.sources.stream import Faults
 from recordkit.storage import Stamp
-from recordkit.tasks import parallel_map
+from recordkit.tasks import parallel_map, read_ahead
 from recordkit.text import plural, some
 
 FEATURES = "features"
@@ -201,7 +201,7 @@ class Reader:
 def _with_progress(what: str, dialect: Dialect, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
     total = None if dialect.file.start(2) == b"\x1f\x8b" else dialect.file.size
     with tqdm(None, what, total, False, unit="B", unit_scale=True, disable=None, delay=0.5) as bar:
-        for chunk in chunks:
+        for chunk in read_ahead(chunks):
             yield chunk
             bar.update(chunk.bytes_read)
 

@@ -69,7 +69,7 @@ class Csv(StreamSource):
         gaps = [missing] if isinstance(missing, str) else list(missing)
         self._choices = Choices(types, fills, label, packed, _names(drop), gaps, decimal)
 
-    def _read(self, faults: Faults) -> tuple[Layout, Iterable[Batch]]:
+    def _read(self, faults: Faults, limit: int | None) -> tuple[Layout, Iterable[Batch]]:
         from recordkit.sources.csv.reader import Reader
 
         self._reader = Reader(self._files, self._reading, self._choices, faults)
