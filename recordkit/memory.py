@@ -50,6 +50,11 @@ def _give_back(block: memoryview) -> None:
         blocks.append(block)
 
 
+def release() -> None:
+    """Give the idle blocks back to the allocator."""
+    _idle.clear()
+
+
 def take(array: Array, rows: Array) -> Array:
     """Return `array[rows]`, for rows known to be in range."""
     if not (array.flags.c_contiguous and array.flags.aligned):

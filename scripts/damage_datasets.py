@@ -4,6 +4,7 @@ Run it as: python -m scripts.damage_datasets [TRIALS [SEED]]
 """
 
 import logging
+import os
 import random
 import shutil
 import sys
@@ -73,6 +74,7 @@ def untouched(records: list[bytes], first: int, last: int) -> list[bytes]:
 
 
 def main(trials: int = 10_000, seed: int = 0) -> Counter[str]:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     logging.getLogger("recordkit").setLevel(logging.ERROR)
     chance, outcomes = random.Random(seed), Counter[str]()
     with tempfile.TemporaryDirectory() as scratch:

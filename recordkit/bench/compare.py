@@ -1,75 +1,128 @@
-"""Time several ways of reading one split, taking turns."""
+"""Time several ways of reading one split, taking turns, once they are known to agree."""
 
+import logging
 import statistics
-import time
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from tqdm import tqdm
 
-from recordkit.bench import peers
-from recordkit.columns import Batch
-from recordkit.read.loader import Loader
+from recordkit.bench.pipelines import INDEXED, LIMIT, LOADER, PIPELINES, Work
+from recordkit.bench.trial import Trial, drop_from_cache, run_trial, watching_memory
+from recordkit.columns import Ragged
+from recordkit.errors import RecordkitError
 from recordkit.read.split import Split
-from recordkit.schema import is_image
-from recordkit.tensorflow import load
 from recordkit.tensorflow.faults import naming_damage
-from recordkit.text import table
+
+log = logging.getLogger("recordkit")
 
 REPEATS = 3
-MIXED_IMAGE_SIZE = 224
-PEER = "tuned tf.data"
+_BATCHES_COMPARED = 2
 
 
 @dataclass(frozen=True)
 class Result:
+    """Rates are the median of the repeats. Megabytes are those stored, before compression."""
+
     pipeline: str
     batch_size: int
     records_per_second: float
+    slowest: float
+    fastest: float
     megabytes_per_second: float
+    first_batch_seconds: float
+    p99_batch_seconds: float
+    peak_memory_bytes: int | None
 
 
-def compare(split: Split, batch_size: int | None, seconds: float) -> list[Result]:
-    """Return the median rate of each pipeline, shuffled and with CRC checks."""
-    stored = split._shards.mean_record_bytes
-    size = batch_size or (256 if stored < 16_000 else 32)
-    options: dict[str, Any] = {"shuffle": True, "epochs": None}
-    if any(is_image(field) and None in field.shape for field in split.schema.values()):
-        options["image_size"] = MIXED_IMAGE_SIZE
-    with naming_damage(split):
-        pipelines = {
-            "recordkit Loader (NumPy)": Loader(split, size, **options),
-            "recordkit indexed": load(split, size, engine="indexed", **options),
-            "recordkit graph": load(split, size, engine="graph", **options),
-            PEER: peers.tuned(split, size, options.get("image_size")),
-        }
-        rounds = [
-            [_rate(batches, seconds) for batches in pipelines.values()] for _ in range(REPEATS)
+def compare(split: Split, sizes: Sequence[int], seconds: float, cold: bool) -> list[Result]:
+    """Return the figures of each pipeline at each batch size, shuffled and with CRC checks."""
+    sizes = sizes or [256 if split._shards.mean_record_bytes < 16_000 else 32]
+    results = []
+    bar = tqdm(None, "timing", len(sizes) * (REPEATS + 1) * len(PIPELINES), False, disable=None)
+    with bar, naming_damage(split):
+        names = _agreeing(Work(_reopened(split), min(*sizes, 32), False))
+        for work in (Work(split, size, True) for size in dict.fromkeys(sizes)):
+            warm = {} if cold else {name: PIPELINES[name](work) for name in names}
+
+            def trial(name: str, work: Work = work, warm: dict[str, Any] = warm) -> Trial:
+                bar.update()
+                if not cold:
+                    return run_trial(warm[name], seconds)
+                batches = PIPELINES[name](replace(work, split=_reopened(split)))
+                drop_from_cache(split.files)
+                return run_trial(batches, seconds, len(split))
+
+            peaks = {}
+            for name in names:  # This round warms up, so watching it slows nothing that counts.
+                with watching_memory() as growth:
+                    trial(name)
+                peaks[name] = max(growth, default=None)
+            rounds = [[trial(name) for name in names] for _ in range(REPEATS)]
+            for name, trials in zip(names, zip(*rounds, strict=True), strict=True):
+                results.append(_result(name, work, trials, peaks[name]))
+    return results
+
+
+def _reopened(split: Split) -> Split:
+    """Return the split with maps of its own, which go when it does."""
+    again: Split = split._shards.origin.open()[split.name]
+    return again
+
+
+def _result(name: str, work: Work, trials: Sequence[Trial], peak: int | None) -> Result:
+    slowest, rate, fastest = (
+        f(t.records_per_second for t in trials) for f in (min, statistics.median, max)
+    )
+    return Result(
+        name,
+        work.batch_size,
+        rate,
+        slowest,
+        fastest,
+        rate * work.split._shards.mean_record_bytes / 1e6,
+        statistics.median(trial.first_batch for trial in trials),
+        float(np.percentile(np.concatenate([trial.batch_times for trial in trials]), 99)),
+        peak,
+    )
+
+
+def _agreeing(work: Work) -> list[str]:
+    """Return the pipelines whose first batches, unshuffled, are the Loader's."""
+
+    def start(name: str) -> list[Any]:
+        batches = islice(PIPELINES[name](work), _BATCHES_COMPARED)
+        return [{key: _content(column) for key, column in batch.items()} for batch in batches]
+
+    expected, names = start(LOADER), [LOADER]
+    for name in list(PIPELINES)[1:]:
+        try:
+            same = name == LIMIT or start(name) == expected
+        except (tf.errors.FailedPreconditionError, tf.errors.DataLossError):
+            for _ in (block for shard in work.split._shards.shards for block in shard.stream()):
+                pass  # This raises if the fault is in the files, and not in how TensorFlow reads them.
+            same = False
+        if name == INDEXED and not same:
+            raise RecordkitError("The indexed engine and the Loader disagree. Please report this.")
+        if same:
+            names.append(name)
+        else:
+            log.warning(f"Left out {name}: it does not give these files' records as they are.")
+    return names
+
+
+def _content(column: Any) -> Any:
+    if isinstance(column, Ragged):
+        return _content(column.values), column.offsets.tolist()
+    if isinstance(column, tf.RaggedTensor):
+        return _content(column.flat_values), column.row_splits.numpy().tolist()
+    array = np.asarray(column)
+    if array.dtype.hasobject:
+        return array.shape, [
+            item.encode() if isinstance(item, str) else item for item in array.flat
         ]
-    rates = map(statistics.median, zip(*rounds, strict=True))
-    return [Result(n, size, r, r * stored / 1e6) for n, r in zip(pipelines, rates, strict=True)]
-
-
-def _rate(batches: Iterable[Batch], seconds: float) -> float:
-    iterator = iter(batches)
-    next(iterator)
-    started, records = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - started) < seconds:
-        column = next(iter(next(iterator).values()))
-        records += int(column.nrows()) if isinstance(column, tf.RaggedTensor) else len(column)
-    return records / elapsed
-
-
-def result_table(results: list[Result]) -> str:
-    peer = next(result.records_per_second for result in results if result.pipeline == PEER)
-    rows = [
-        [
-            result.pipeline,
-            f"{result.records_per_second:,.0f}",
-            f"{result.megabytes_per_second:,.0f}",
-            f"{result.records_per_second / peer:.1f}x",
-        ]
-        for result in results
-    ]
-    return table([[f"batches of {results[0].batch_size}", "records/s", "MB/s", "ratio"], *rows])
+    return array.shape, array.dtype.name, array.tobytes()

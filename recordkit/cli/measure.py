@@ -1,5 +1,6 @@
 """Commands that run TensorFlow. It is imported only once their arguments have been checked."""
 
+import os
 import shlex
 from dataclasses import asdict
 from pathlib import Path
@@ -7,31 +8,64 @@ from pathlib import Path
 import click
 
 from recordkit.cli.output import echo_json, json_option, paths_argument, quiet_tensorflow
+from recordkit.errors import OptionError
 from recordkit.read.dataset import main_split
 from recordkit.read.opening import open_dataset
+from recordkit.storage import local_path, write_atomically
+
+
+def _sizes(context: click.Context, option: click.Option, given: tuple[str, ...]) -> list[int]:
+    words = (word for text in given for word in text.split(","))
+    return [
+        click.IntRange(1).convert(click.INT(word, option, context), option, context)
+        for word in words
+    ]
 
 
 @click.command()
 @paths_argument
 @click.option("--split", metavar="NAME", help="[default: train, or the first]")
-@click.option("--batch-size", type=click.IntRange(1), help="[default: 256; 32 for large records]")
 @click.option(
-    "--seconds", type=click.FloatRange(0, min_open=True), default=1.0, help="For each timing."
+    "--batch-size",
+    multiple=True,
+    metavar="N,...",
+    callback=_sizes,
+    help="Give several to compare them. [default: 256; 32 for large records]",
 )
+@click.option(
+    "--seconds", type=click.FloatRange(0, min_open=True), default=0.5, help="For each timing."
+)
+@click.option("--cold", is_flag=True, help="Drop the files from the page cache before each timing.")
+@click.option("--plot", metavar="FILE", help="Save a chart: .png, .svg or .pdf.")
 @json_option
 def bench(
-    path: tuple[str, ...], split: str | None, batch_size: int | None, seconds: float, as_json: bool
+    path: tuple[str, ...],
+    split: str | None,
+    batch_size: list[int],
+    seconds: float,
+    cold: bool,
+    plot: str | None,
+    as_json: bool,
 ) -> None:
-    """Measure how fast the dataset is read, beside a tuned tf.data pipeline."""
+    """Measure how fast a dataset is read, beside the tf.data pipelines that people write."""
+    file = None if plot is None else local_path(plot)
+    if file and (file.suffix.lower() not in (".png", ".svg", ".pdf") or not file.parent.is_dir()):
+        raise OptionError(f"--plot {plot} must end in .png, .svg or .pdf, in a folder that exists.")
+    if cold and not hasattr(os, "posix_fadvise"):
+        raise OptionError("This system cannot drop files from its cache. Leave out --cold.")
     records = main_split(open_dataset(path), split)
     with quiet_tensorflow():
-        from recordkit.bench.compare import compare, result_table
+        from recordkit.bench import compare, present
 
-        results = compare(records, batch_size, seconds)
+        results = compare.compare(records, batch_size, seconds, cold)
+    advice = present.advice(records, results, cold)
     if as_json:
-        echo_json({"split": records.name, "results": [asdict(result) for result in results]})
+        figures = [asdict(result) for result in results]
+        echo_json({"split": records.name, "cold": cold, "results": figures, "advice": advice})
     else:
-        click.echo(result_table(results))
+        click.echo("\n".join([present.result_tables(results), "", *advice]))
+    if file:
+        write_atomically(file, present.chart(results, file.suffix.lower()[1:]))
 
 
 @click.command()

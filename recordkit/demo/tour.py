@@ -43,7 +43,7 @@ def run_demo(folder: Path, run: Callable[..., None]) -> None:
     data.write_digits(raw / "digits", 20_000, 2_000)
     digits = convert("digits", "mnist", raw / "digits")
     run("head", digits, "-n", 1)
-    run("bench", digits, "--seconds", 0.3)
+    run("bench", digits, "--seconds", 0.2)
     report(digits, 2000)
     run("evaluate", f"{digits}-run")
 

@@ -168,7 +168,7 @@ def scan(chunks: Iterator[bytes], patience: int = 1 << 62) -> Iterator[Block | G
             reason = "the file ends inside it" if cut else "its length is damaged"
             yield Gap(start, window.offset - start, reason, bool(size))
         elif not window.fill(length + framing.OVERHEAD):
-            window.take(_start_of_last_frames(window.data))
+            window.take(len(window.data))  # Any frames in there may be part of its payload.
             yield Gap(start, window.offset - start, "the file ends inside it")
         else:
             yield from _checked_frames(window, _frame_offsets(window.data))
@@ -237,11 +237,11 @@ def _skip_to_header(window: _Window) -> None:
     window.take(len(window.data))
 
 
-# A payload may itself hold TFRecord frames. The next two keep those from passing for records.
-
-
 def _size_by_checksum(window: _Window) -> int:
-    """Return where a frame with a damaged header ends, if its payload's checksum shows it; or 0."""
+    """Return where a frame with a damaged header ends, if its payload's checksum shows it; or 0.
+
+    The next valid header is not enough: a payload may itself hold TFRecord frames.
+    """
     crc, done, searched = 0, framing.HEADER, 0
     while searched < min(window.patience, _LOOK_AHEAD):
         ended = not window.fill(searched + CHUNK_BYTES)
@@ -255,16 +255,3 @@ def _size_by_checksum(window: _Window) -> int:
             break
         searched = stop - framing.HEADER + 1
     return 0
-
-
-def _start_of_last_frames(data: bytearray) -> int:
-    """In a frame that runs past the end, return where whole frames start that end with the file.
-
-    They are there if bytes were lost from the middle of the frame, not cut from the end.
-    """
-    tail = max(1, len(data) - _LOOK_AHEAD)
-    first = len(data)
-    for at in reversed([tail + at for at in _headers(data[tail:])]):
-        if at + _LENGTH(data, at)[0] + framing.OVERHEAD == first:
-            first = at
-    return first

@@ -1,6 +1,7 @@
 """NumPy's .npy and .npz files as tables. Nothing is unpickled, and no array is loaded whole."""
 
 import io
+import lzma
 import math
 import struct
 import tokenize
@@ -19,6 +20,7 @@ from recordkit.sources.tables import CHUNK_BYTES, FileTable, MemoryTable, SpoolT
 from recordkit.storage import Stamp, reading
 
 NPY_MAGIC = b"\x93NUMPY"
+_ZIP_SURPRISES = EOFError, RuntimeError, UnicodeError, IndexError, OverflowError
 _LONGEST_HEADER = 10_000  # NumPy's own limit, which it applies only after reading.
 
 
@@ -52,7 +54,7 @@ def read_npz(path: Path) -> dict[str, Table]:
 def _unzipping(path: Path) -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, struct.error) as error:
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, *_ZIP_SURPRISES) as error:
         raise InputError(
             f"{path} is not a whole .npz file ({error}). Copy or save it again."
         ) from None

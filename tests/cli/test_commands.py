@@ -74,12 +74,28 @@ def test_errors_are_messages_with_exit_codes(cli, out, command, code, cause):
     assert not (out.parent / "new").exists()
 
 
-def test_bench_reports_every_pipeline(cli, out):
-    code, printed, _ = cli("bench", out, "--seconds", 0.02, "--batch-size", 4, "--json")
-    rates = {r["pipeline"]: r["records_per_second"] for r in json.loads(printed)["results"]}
-    assert code == 0
-    assert rates.keys() >= {"recordkit indexed", "recordkit graph", "tuned tf.data"}
-    assert min(rates.values()) > 0
+@pytest.mark.parametrize("cold", [[], ["--cold"]])
+def test_bench_sweeps_every_pipeline_and_draws_a_chart(cli, out, cold):
+    options = "--seconds", 0.01, "--batch-size", "2,4", "--json", "--plot", "chart.png"
+    code, printed, errors = cli("bench", out, *options, *cold)
+    assert (code, errors) == (0, "")
+    results = json.loads(printed)["results"]
+    assert len({(result["pipeline"], result["batch_size"]) for result in results}) == 14
+    assert all(0 < r["slowest"] <= r["records_per_second"] <= r["fastest"] for r in results)
+    assert (out.parent / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_bench_leaves_out_only_a_pipeline_that_gives_other_data(cli, tmp_path, monkeypatch):
+    from recordkit.bench import pipelines
+
+    tuned = pipelines.PIPELINES["tuned tf.data"]
+    monkeypatch.setitem(pipelines.PIPELINES, "tuned tf.data", lambda work: tuned(work).skip(1))
+    rk.convert(every_kind(), tmp_path)
+    code, printed, errors = cli("bench", tmp_path, "--seconds", 0.01, "--batch-size", 8)
+    assert (code, errors.count("Left out"), "Left out tuned tf.data" in errors) == (0, 1, True), (
+        errors
+    )
+    assert "For TensorFlow, the fastest is" in printed
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])

@@ -1,0 +1,123 @@
+"""The ways of reading that `bench` compares: ours, those that people write by hand, and the limit."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from recordkit.columns import Batch
+from recordkit.read.loader import Loader
+from recordkit.read.split import Split
+from recordkit.schema import is_image
+from recordkit.tensorflow import load, parser
+from recordkit.tensorflow.graph import SHUFFLE_BYTES
+from recordkit.tensorflow.indexed import plain
+
+LOADER, INDEXED, GRAPH = "recordkit Loader (NumPy)", "recordkit indexed", "recordkit graph"
+TUNED, SINGLY, GENERATOR = "tuned tf.data", "one record at a time", "from_generator"
+LIMIT = "limit: reads nothing"
+
+_MIXED_IMAGE_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Work:
+    """What each pipeline must deliver, without end."""
+
+    split: Split
+    batch_size: int
+    shuffle: bool
+
+    @property
+    def image_size(self) -> int | None:
+        mixed = any(is_image(field) and None in field.shape for field in self.split.schema.values())
+        return _MIXED_IMAGE_SIZE if mixed else None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"shuffle": self.shuffle, "epochs": None, "image_size": self.image_size}
+
+
+def _loader(work: Work) -> Any:
+    return Loader(work.split, work.batch_size, **work.options)
+
+
+def _engine(engine: str, work: Work) -> Any:
+    return load(work.split, work.batch_size, engine=engine, **work.options)
+
+
+def _records(work: Work) -> Any:
+    shards = work.split._shards
+    files = [os.fsencode(path) for path in work.split.files]
+    records = tf.data.TFRecordDataset(
+        files, (shards.shards[0].info.compression or "").upper(), 1 << 20
+    )
+    room = max(2, min(10_000, SHUFFLE_BYTES // shards.mean_record_bytes))
+    return records.shuffle(room) if work.shuffle else records
+
+
+def _tuned(work: Work) -> Any:
+    """Shuffle, batch, one `parse_example` for each batch in a parallel map, and prefetch."""
+    parse = parser(work.split.schema, image_size=work.image_size)
+    batches = _records(work).batch(work.batch_size).repeat()
+    return batches.map(parse, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+
+
+def _singly(work: Work) -> Any:
+    parse = parser(work.split.schema, image_size=work.image_size)
+    records = _records(work).map(parse, tf.data.AUTOTUNE)
+    return records.ragged_batch(work.batch_size).repeat().prefetch(tf.data.AUTOTUNE)
+
+
+def _generator(work: Work) -> Any:
+    """Python yields single records. It gets them from our Loader, which flatters this pipeline."""
+    spec = _records(work).map(parser(work.split.schema, image_size=work.image_size)).element_spec
+    loader = Loader(
+        work.split, min(work.batch_size, 32), shuffle=work.shuffle, image_size=work.image_size
+    )
+
+    def records() -> Iterator[Batch]:
+        for batch in loader:
+            for row in zip(*batch.values(), strict=True):
+                yield dict(zip(batch, row, strict=True))
+
+    batches = tf.data.Dataset.from_generator(records, output_signature=spec).ragged_batch(
+        work.batch_size
+    )
+    return batches.repeat().prefetch(tf.data.AUTOTUNE)
+
+
+def _limit(work: Work) -> Any:
+    """Fill new batches of the same shapes. Only recycling memory, as we do, can beat it."""
+    first = next(iter(_engine("indexed", work)))
+
+    def fill(number: Any) -> Batch:
+        return {
+            name: column
+            if isinstance(column, tf.RaggedTensor) or not column.dtype.is_numeric
+            else tf.fill(column.shape, tf.cast(number, column.dtype))
+            for name, column in first.items()
+        }
+
+    return (
+        tf.data.Dataset.range(2**62).map(plain(fill), tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+    )
+
+
+PIPELINES: dict[str, Callable[[Work], Any]] = {
+    LOADER: _loader,
+    INDEXED: partial(_engine, "indexed"),
+    GRAPH: partial(_engine, "graph"),
+    TUNED: _tuned,
+    SINGLY: _singly,
+    GENERATOR: _generator,
+    LIMIT: _limit,
+}
+
+
+def count_records(batch: Batch) -> int:
+    column = next(iter(batch.values()))
+    return len(column.row_splits) - 1 if isinstance(column, tf.RaggedTensor) else len(column)

@@ -1,0 +1,112 @@
+"""The results of `bench` as a table, a chart and advice."""
+
+import io
+from collections.abc import Sequence
+
+from recordkit.bench.compare import Result
+from recordkit.bench.pipelines import GRAPH, INDEXED, LIMIT, LOADER, TUNED
+from recordkit.read.split import Split
+from recordkit.text import format_size, table
+
+
+def _by_size(results: Sequence[Result]) -> dict[int, dict[str, Result]]:
+    sizes = dict.fromkeys(result.batch_size for result in results)
+    return {size: {r.pipeline: r for r in results if r.batch_size == size} for size in sizes}
+
+
+def result_tables(results: Sequence[Result]) -> str:
+    tables = []
+    for size, group in _by_size(results).items():
+        peer = group.get(TUNED)
+        rows = [
+            [
+                name,
+                f"{r.records_per_second:,.0f}",
+                f"\u00b1{(r.fastest - r.slowest) / 2 / r.records_per_second:.0%}",
+                f"{r.records_per_second / peer.records_per_second:.2f}x" if peer else "",
+                f"{r.megabytes_per_second:,.1f}",
+                f"{r.first_batch_seconds * 1000:,.0f} ms",
+                f"{r.p99_batch_seconds * 1000:,.1f} ms",
+                "" if r.peak_memory_bytes is None else format_size(r.peak_memory_bytes),
+            ]
+            for name, r in group.items()
+        ]
+        head = [
+            f"batches of {size:,}",
+            "records/s",
+            "spread",
+            "ratio",
+            "MB/s",
+            "first",
+            "p99",
+            "memory",
+        ]
+        tables.append(table([head, *rows]))
+    return "\n\n".join(tables)
+
+
+def advice(split: Split, results: Sequence[Result], cold: bool) -> list[str]:
+    """Return what the figures suggest."""
+    groups, said = _by_size(results), []
+    size, group = max(groups.items(), key=lambda item: item[1][INDEXED].records_per_second)
+    rates = {name: result.records_per_second for name, result in group.items()}
+    best = max((name for name in rates if name not in (LOADER, LIMIT)), key=rates.__getitem__)
+    how = {INDEXED: ' (engine="indexed")', GRAPH: ' (engine="graph")'}.get(best, "")
+    said.append(
+        f"For TensorFlow, the fastest is {best}{how} at batch {size:,}. Input holds training back "
+        f"only if the model can take more than {rates[best]:,.0f} records a second."
+    )
+    if rates[best] > rates[LIMIT] * 0.6:
+        said.append("That is near what tf.data can deliver at this batch size, whatever it reads.")
+    if rates[LOADER] > 2 * rates[best]:
+        said.append(
+            f"Outside TensorFlow, the Loader is {rates[LOADER] / rates[best]:.1f}x faster still."
+        )
+    fields = split.schema.values()
+    if split._shards.compressed:
+        said.append(
+            "These shards are compressed. `convert tfrecord` gives plain ones, which read faster."
+        )
+    if any(field.dtype == "bits" for field in fields):
+        said.append(
+            "Bits were unpacked here. With unpack=False, batches of them are 32 times smaller."
+        )
+    if any(field.encoding == "image" for field in fields):
+        said.append("Images were decoded here. Converting with --store pixels does that once.")
+    if cold and rates.get(GRAPH, 0) > rates[INDEXED]:
+        said.append(
+            'From a cold disk, reading in order beats an exact shuffle. Use engine="graph" if the '
+            "dataset does not fit in memory."
+        )
+    if not cold:
+        said.append(
+            "The files came from the page cache if they fit there. --cold measures the disk."
+        )
+    if any(r.fastest > 1.5 * r.slowest for r in group.values()):
+        said.append("The spread is wide. Close other programs, or raise --seconds.")
+    return said
+
+
+def chart(results: Sequence[Result], kind: str) -> bytes:
+    """Return a bar chart, in a file format that Matplotlib knows."""
+    from matplotlib.figure import Figure
+
+    groups = _by_size(results)
+    figure = Figure((8, 0.6 + 2.6 * len(groups)), 120, layout="constrained")
+    panels = figure.subplots(len(groups), squeeze=False, sharex=True)[:, 0]
+    for axes, (size, group) in zip(panels, groups.items(), strict=True):
+        rates = [r.records_per_second for r in group.values()]
+        spread = [
+            [r.records_per_second - r.slowest, r.fastest - r.records_per_second]
+            for r in group.values()
+        ]
+        colours = ["C0" if name in (LOADER, INDEXED, GRAPH) else "0.7" for name in group]
+        bars = axes.barh(list(group), rates, xerr=list(zip(*spread, strict=True)), color=colours)
+        axes.bar_label(bars, [f"{rate:,.0f}" for rate in rates], padding=4)
+        axes.set(title=f"Batches of {size:,}", xlabel="records a second")
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.margins(x=0.15)
+        axes.invert_yaxis()
+    stream = io.BytesIO()
+    figure.savefig(stream, format=kind)
+    return stream.getvalue()

@@ -1,0 +1,90 @@
+"""Timing one pipeline once."""
+
+import ctypes
+import gc
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from recordkit import memory
+from recordkit.bench.pipelines import count_records
+from recordkit.columns import Array, Batch
+
+_STATM = Path("/proc/self/statm")
+
+
+@dataclass(frozen=True)
+class Trial:
+    first_batch: float  # Seconds from asking for an iterator.
+    batch_times: Array
+    records_per_second: float
+
+
+def run_trial(batches: Iterable[Batch], seconds: float, most: int | None = None) -> Trial:
+    """Read for `seconds` after the first batch. With `most`, stop at that many records instead.
+
+    A cold trial passes `most`, since a second epoch would come from the cache. Its rate includes
+    the wait for the first batch, in which a shuffle buffer does much of its reading.
+    """
+    started = time.perf_counter()
+    iterator = iter(batches)
+    first = count_records(next(iterator))
+    moments, records = [time.perf_counter()], 0
+    while len(moments) < 3 or (
+        moments[-1] - moments[0] < seconds and (not most or first + records < most)
+    ):
+        records += count_records(next(iterator))
+        moments.append(time.perf_counter())
+    rate = (
+        (first + records) / (moments[-1] - started)
+        if most
+        else records / (moments[-1] - moments[0])
+    )
+    return Trial(moments[0] - started, np.diff(moments), rate)
+
+
+def drop_from_cache(files: Iterable[str]) -> None:
+    """Ask the system to forget the files' pages. It keeps any that are still mapped."""
+    gc.collect()
+    for file in files:
+        with open(file, "rb") as stream:
+            os.fsync(stream.fileno())
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _private_bytes() -> int:
+    _, resident, shared, *_ = map(int, _STATM.read_text().split())
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+
+
+@contextmanager
+def watching_memory() -> Iterator[list[int]]:
+    """Yield a list that gathers how far memory has grown, mapped files aside. Linux only."""
+    growth: list[int] = []
+    if not _STATM.exists():
+        yield growth
+        return
+    gc.collect()
+    memory.release()
+    with suppress(AttributeError):  # Or the last pipeline's freed memory would hide this one's.
+        ctypes.CDLL(None).malloc_trim(0)
+    before, done = _private_bytes(), threading.Event()
+
+    def watch() -> None:
+        growth.append(0)
+        while not done.wait(0.01):
+            growth.append(_private_bytes() - before)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield growth
+    finally:
+        done.set()
+        watcher.join()
