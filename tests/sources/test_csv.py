@@ -223,6 +223,10 @@ def test_the_options_settle_what_is_ambiguous(read):
     assert read("land,2019,2020\nx,5,7\n", header=True)[0]["2020"] == 7
 
 
+def test_a_header_above_a_blank_line_is_not_a_title(read):
+    assert [record["a"] for record in read("a,b\n\nx,\ny,z,\nw,v,\nq,r,\n")] == list("xywq")
+
+
 def test_skipped_rows_are_listed(read):
     split = read(
         CLEAN + "4,x\n5,y,oops,1\n6,z,1,2\n", columns={"price": "float32"}, on_error="skip"

@@ -143,9 +143,7 @@ def _count_titles(rows: list[Row], options: Reading) -> int:
         lone = row.filled == 1 and narrow and not looks_numeric(row.cells[0])
         if options.header is False or options.names:
             lone = lone and len(row.cells) < width  # At full width, it is a row with missing cells.
-        set_apart = following.line > row.line + 1 and (
-            len(row.cells) != width or row.filled < usual
-        )
+        set_apart = following.line > row.line + 1 and not usual <= row.filled <= width
         if comment or lone or (set_apart and options.header is not False):
             count = number
         elif not narrow:
