@@ -50,10 +50,10 @@ def main(kills: int = 200, seed: int = 0) -> Counter[str]:
             expected = published(rk.convert(source, root / "whole", overwrite=True, **options).path)
             started = time.perf_counter()
             os.waitpid(start(source, root / "whole", overwrite=True, **options), 0)
-            cases.append((source, options, expected, time.perf_counter() - started))
+            cases.append([source, options, expected, time.perf_counter() - started])
         out = root / "out"
         while outcomes.total() - outcomes["finished first"] < kills:
-            source, options, expected, seconds = chance.choice(cases)
+            source, options, expected, seconds = case = chance.choice(cases)
             shutil.rmtree(out, ignore_errors=True)
             if overwrite := chance.random() < 0.5:
                 shutil.copytree(root / "old", out)
@@ -61,6 +61,7 @@ def main(kills: int = 200, seed: int = 0) -> Counter[str]:
             time.sleep(chance.uniform(0, seconds * 1.1))
             os.kill(child, signal.SIGKILL)
             killed = os.WIFSIGNALED(os.waitpid(child, 0)[1])
+            case[3] *= 1.03 if killed else 0.8  # Keep the instants spread over a whole run.
             try:
                 rk.open(out)
             except rk.RecordkitError:

@@ -31,6 +31,7 @@ from recordkit.write.convert import convert
 
 log = logging.getLogger("recordkit")
 
+_DEFLATE_REACH = 1 << 15
 _SHARD_NAME = re.compile(r"(.+)-\d{5,}-of-(\d{5,7})\.tfrecord(\.gz)?")
 
 
@@ -184,9 +185,10 @@ class _Salvage(FrameSource):
         name, kept, gaps = file.path.name, 0, 0
         size = file.info and not compression and file.info.record_bytes
         limit = file.info.raw_bytes if file.info else None
-        for part in (
-            scan.scan_file(file.path, compression, limit=limit) if file.path.is_file() else ()
-        ):
+        parts = (
+            scan.scan_file(file.path, compression, limit=limit) if file.path.is_file() else iter(())
+        )
+        for part in _without_echoes(parts) if compression else parts:
             if isinstance(part, scan.Gap):
                 record = part.offset // size if size else kept + gaps
                 self._lost.append(
@@ -218,6 +220,28 @@ class _Salvage(FrameSource):
             yield from self._fitting(name, offset, earlier)
             self._lost.append(f"{name}: offset {offset + int(frames.offsets[number])}: {reason}.")
             offset, frames = offset + int(frames.offsets[number + 1]), frames[number + 1 :]
+
+
+def _without_echoes(parts: Iterator[scan.Block | scan.Gap]) -> Iterator[scan.Block | scan.Gap]:
+    """Past damage, deflate can copy whole earlier frames, CRCs and all. Take repeats for that."""
+    recent, damaged = b"", False
+    for part in parts:
+        if isinstance(part, scan.Gap):
+            damaged = True
+            yield part
+        elif not damaged:
+            recent = (recent + part.frames.values[-_DEFLATE_REACH:].tobytes())[-_DEFLATE_REACH:]
+            yield part
+        else:
+            for number, frame in enumerate(map(bytes, part.frames)):
+                offset = part.offset + int(part.frames.offsets[number])
+                if frame in recent:
+                    yield scan.Gap(
+                        offset, len(frame), "it repeats an earlier one, after damage", True
+                    )
+                else:
+                    yield scan.Block(offset, part.frames[number : number + 1])
+                recent = (recent + frame)[-_DEFLATE_REACH:]
 
 
 def _claims_gzip(path: Path, stamp: Stamp | None) -> bool:

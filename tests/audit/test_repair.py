@@ -1,3 +1,4 @@
+import gzip
 import json
 import zlib
 from pathlib import Path
@@ -84,3 +85,16 @@ def test_a_decompression_bomb_is_not_decompressed_whole(tmp_path, monkeypatch):
     assert sum(inflated) < 5_000_000
     assert rk.verify(tmp_path)
     assert sum(inflated) < 300_000_000
+
+
+def test_frames_that_damaged_gzip_repeats_are_not_saved_twice(tmp_path):
+    a, b, c = (framed(bytes([n]) * 9) for n in range(3))
+    (tmp_path / "in").mkdir()
+    (path := tmp_path / "in/a.gz").write_bytes(
+        gzip.compress(a + b + c[:15] + a + b + framed(b"new"))
+    )
+    assert payloads(rk.repair(path, tmp_path / "out")["train"].files) == [
+        bytes(9),
+        b"\1" * 9,
+        b"new",
+    ]

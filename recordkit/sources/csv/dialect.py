@@ -146,7 +146,7 @@ def _count_titles(rows: list[Row], options: Reading) -> int:
         set_apart = following.line > row.line + 1 and not usual <= row.filled <= width
         if comment or lone or (set_apart and options.header is not False):
             count = number
-        elif not narrow:
+        elif row.filled >= usual:
             break
     return count
 
