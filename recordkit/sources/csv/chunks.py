@@ -12,6 +12,7 @@ from functools import reduce
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -50,8 +51,9 @@ def read_chunks(
                 raise InputError(
                     f"{dialect.file.path}: a row after line {line} is longer than 64 MB."
                 )
-            count = text.count("\n") + (not text.endswith("\n"))
-            if (columns := _tidy_columns(text, count, dialect, passed)) is not None:
+            data = text.encode(errors="replace")
+            count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10)) + (text[-1] != "\n")
+            if (columns := _tidy_columns(text, data, count, dialect, passed)) is not None:
                 if columns:
                     yield Chunk(columns, _later(text, line, dialect), len(text))
                 line += count
@@ -130,13 +132,13 @@ def _data_rows(
 
 
 def _tidy_columns(
-    text: str, lines: int, dialect: Dialect, passed: Counter[str]
+    text: str, data: bytes, lines: int, dialect: Dialect, passed: Counter[str]
 ) -> dict[str, Any] | None:
     """Return what `_data_rows` would give, or None if the chunk needs the tokenizer."""
     stop, spaces = dialect.delimiter, SPACES.replace(dialect.delimiter, "")
     if stop == " " or not stop.isascii():
         return None
-    data, quotes = text.encode(errors="replace"), '"' in text
+    quotes = '"' in text
     if quotes:
         inner, edge = f'[^\\x{ord(stop):02x}\\n"]', f'[^\\x{ord(stop):02x}\\n"{spaces}]'
         cell = f'(?:"(?:[^"]|"")*"|{edge}(?:{inner}*{edge})?)?'
@@ -149,8 +151,10 @@ def _tidy_columns(
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=len(data) + 2, column_names=dialect.names
             ),
-            pyarrow.csv.ParseOptions(delimiter=stop, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(dialect.names, pa.string())),
+            pyarrow.csv.ParseOptions(delimiter=stop, newlines_in_values=quotes),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(dialect.names, pa.string()), check_utf8=False
+            ),
         )
     except pa.ArrowInvalid:
         return None

@@ -65,8 +65,10 @@ class Column:
     def read(self, cells: Any, file: int) -> tuple[Any, Array, Array]:
         """Return the values, which cells are gaps, and which hold something that does not fit."""
         cells = cells if self.dtype == "string" else trimmed(cells)
-        absent = pc.is_in(cells, pa.array(self.missing))
-        gaps = absent.to_numpy(zero_copy_only=False)
+        absent, gaps = None, np.zeros(len(cells), bool)
+        if self.has_gaps:
+            absent = pc.is_in(cells, pa.array(self.missing))
+            gaps = absent.to_numpy(zero_copy_only=False)
         if self.dtype == "string":
             cells = pc.if_else(absent, self.filler or "", cells) if gaps.any() else cells
             return self._classes(cells) if self.labels else cells, gaps, np.zeros_like(gaps)

@@ -178,9 +178,11 @@ class Reader:
         batch: Batch = {}
         for column, (values, absent, _) in zip(self._columns, results, strict=True):
             batch |= {column.name: values, presence(column.name): ~absent}
-            gaps[column.name] += int(absent.sum())
+            gaps[column.name] += int(np.count_nonzero(absent))
         if self._choices.features:
             batch[FEATURES] = np.column_stack([batch[name] for name in self._choices.features])
+        if not any(result[2].any() for result in results):
+            return batch
         bad: Array = np.column_stack([result[2] for result in results])
         lines = cache(chunk.lines)
         for row in np.flatnonzero(bad.any(axis=1)).tolist():
@@ -190,8 +192,6 @@ class Reader:
                 f"{chunk.columns[column.name][row].as_py()[:60]!r} does not fit {column.dtype}.",
                 "Fix the cell, see --column and --missing",
             )
-        if not bad.any():
-            return batch
         good = ~bad.any(axis=1)
         return {
             n: c[good] if isinstance(c, np.ndarray) else c.filter(good) for n, c in batch.items()
