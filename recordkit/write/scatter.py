@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from recordkit import memory
-from recordkit.columns import Ints, Ragged, concatenate, offsets_of
+from recordkit.columns import Ints, Ragged, offsets_of
 from recordkit.errors import RecordkitError
 from recordkit.format import framing, spans
 from recordkit.order import Stretch, inverse
@@ -63,12 +63,17 @@ class ScatterTask:
 
     def __call__(self, tick: Tick) -> None:
         log = Log()
-        kept, parts = [np.empty(0, np.int64)], [spans.from_matrix(np.empty((0, 0), np.uint8))]
+        kept, lengths = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        # One buffer of the usual size, which the next task reuses: joining parts would take twice that.
+        values, size = memory.empty((RUN_BYTES,)), 0
         for members, frames in self.fetch.chunks(log, tick):
             kept.append(np.arange(members.start, members.stop))
-            parts.append(frames)
-        places, frames = self.places[:][np.concatenate(kept)], concatenate(parts)
-        del parts
+            lengths.append(frames.lengths)
+            end = size + len(frames.values)
+            values = values if end <= len(values) else np.pad(values[:size], (0, 2 * end - size))
+            values[size:end], size = frames.values, end
+        places = self.places[:][np.concatenate(kept)]
+        frames = Ragged(values[:size], offsets_of(np.concatenate(lengths)))
         order = np.argsort(places)
         aside = self.path.with_suffix(f".{os.urandom(4).hex()}.tmp")
         with open(aside, "wb") as file:
@@ -126,7 +131,8 @@ def _read_slices(paths: list[Path], wanted: range) -> tuple[Ints, Ragged]:
         places.append(index[a:b].copy())
         lengths.append(np.diff(offsets))
         reads.append((16 * count + 16 + int(offsets[0]), int(offsets[-1] - offsets[0])))
-    values, at = np.empty(sum(size for _, size in reads), np.uint8), 0
+    total = sum(size for _, size in reads)
+    values, at = memory.empty((max(total, RUN_BYTES),))[:total], 0
     for path, (offset, size) in zip(paths, reads, strict=True):
         with open(path, "rb", buffering=0) as file:
             at += read_into(file.fileno(), values[at : at + size], offset)
