@@ -103,8 +103,8 @@ def _agreeing(work: Work) -> list[str]:
         try:
             same = name == LIMIT or start(name) == expected
         except (tf.errors.FailedPreconditionError, tf.errors.DataLossError):
-            for _ in (block for shard in work.split._shards.shards for block in shard.stream()):
-                pass  # This raises if the fault is in the files, and not in how TensorFlow reads them.
+            # This raises if the fault is in the files, and not in how TensorFlow reads them.
+            work.split._shards.scan()
             same = False
         if name == INDEXED and not same:
             raise RecordkitError("The indexed engine and the Loader disagree. Please report this.")

@@ -54,10 +54,11 @@ class ShardSet:
         batch |= {name: concatenate([part[name] for part in others])[order] for name in others[0]}
         return {key: batch[key] for name in names for key in (name, presence(name)) if key in batch}
 
-    def frames(self, rows: Ints) -> Ragged:
-        """Return the rows as they lie in the files, checked."""
-        places = np.argsort(rows)
-        return spans.take(self._checked(rows[places], True), inverse(places))
+    def scan(self) -> None:
+        """Read every shard through, and raise at the first damage."""
+        for shard in self.shards:
+            for _ in shard.stream():
+                pass
 
     def damage(self, row: int, reason: str) -> DamagedDatasetError:
         """Return an error that names the shard which holds a row, and the record in it."""

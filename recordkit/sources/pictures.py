@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -153,8 +152,11 @@ class ImageColumn:
             return data if keep else png.encode(pixels), pixels if keep_pixels else None
 
         places = range(len(rows))
-        with nullcontext() if self._slow else SHORT_STEPS:
-            loaded = parallel_map(one, places) if self._slow else list(map(one, places))
+        if self._slow:
+            loaded = parallel_map(one, places)
+        else:
+            with SHORT_STEPS:
+                loaded = list(map(one, places))
         if as_pixels:
             return block, block
         return object_array([data for data, _ in loaded]), [pixels for _, pixels in loaded]

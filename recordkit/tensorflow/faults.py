@@ -25,7 +25,6 @@ def naming_damage(*splits: Split) -> Iterator[None]:
             tf.errors.NotFoundError,
         )
         if isinstance(error, reading):
-            for shard in (shard for split in splits for shard in split._shards.shards):
-                for _ in shard.stream():
-                    pass
+            for split in splits:
+                split._shards.scan()
         raise

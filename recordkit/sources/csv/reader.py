@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -184,11 +184,11 @@ class Reader:
         if not any(result[2].any() for result in results):
             return batch
         bad: Array = np.column_stack([result[2] for result in results])
-        lines = cache(chunk.lines)
+        lines = chunk.lines()
         for row in np.flatnonzero(bad.any(axis=1)).tolist():
             column = self._columns[bad[row].argmax()]
             self._faults.add(
-                f"{self._tables[file].dialect.file.path}, line {lines()[row]}, column {column.name!r}: "
+                f"{self._tables[file].dialect.file.path}, line {lines[row]}, column {column.name!r}: "
                 f"{chunk.columns[column.name][row].as_py()[:60]!r} does not fit {column.dtype}.",
                 "Fix the cell, see --column and --missing",
             )

@@ -24,7 +24,7 @@ class Table:
 
 def decimal_mark(table: Table, name: str, given: str | None) -> str | None:
     """Return the mark with which a column reads as numbers in this file, or None if it does not."""
-    survey, dialect, evident = table.surveys[name], table.dialect, table.marks()
+    survey, dialect = table.surveys[name], table.dialect
     allowed = survey.readings & {".", ","}
     if "int" in survey.readings:
         return "."
@@ -32,6 +32,7 @@ def decimal_mark(table: Table, name: str, given: str | None) -> str | None:
         return given if given in allowed or survey.forced else None
     if survey.forced and not allowed:
         return max(".,", key=lambda mark: survey.misses[mark].share if mark in survey.misses else 0)
+    evident = table.marks()
     if allowed == {","} and dialect.delimiter == "," and "." in evident and not survey.forced:
         return None  # Beside decimal points, "1,2" is a list.
     if len(allowed) < 2 or not survey.fractional:
