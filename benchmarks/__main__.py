@@ -12,8 +12,13 @@ from benchmarks.harness import HEADER, Setting, run_group
 
 GROUPS = {
     "write-mnist": "writing",
+    "write-bitmaps": "disk",
     "read-mnist": "reading",
     "read-bitmaps": "reading",
+    "train-step": "steps",
+    "read-formats": "formats",
+    "read-lists": "lists",
+    "verify": "disk",
     "write-pairs": "pairs",
     "read-pairs": "pairs",
     "read-torch": "pytorch",
@@ -34,7 +39,10 @@ GROUPS = {
     "--work", type=click.Path(path_type=Path), help="Scratch space, on the disk to measure."
 )
 @click.option("--repeats", default=5, show_default=True)
-def main(names: tuple[str, ...], data: Path, work: Path | None, repeats: int) -> None:
+@click.option("--verbose", is_flag=True, help="Show the rate of each tuning of a peer.")
+def main(
+    names: tuple[str, ...], data: Path, work: Path | None, repeats: int, verbose: bool
+) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with tempfile.TemporaryDirectory() as scratch:
         setting = Setting(data.resolve(), (work or Path(scratch)).resolve(), repeats)
@@ -45,6 +53,8 @@ def main(names: tuple[str, ...], data: Path, work: Path | None, repeats: int) ->
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 for row in pool.submit(run_group, GROUPS[name], name, setting).result():
                     click.echo(str(row))
+                    if verbose:
+                        click.echo(row.variants, err=True)
 
 
 if __name__ == "__main__":

@@ -79,7 +79,5 @@ def read_pairs(setting: Setting) -> Iterator[Row]:
     for calls in (AUTO, 2, 8):
         decoded = names.shuffle(PAIRS).repeat().map(decode, calls, False)
         pipelines[f"{peer}, {calls} calls"] = decoded.batch(16).prefetch(AUTO)
-    rates = take_turns(
-        {n: drained(p, PAIRS // 16, 16) for n, p in pipelines.items()}, setting.repeats
-    )
+    rates = take_turns({n: drained(p, PAIRS // 16) for n, p in pipelines.items()}, setting.repeats)
     yield row("read pairs, batch 16", rates, peer, 5, unit="pairs/s")

@@ -1,12 +1,13 @@
 """Writing shards, beside the loop that TensorFlow's guide teaches."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
 
 import recordkit as rk
-from benchmarks import inputs
+from benchmarks import inputs, tfds
 from benchmarks.harness import Row, Setting, row, sync_file, take_turns, timed
 
 
@@ -42,13 +43,21 @@ def write_mnist(setting: Setting) -> Iterator[Row]:
 
         return timed(write, len(labels))
 
+    def with_tfds(stored: str) -> float:
+        out, part = setting.fresh("written"), {name: a[:20_000] for name, a in arrays.items()}
+        return timed(lambda: tfds.write(part, stored, out), 20_000)
+
     loop, reused = "`Example` loop", "one reused `Example`"
-    rates = take_turns(
-        {"recordkit": ours, loop: lambda: example_loop(False), reused: lambda: example_loop(True)},
-        setting.repeats,
-    )
-    yield row("write MNIST", rates, loop, 8)
+    contenders = {
+        "recordkit": ours,
+        loop: lambda: example_loop(False),
+        reused: lambda: example_loop(True),
+    }
+    contenders |= {f"TFDS, {stored}": partial(with_tfds, stored) for stored in tfds.STORED}
+    rates = take_turns(contenders, setting.repeats)
+    yield row("write MNIST", rates, loop, 12)
     yield row("write MNIST", rates, reused)
+    yield row("write MNIST", rates, "TFDS", 20)
 
 
 def make_example(**values: bytes | int) -> tf.train.Example:

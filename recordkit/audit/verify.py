@@ -196,8 +196,10 @@ def misfit(layout: Layout, frames: Ragged) -> tuple[int, str] | None:
             return int((frames.lengths != layout.frame_size).argmax()), "it has the wrong size"
         rows = frames.values.reshape(len(frames), -1)[:, layout.slots_start :]
         for at, prefix in layout.slots.constants:
-            wrong = rows[:, at : at + len(prefix)] != np.frombuffer(prefix, np.uint8)
-            if wrong.any():
+            found = rows[:, at : at + len(prefix)]
+            # As one item, a short value is copied without an inner loop.
+            if found.view(f"V{len(prefix)}").tobytes() != prefix * len(rows):
+                wrong = found != np.frombuffer(prefix, np.uint8)
                 return int(wrong.any(axis=1).argmax()), "it does not have the fields of the schema"
         names = [
             *layout.others,

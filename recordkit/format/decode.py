@@ -1,7 +1,7 @@
 """Framed Examples to columns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,16 @@ class SlotColumns:
             offset = layout.slots_start + layout.slots.places[name].start
             values = np.ndarray(len(frames), item, frames.values, offset, (layout.frame_size,))
             column.view(item)[:, 0][places] = values
+
+    def fill_singly(self, frames: Iterable[memoryview]) -> None:
+        """Copy the values of each frame, in order, before the next frame is asked for."""
+        layout, copies = self._layout, []
+        for name, column in self._bytes.items():
+            start, size = layout.slots_start + layout.slots.places[name].start, column.shape[1]
+            copies.append((column.reshape(-1).data, size, slice(start, start + size)))
+        for row, frame in enumerate(frames):
+            for target, size, place in copies:
+                target[row * size : row * size + size] = frame[place]
 
     def finish(self) -> Batch:
         return {n: _from_slot(self._layout.schema[n], rows) for n, rows in self._bytes.items()}

@@ -110,7 +110,7 @@ def _fill_slots(slots: Slots, batch: Batch, rows: Array) -> None:
         elif field.dtype == "bool":
             values = np.packbits(column.reshape(len(rows), value_count(field)), axis=1)
         else:
-            values = _little_endian(column)
+            values = _row_bytes(column.reshape(len(rows), column[:1].size))
         values = values.reshape(target.shape)
         if target.shape[1] <= 16:  # As one item, a short value is copied without an inner loop.
             target.view(f"V{target.shape[1]}")[:] = values.view(f"V{target.shape[1]}")
@@ -127,6 +127,12 @@ def _integers(column: Array) -> Array:
 
 def _little_endian(column: Array) -> Array:
     return np.ascontiguousarray(column, column.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+
+
+def _row_bytes(rows: Array) -> Array:
+    """Return the little-endian bytes of each row; with no copy, if it lies in one piece."""
+    whole = rows.strides[1] == rows.itemsize and rows.dtype == rows.dtype.newbyteorder("<")
+    return rows.view(np.uint8) if whole else _little_endian(rows)
 
 
 def _strings(column: Any) -> Ragged:

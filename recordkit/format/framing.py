@@ -1,12 +1,13 @@
 """TFRecord framing: an 8-byte length, its checksum, the payload, and the payload's checksum."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
 import google_crc32c
 import numpy as np
+from awscrt import checksums
 
 from recordkit.columns import Array, Ints, Ragged
 from recordkit.format import spans
@@ -15,6 +16,8 @@ HEADER = 12
 FOOTER = 4
 OVERHEAD = HEADER + FOOTER
 
+_FOOTER = struct.Struct("<I")
+_LONG = 256_000
 _MASK_DELTA = 0xA282EAD8
 
 # After a message and then its CRC32C xor this constant, the CRC register is back at its initial
@@ -24,7 +27,10 @@ _CLOSING = np.uint32(0x9BE09BAB)
 
 def crc32c(data: Any, so_far: int = 0) -> int:
     """Return the CRC32C of contiguous bytes, carrying on from the CRC32C `so_far`."""
-    return int(google_crc32c.extend(so_far, data))
+    # google_crc32c keeps the GIL. That is quicker for short data, but would stall other threads.
+    if len(data) < _LONG:
+        return int(google_crc32c.extend(so_far, data))
+    return int(checksums.crc32c(data, so_far))
 
 
 def mask(crc: Any) -> Any:
@@ -143,6 +149,17 @@ def _closing_of_frame(size: int) -> np.uint32:
         run = zeros[: size - OVERHEAD - done]
         with_header, without = crc32c(run, with_header), crc32c(run, without)
     return np.uint32(with_header ^ without) ^ _CLOSING
+
+
+def frame_checker(size: int) -> Callable[[memoryview], bool]:
+    """Return a test of one frame of this size, which may be read-only."""
+    start, value, stored = header(size - OVERHEAD), google_crc32c.value, _FOOTER.unpack_from
+
+    def intact(frame: memoryview) -> bool:
+        crc = mask(value(frame[HEADER:-FOOTER]))
+        return bool(crc == stored(frame, size - FOOTER)[0]) and frame[:HEADER].tobytes() == start
+
+    return intact
 
 
 def damaged(frames: Ragged) -> Iterator[tuple[int, str]]:

@@ -1,5 +1,6 @@
 """Walk through a TFRecord file from its start, compressed or not, with no index."""
 
+import os
 import struct
 import zlib
 from collections.abc import Callable, Iterator
@@ -10,14 +11,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from recordkit.columns import Ints, Ragged
-from recordkit.format import framing, spans
+from recordkit import memory
+from recordkit.columns import Array, Ints, Ragged
+from recordkit.format import framing
 from recordkit.schema import MAX_RECORD_BYTES
 from recordkit.storage import reading
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 21
 
 _MOST_GARBAGE = 256_000_000  # Decompressed in search of a header, before taking it for a bomb.
+_ENDLESS = 1 << 62
 _LOOK_AHEAD = 16_000_000
 _MOST_CANDIDATES = 100_000
 _LENGTH = struct.Struct("<Q").unpack_from
@@ -87,41 +90,66 @@ def _up_to_the_damage(stream: Any, data: bytes) -> Iterator[bytes]:
             yield stream.decompress(data[at : at + 1])
 
 
+# Returns the bytes that it is given and those that follow: as many as asked for, unless they end.
+More = Callable[[Array, int], Array]
+
+
+def _from_file(file: BinaryIO, seen: Callable[[Any], None]) -> More:
+    def more(data: Array, size: int) -> Array:
+        left = max(0, os.fstat(file.fileno()).st_size - file.tell())
+        buffer = memory.empty((min(size, len(data) + left),))
+        buffer[: len(data)] = data
+        end = len(data)
+        while end < len(buffer) and (count := file.readinto(buffer[end:].data)):  # type: ignore[attr-defined]
+            end += count
+        seen(buffer[len(data) : end])
+        return buffer[:end]
+
+    return more
+
+
+class _Pieces:
+    """Joins pieces of any size. It keeps the error that ends them."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = pieces
+        self.error: str | None = None
+
+    def __call__(self, data: Array, size: int) -> Array:
+        joined = bytearray(data.data)
+        try:
+            while len(joined) < size:
+                joined += next(self._pieces)
+        except StopIteration:
+            pass
+        except StreamError as error:
+            self.error = str(error)
+        return np.frombuffer(joined, np.uint8)
+
+
 class _Window:
     """The unread bytes of a stream, as far as they have been fetched."""
 
-    def __init__(self, chunks: Iterator[bytes], patience: int) -> None:
-        self._chunks, self.patience = chunks, patience
-        self.data = bytearray()
+    def __init__(self, more: More, patience: int) -> None:
+        self._more, self.patience = more, patience
+        self.data: Array = np.empty(0, np.uint8)
         self.offset = 0
-        self.error: str | None = None
+        self.gave_up = self._ended = False
 
     def fill(self, size: int) -> bool:
         """Fetch until `size` bytes are at hand. Return False if the stream ends first."""
-        try:
-            while len(self.data) < size:
-                self.data += next(self._chunks)
-        except StopIteration:
-            return False
-        except StreamError as error:
-            self.error = str(error)
-            return False
-        return True
+        if len(self.data) < size and not self._ended:
+            self.data = self._more(self.data, size)
+            self._ended = len(self.data) < size
+        return len(self.data) >= size
 
-    def give_up(self, reason: str) -> None:
-        self._chunks, self.error = iter(()), self.error or reason
-        self.data.clear()
+    def give_up(self) -> None:
+        self.gave_up = self._ended = True
+        self.data = self.data[:0]
 
-    def take(self, size: int) -> bytearray:
-        """Remove and return the first `size` bytes."""
+    def skip(self, size: int) -> None:
         self.offset += size
-        if size < len(self.data) // 2:
-            taken = self.data[:size]
-            del self.data[:size]
-        else:
-            taken, self.data = self.data, self.data[size:]
-            del taken[size:]
-        return taken
+        self.data = self.data[size:]
 
 
 def scan_file(
@@ -143,8 +171,10 @@ def scan_file(
             yield chunk
 
     with reading(path), open(path, "rb", buffering=0) as file:
-        content = _limited(inflate(chunks(file)), limit) if compression else chunks(file)
-        yield from scan(content, (_MOST_GARBAGE if compression else 1 << 62) if recover else 0)
+        if compression:
+            yield from scan(_limited(inflate(chunks(file)), limit), _MOST_GARBAGE * recover)
+        else:
+            yield from _walk(_Window(_from_file(file, seen), _ENDLESS * recover))
 
 
 def _limited(pieces: Iterator[bytes], limit: int | None) -> Iterator[bytes]:
@@ -156,66 +186,74 @@ def _limited(pieces: Iterator[bytes], limit: int | None) -> Iterator[bytes]:
             raise StreamError("the compressed data holds more than the manifest says")
 
 
-def scan(chunks: Iterator[bytes], patience: int = 1 << 62) -> Iterator[Block | Gap]:
+def scan(chunks: Iterator[bytes], patience: int = _ENDLESS) -> Iterator[Block | Gap]:
     """Yield all the content, in order. After damage, search `patience` bytes for the next frame."""
-    window = _Window(chunks, patience)
-    while window.fill(CHUNK_BYTES) or window.data:
+    pieces = _Pieces(chunks)
+    window = _Window(pieces, patience)
+    yield from _walk(window)
+    if pieces.error and not window.gave_up:
+        yield Gap(window.offset, 0, pieces.error)
+
+
+def _walk(window: _Window) -> Iterator[Block | Gap]:
+    while window.fill(CHUNK_BYTES) or len(window.data):
         start = window.offset
         length = framing.payload_length(bytes(window.data[: framing.HEADER]))
         if length is None or length > MAX_RECORD_BYTES:
             cut, size = len(window.data) < framing.HEADER, _size_by_checksum(window)
-            window.take(size) if size else _skip_to_header(window)
+            window.skip(size) if size else _skip_to_header(window)
             reason = "the file ends inside it" if cut else "its length is damaged"
             yield Gap(start, window.offset - start, reason, bool(size))
         elif not window.fill(length + framing.OVERHEAD):
-            window.take(len(window.data))  # Any frames in there may be part of its payload.
+            window.skip(len(window.data))  # Any frames in there may be part of its payload.
             yield Gap(start, window.offset - start, "the file ends inside it")
         else:
-            yield from _checked_frames(window, _frame_offsets(window.data))
-    if window.error:
-        yield Gap(window.offset, 0, window.error)
+            yield from _checked_frames(window, *_frame_offsets(window.data))
+    if window.gave_up:
+        reason = "the rest was not searched, since no record follows for a long way"
+        yield Gap(window.offset, 0, reason)
 
 
-def _frame_offsets(data: bytearray) -> Ints:
-    """Follow the lengths, unchecked, while whole frames are at hand."""
+def _frame_offsets(buffer: Array) -> tuple[Ints, int | None]:
+    """Follow the lengths, unchecked, while whole frames are at hand. Also return their one size."""
+    data = buffer.data
     size: int = _LENGTH(data)[0] + framing.OVERHEAD
     lengths = np.ndarray(len(data) // size, "<i8", data, strides=(size,))
     if (lengths == lengths[0]).all():
-        return np.arange(0, (len(lengths) + 1) * size, size, dtype=np.int64)
+        return np.arange(0, (len(lengths) + 1) * size, size, dtype=np.int64), size
     offsets, at, end, last = [], 0, len(data), len(data) - framing.OVERHEAD
     while at <= last:
         offsets.append(at)
         at += _LENGTH(data, at)[0] + 16
-    return np.array([*offsets, at] if at <= end else offsets)
+    return np.array([*offsets, at] if at <= end else offsets), None
 
 
-def _checked_frames(window: _Window, offsets: Ints) -> Iterator[Block | Gap]:
-    start = window.offset
-    frames = Ragged(np.frombuffer(window.take(int(offsets[-1])), np.uint8), offsets)
-    if framing.all_intact(frames, spans.one_length(frames)):
+def _checked_frames(window: _Window, offsets: Ints, size: int | None) -> Iterator[Block | Gap]:
+    start, frames = window.offset, Ragged(window.data[: offsets[-1]], offsets)
+    if framing.all_intact(frames, size):
+        window.skip(len(frames.values))
         yield Block(start, frames)
         return
+    # What follows a damaged frame is not known to be cut at the right places.
     bad, reason = next(framing.damaged(frames))
+    window.skip(int(offsets[bad]))
     if bad:
         yield Block(start, frames[:bad])
-    # Put back the rest: what follows a damaged frame is not known to be cut at the right places.
-    window.data[:0] = frames.values[offsets[bad] :].data
-    window.offset = start = start + int(offsets[bad])
-    size = int(frames.lengths[bad])
+    start, size = window.offset, int(frames.lengths[bad])
     if framing.payload_length(bytes(window.data[: framing.HEADER])) is None:
         return
     window.fill(size + framing.HEADER)
     following = bytes(window.data[size : size + framing.HEADER])
     if not following or framing.payload_length(following) is not None:
-        window.take(size)
+        window.skip(size)
     else:  # Bytes may have been lost, so that the next frame starts inside this one.
         _skip_to_header(window)
     yield Gap(start, window.offset - start, reason, window.offset - start == size)
 
 
-def _headers(data: bytes | bytearray) -> list[int]:
+def _headers(data: Array) -> list[int]:
     """Return the offset of every valid header."""
-    words = framing.numbers_at(np.frombuffer(bytes(data), np.uint8), "<u4")
+    words = framing.numbers_at(data, "<u4")
     # A length is under 2 GiB, and runs of zeros are not worth a closer look.
     places = np.flatnonzero((words[4:-4] == 0) & (words[8:] != 0))
     found: list[int] = places[framing.length_checksums(words[places]) == words[places + 8]].tolist()
@@ -225,16 +263,16 @@ def _headers(data: bytes | bytearray) -> list[int]:
 def _skip_to_header(window: _Window) -> None:
     """Drop at least one byte, and all up to the next valid header or the end."""
     start = window.offset
-    window.take(1)
+    window.skip(1)
     while window.fill(CHUNK_BYTES) or len(window.data) >= framing.HEADER:
         data = window.data[:CHUNK_BYTES]
         if places := _headers(data):
-            window.take(places[0])
+            window.skip(places[0])
             return
-        window.take(len(data) - framing.HEADER + 1)
+        window.skip(len(data) - framing.HEADER + 1)
         if window.offset - start > window.patience:
-            window.give_up("the rest was not searched, since no record follows for a long way")
-    window.take(len(window.data))
+            window.give_up()
+    window.skip(len(window.data))
 
 
 def _size_by_checksum(window: _Window) -> int:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recordkit import memory
 from recordkit.columns import MASK, Batch, Ints, Ragged, blank, count_rows
 from recordkit.errors import InputError, OptionError, one_of, whole_number
 from recordkit.format.images.transform import Size, parse_image_size
@@ -18,13 +19,15 @@ from recordkit.read.pictures import delivered_shape
 from recordkit.read.schedule import Schedule
 from recordkit.read.split import BLOCK_BYTES, Split, unpacked
 from recordkit.read.windows import WindowedOrder
-from recordkit.schema import is_image, value_count
+from recordkit.schema import array_dtype, is_image
 
 log = logging.getLogger("recordkit")
 
 _BLOCK_RECORDS = 16_384
+_ROWS_AHEAD = 2048
 
 _permutation = lru_cache(maxsize=8)(Permutation)
+_schedule = lru_cache(maxsize=8)(Schedule)
 
 
 class Place(NamedTuple):
@@ -61,6 +64,14 @@ def check_split(split: object) -> Split:
     return split
 
 
+def _as_float(column: Any) -> Any:
+    if isinstance(column, Ragged):
+        return Ragged(_as_float(column.values), column.offsets)
+    floats = memory.empty(column.shape, np.float32)
+    floats[...] = column
+    return floats
+
+
 @dataclass(frozen=True)
 class Feed:
     """A split and the options of a loader, checked. It holds no position."""
@@ -78,6 +89,7 @@ class Feed:
     image_size: Size | None = None
     check_crc: bool = True
     block_bytes: int = BLOCK_BYTES
+    as_float: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_split(self.split)
@@ -89,6 +101,13 @@ class Feed:
             raise OptionError(f"rank must be under world_size {self.world_size}, not {self.rank}.")
         if not self.names:
             raise OptionError("fields is empty. Name at least one, or pass None for all.")
+        for name in self.as_float:
+            field = self.split.schema[name]
+            packed = field.dtype == "bits" and not self.unpack
+            if name not in self.names or packed or array_dtype(field).kind not in "biuf":
+                raise OptionError(
+                    f"as_float names {name!r}, which is not read here as real numbers."
+                )
         if self._sizes_vary and (self.batch_size > 1 or self.remainder == "pad"):
             raise OptionError(
                 f"The images of {self._sizes_vary!r} differ in size, so they cannot be batched as "
@@ -129,7 +148,7 @@ class Feed:
     def schedule(self, start: int = 0) -> Schedule:
         """Return the steps of an epoch from position `start`."""
         size = len(self.split)
-        return Schedule(size, self.batch_size, self.rank, self.world_size, self.remainder, start)
+        return _schedule(size, self.batch_size, self.rank, self.world_size, self.remainder, start)
 
     def tour(self, epoch: int) -> Tour:
         """Return a whole iteration from the start of an epoch."""
@@ -161,11 +180,12 @@ class Feed:
         if self._sizes_vary:
             return 1
         size, delivered = self.split._shards.mean_record_bytes, 0
-        for field in (self.split.schema[name] for name in self.names):
-            if is_image(field):
-                delivered += math.prod(n or 1 for n in delivered_shape(field, self.size))
-            elif field.dtype == "bits" and self.unpack:
-                delivered += 4 * value_count(field)
+        for name in self.names:
+            field = self.split.schema[name]
+            floats = name in self.as_float or (field.dtype == "bits" and self.unpack)
+            if is_image(field) or floats:
+                values = math.prod(n or 1 for n in delivered_shape(field, self.size))
+                delivered += values * (4 if floats else 1)
         size = max(size, delivered)
         return max(1, min(_BLOCK_RECORDS, self.block_bytes // size) // self.batch_size)
 
@@ -192,9 +212,13 @@ class Feed:
         return Block(epoch, start, full + number - -(-full // size), 1)
 
     def blocks(self, tour: Tour) -> Iterator[Block]:
-        """Yield the blocks of an iteration."""
+        """Yield the blocks of an iteration. Its first batch comes alone, and so comes soon."""
         for number in itertools.islice(itertools.count(), self.block_count(tour)):
-            yield self.block(tour, number)
+            block = self.block(tour, number)
+            if not number and block.steps > 1:
+                yield block._replace(steps=1)
+                block = block._replace(step=block.step + 1, steps=block.steps - 1)
+            yield block
 
     @property
     def _order(self) -> str:
@@ -204,6 +228,21 @@ class Feed:
 
     def rows(self, block: Block) -> Ints:
         """Return the stored rows of a block, in the order of delivery."""
+        # Working out a few rows takes as long as a thousand, so small blocks share a reckoning.
+        span = _ROWS_AHEAD // (self.block_steps * self.batch_size) * self.block_steps
+        full = self.schedule(block.start).full_steps
+        if not span or block.step >= full:
+            return self._rows(block)
+        within = block.step % span
+        first = block.step - within
+        ahead = block._replace(step=first, steps=min(span, full - first))
+        known = vars(self).get("_ahead")
+        if not known or known[0] != ahead:
+            known = vars(self)["_ahead"] = ahead, self._rows(ahead)
+        rows: Ints = known[1][within * self.batch_size : (within + block.steps) * self.batch_size]
+        return rows
+
+    def _rows(self, block: Block) -> Ints:
         positions = self.schedule(block.start).positions(block.step, block.steps).reshape(-1)
         key = "read", self.seed, block.epoch
         if self._order == "exact":
@@ -233,6 +272,11 @@ class Feed:
                 batch[name] = blank((size, *column.shape[1:]), column.dtype, text)
                 batch[name][:count] = column
         return batch | {MASK: np.arange(size) < count}
+
+    def widened(self, batch: Batch) -> Batch:
+        """Return columns that have been read, with float32 in those that are to have it."""
+        batch = unpacked(self.split.schema, batch) if self.unpack else batch
+        return batch | {name: _as_float(batch[name]) for name in self.as_float}
 
     def cut(self, block: Block, columns: Batch) -> Iterator[Batch]:
         """Yield the batches of a block that has been read, each in its own memory."""

@@ -5,6 +5,7 @@ been read is therefore always a prefix of the epoch, and one number describes it
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -31,21 +32,21 @@ class Schedule:
                 "Use remainder='pad' or 'drop'."
             )
 
-    @property
+    @cached_property
     def _left(self) -> int:
         return self.length - self.start
 
-    @property
+    @cached_property
     def _stride(self) -> int:
         return self.batch_size * self.world_size
 
-    @property
+    @cached_property
     def steps(self) -> int:
         """The number of batches, the same for every rank."""
         whole, rest = divmod(self._left, self._stride)
         return whole + (rest > 0 and self.remainder != "drop")
 
-    @property
+    @cached_property
     def full_steps(self) -> int:
         """The number of steps, from the first, in which every rank has a full batch."""
         whole, rest = divmod(self._left, self._stride)

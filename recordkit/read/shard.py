@@ -1,10 +1,12 @@
 """One shard: check that it is the file that was promised, and fetch frames from it."""
 
+import mmap
 import os
 import resource
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -33,6 +35,11 @@ class Origin(Protocol):
 class _Mapping:
     data: Array
     ends: Array | None
+
+    @cached_property
+    def file_size(self) -> Callable[[], int]:
+        """Asks the system for the present size of the shard's file."""
+        return _map_of(self.data).size
 
 
 _kept: "weakref.WeakSet[_Mapping]" = weakref.WeakSet()
@@ -86,8 +93,8 @@ class Shard:
     def _mapped(self) -> _Mapping:
         if mapping := self._mapping:
             # Touching a mapped page that has been cut off the file kills the process.
-            self.check_size(_file_size(mapping.data))
-            if mapping.ends is not None and _file_size(mapping.ends) != mapping.ends.nbytes:
+            self.check_size(mapping.file_size())
+            if mapping.ends is not None and _map_of(mapping.ends).size() != mapping.ends.nbytes:
                 raise self.damage("its index was cut short")
             return mapping
         self.check_size()
@@ -104,6 +111,10 @@ class Shard:
             _kept.add(mapping)
             self._mapping = mapping
         return mapping
+
+    def content(self) -> memoryview:
+        """Return the bytes of an uncompressed shard, where they are mapped."""
+        return self._mapped().data.data
 
     def matrix(self) -> Array:
         """Return all the frames of an uncompressed shard whose records have one size."""
@@ -145,7 +156,8 @@ class Shard:
             raise self.damage("the shard ends before it", count)
 
 
-def _file_size(mapped: Any) -> int:
+def _map_of(mapped: Any) -> mmap.mmap:
     while isinstance(mapped, np.ndarray):
         mapped = mapped.base
-    return int(getattr(mapped, "obj", mapped).size())
+    found: mmap.mmap = getattr(mapped, "obj", mapped)
+    return found

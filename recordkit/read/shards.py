@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,7 +16,10 @@ from recordkit.order import inverse
 from recordkit.read.shard import Origin, Shard
 from recordkit.read.windows import WindowCache
 
-_PIECE_BYTES = 2_000_000
+_PIECE_BYTES = 2_100_000
+_FEW_BYTES = 4_200_000
+_LARGE_FIELD = 16_000
+_MOST_MAPS = 16
 
 
 class ShardSet:
@@ -31,14 +35,21 @@ class ShardSet:
         sizes = {info.record_bytes for info in infos}
         self._size = sizes.pop() if len(sizes) == 1 else None
         self._windows = WindowCache()
+        per_field = self.mean_record_bytes // len(layout.schema)
+        self._large = layout.fixed and not self.compressed and per_field >= _LARGE_FIELD
 
     def __len__(self) -> int:
         return int(self.starts[-1])
 
     def columns(self, rows: Ints, names: Sequence[str], check_crc: bool = True) -> Batch:
         """Return fields of the rows, with bits packed and images still encoded."""
+        slots = SlotColumns(self.layout, names, len(rows))
+        # This saves a copy, but keeps the GIL: with more to read, threads do better with pieces.
+        if self._large and not slots.others and len(rows) * self.mean_record_bytes <= _FEW_BYTES:
+            slots.fill_singly(self._mapped_frames(rows, check_crc))
+            return slots.finish()
         places = np.argsort(rows)  # Read in file order, and restore the order asked for in copying.
-        rows, slots = rows[places], SlotColumns(self.layout, names, len(rows))
+        rows = rows[places]
         # Fixed records are gathered, checked and copied a piece at a time, while it is in the cache.
         step = max(1, _PIECE_BYTES // self.mean_record_bytes if self.layout.fixed else len(rows))
         others = []
@@ -64,6 +75,22 @@ class ShardSet:
         """Return an error that names the shard which holds a row, and the record in it."""
         number = int(np.searchsorted(self.starts, row, "right")) - 1
         return self.shards[number].damage(reason, int(row - self.starts[number]))
+
+    def _mapped_frames(self, rows: Ints, check_crc: bool) -> Iterator[memoryview]:
+        size, starts = self.layout.frame_size, self._starts
+        intact, maps = framing.frame_checker(size), dict[int, memoryview]()
+        for row in rows.tolist():
+            number = bisect.bisect_right(starts, row) - 1
+            if number not in maps:
+                if len(maps) == _MOST_MAPS:  # Each may hold a descriptor.
+                    maps.clear()
+                maps[number] = self.shards[number].content()
+            at = (row - starts[number]) * size
+            frame = maps[number][at : at + size]
+            if check_crc and not intact(frame):
+                _, reason = next(framing.damaged(spans.from_matrix(np.array([frame]))))
+                raise self.damage(row, reason)
+            yield frame
 
     def _checked(self, rows: Ints, check_crc: bool) -> Ragged:
         frames = self._gather(rows)
@@ -94,9 +121,14 @@ class ShardSet:
         return frames
 
     def _by_shard(self, rows: Ints) -> Iterator[tuple[Shard, slice, Ints]]:
-        start = 0
-        while start < len(rows):
-            number = bisect.bisect_right(self._starts, rows[start]) - 1
-            stop = int(rows.searchsorted(self._starts[number + 1]))
-            yield self.shards[number], slice(start, stop), rows[start:stop] - self._starts[number]
-            start = stop
+        if not len(rows):
+            return
+        first, last = (bisect.bisect_right(self._starts, int(rows[i])) for i in (0, -1))
+        cuts = [0, *rows.searchsorted(self.starts[first:last]).tolist(), len(rows)]
+        for number, (start, stop) in enumerate(pairwise(cuts), first - 1):
+            if start < stop:
+                yield (
+                    self.shards[number],
+                    slice(start, stop),
+                    rows[start:stop] - self._starts[number],
+                )

@@ -11,7 +11,7 @@ from recordkit.schema import Schema
 Names: TypeAlias = str | Sequence[str] | None
 
 
-def _listed(names: Names) -> list[str]:
+def listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
@@ -24,7 +24,7 @@ class Targets:
 
     def fields(self, schema: Schema, fields: Names) -> list[str] | None:
         """Return the fields that have to be read."""
-        named = _listed(self.x) + _listed(self.y)
+        named = listed(self.x) + listed(self.y)
         for name in (self.x, self.y):
             if isinstance(name, str) and schema[name].optional:
                 raise OptionError(
@@ -32,14 +32,14 @@ class Targets:
                     f"list, [{name!r}], to get it in a dict beside {presence(name)}."
                 )
         if self.x is None:
-            return None if fields is None else _listed(fields) + named
+            return None if fields is None else listed(fields) + named
         return named
 
     def __call__(self, batch: Batch) -> Any:
         """Return the batch, x, or (x, y). Where rows are padded, the mask ends the tuple."""
         if self.x is None and self.y is None:
             return batch
-        taken = {MASK, *_listed(self.y), *map(presence, _listed(self.y))}
+        taken = {MASK, *listed(self.y), *map(presence, listed(self.y))}
         rest = {name: column for name, column in batch.items() if name not in taken}
         parts = [rest if self.x is None else _picked(batch, self.x)]
         parts += [] if self.y is None else [_picked(batch, self.y)]

@@ -1,6 +1,8 @@
 """The graph engine: stock TensorFlow ops only, so the pipeline can run where recordkit is not."""
 
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,21 @@ from recordkit.columns import MASK, Batch
 from recordkit.errors import OptionError
 from recordkit.order import Permutation
 from recordkit.read.feed import Feed
+from recordkit.storage import usable_cores
 from recordkit.tensorflow.indexed import column_specs, plain, shaped
 from recordkit.tensorflow.parsing import parser
 
 SHUFFLE_BYTES = 128_000_000
 SHUFFLE_RECORDS = 16_384
-_READ_BUFFER = 1 << 20
+_READ_BUFFER = 1 << 18
+_SMALL_RECORD, _RUN = 2048, 512
 _OPEN_SHARDS = 8
+_WAITING_BYTES = 24_000_000
+_PARSED_BYTES = 2_000_000
+_UNBUFFERED_FROM = 32_000  # Bytes in a record. A buffer would only copy it once more.
 
 
-def graph_batches(feed: Feed) -> Any:
+def graph_batches(feed: Feed, select: Callable[[Batch], Any]) -> Any:
     """Return batches from TFRecordDataset, a shuffle buffer and one parse for each batch.
 
     Each rank reads one stretch of the split, the same in every epoch.
@@ -27,36 +34,52 @@ def graph_batches(feed: Feed) -> Any:
     size, extra = divmod(len(feed.split), feed.world_size)
     start = feed.rank * size + min(feed.rank, extra)
     count = size + (feed.rank < extra)
-    records = _records(feed, start, count)
+    batched, specs = _records(feed, start, count), column_specs(feed)
     steps, batch_size = feed.schedule().steps, feed.batch_size
-    if feed.remainder == "drop":
-        batches = records.batch(batch_size, drop_remainder=True).take(steps)
-    elif count > (steps - 1) * batch_size:
-        batches = records.batch(batch_size)
-    elif feed.remainder == "pad":
-        nothing = tf.data.Dataset.from_tensors(tf.constant([], tf.string))
-        batches = records.batch(batch_size).concatenate(nothing)
-    else:  # Another rank has one record more, and so one step more: part the last batch to match.
-        batches = records.batch(batch_size).enumerate().flat_map(_parting(steps - 2))
+    ragged = any(isinstance(spec, tf.RaggedTensorSpec) for spec in specs.values())
+    even = steps == (count // batch_size if feed.remainder == "drop" else -(-count // batch_size))
+    # A call of the parser costs as much as hundreds of small records, so batches share one.
+    together = replace(feed, block_bytes=_PARSED_BYTES).block_steps
+    if ragged or feed.remainder == "pad" or not even:
+        together = 1
+    batches = batched(together * batch_size)
+    if together == 1 and feed.remainder == "drop":
+        batches = batches.take(steps)
+    elif not even and feed.remainder == "pad":
+        batches = batches.concatenate(tf.data.Dataset.from_tensors(tf.constant([], tf.string)))
+    elif not even:  # Another rank has one record more, and so one step more: part the last batch.
+        batches = batches.enumerate().flat_map(_parting(steps - 2))
 
     parse = parser(feed.split.schema, fields=feed.names, unpack=feed.unpack, image_size=feed.size)
-    specs = column_specs(feed)
 
-    def finish(serialized: Any) -> Batch:
+    def finish(serialized: Any) -> Any:
         batch = parse(serialized)
+        batch |= {name: tf.cast(batch[name], tf.float32) for name in feed.as_float}
         if feed.remainder == "pad":
             batch[MASK] = tf.ones_like(serialized, tf.bool)
             batch = {name: _padded(column, batch_size) for name, column in batch.items()}
-        return {name: shaped(batch[name], spec) for name, spec in specs.items()}
+        if together > 1:
+            return select({name: batch[name] for name in specs})
+        return select({name: shaped(batch[name], spec) for name, spec in specs.items()})
 
-    return batches.repeat(feed.epochs).map(plain(finish), tf.data.AUTOTUNE, True).prefetch(2)
+    def cut(*block: Any) -> Any:
+        whole = tf.data.Dataset.from_tensors(block[0] if len(block) == 1 else block)
+        return whole.rebatch(batch_size, feed.remainder == "drop")
+
+    # Reading goes on, into the next epoch too, while what is waiting is parsed.
+    waiting = _WAITING_BYTES // (together * batch_size * feed.split._shards.mean_record_bytes)
+    batches = batches.repeat(feed.epochs).prefetch(max(1, min(waiting, 64)))
+    parsed = batches.map(plain(finish), tf.data.AUTOTUNE, True).prefetch(2)
+    return parsed.flat_map(plain(cut)) if together > 1 else parsed
 
 
-def _records(feed: Feed, start: int, count: int) -> Any:
-    """Return this rank's serialized records, and fail if the files hold fewer."""
+def _records(feed: Feed, start: int, count: int) -> Callable[[int], Any]:
+    """Return a function from a size to batches of this rank's serialized records."""
     mine = feed.split[start : start + count]
     if not count:
-        return tf.data.Dataset.from_tensor_slices(tf.constant([], tf.string))
+        return lambda size: tf.data.Dataset.from_tensor_slices(tf.constant([], tf.string)).batch(
+            size
+        )
     if mine._rows.step != 1:
         raise OptionError("The graph engine cannot read a slice with a step. Use engine='indexed'.")
     span, shard_set = mine._shard_span(), mine._shards
@@ -74,20 +97,51 @@ def _records(feed: Feed, start: int, count: int) -> Any:
         )
     )
 
-    def read(path: Any, compression: Any, skip: Any, take: Any) -> Any:
-        records = tf.data.TFRecordDataset(path, compression, _READ_BUFFER)
-        return records if count == sizes.sum() else records.skip(skip).take(take)
+    # Each iterator costs about a microsecond an element, so small records travel in runs.
+    small = shard_set.mean_record_bytes < _SMALL_RECORD
+    unbuffered = shard_set.mean_record_bytes >= _UNBUFFERED_FROM and not shard_set.compressed
 
-    # TensorFlow ends a file that is cut at a record's edge with no error, so count.
-    counted = tf.data.experimental.assert_cardinality(count)
+    def read(path: Any, compression: Any, skip: Any, take: Any) -> Any:
+        records = tf.data.TFRecordDataset(path, compression, 0 if unbuffered else _READ_BUFFER)
+        records = records if count == sizes.sum() else records.skip(skip).take(take)
+        # TensorFlow ends a file that is cut at a record's edge with no error, so count.
+        if small:
+            return _counted(records.batch(_RUN), take)
+        return records.apply(tf.data.experimental.assert_cardinality(take))
+
     if not feed.shuffle:
-        return files.flat_map(plain(read)).apply(counted)
-    # Neighbouring seeds and ranks must not share orders, so the seed goes through a hash.
-    seed = int(Permutation(2**20, "graph", feed.seed, feed.rank).apply(np.array([0]))[0]) + 1
-    files = files.shuffle(len(shards), seed)
-    records = files.interleave(plain(read), min(len(shards), _OPEN_SHARDS), 16).apply(counted)
-    room = min(SHUFFLE_BYTES // shard_set.mean_record_bytes, SHUFFLE_RECORDS, count)
-    return records.shuffle(max(2, room), seed + 2**20)
+        stream = files.flat_map(plain(read))
+    else:
+        # Neighbouring seeds and ranks must not share orders, so the seed goes through a hash.
+        seed = int(Permutation(2**20, "graph", feed.seed, feed.rank).apply(np.array([0]))[0]) + 1
+        files, open_shards = files.shuffle(len(shards), seed), min(len(shards), _OPEN_SHARDS)
+        stream = files.interleave(
+            plain(read), open_shards, 1, min(open_shards, usable_cores()), True
+        )
+        room = max(2, min(SHUFFLE_BYTES // shard_set.mean_record_bytes, SHUFFLE_RECORDS, count))
+        stream = _mixed(stream, room, seed + 2**20) if small else stream.shuffle(room, seed + 2**20)
+    return lambda size: stream.rebatch(size) if small else stream.batch(size)
+
+
+def _mixed(runs: Any, room: int, seed: int) -> Any:
+    """Shuffle runs through a buffer of `room` records, and then the records in windows as large."""
+    windows = runs.shuffle(-(-room // _RUN), seed).rebatch(room)
+    keys = tf.data.Dataset.random(seed + 1, rerandomize_each_iteration=True).batch(2)
+    shuffled = tf.data.Dataset.zip(windows, keys)
+    return shuffled.map(
+        plain(lambda records, key: tf.random.experimental.stateless_shuffle(records, key))
+    )
+
+
+def _counted(runs: Any, count: Any) -> Any:
+    """Fail unless the runs hold `count` records."""
+
+    def whole(number: Any, records: Any) -> Any:
+        # A short run is the last of its file. Dropping it makes the count of runs fall short.
+        return tf.size(records, tf.int64) == tf.minimum(count - number * _RUN, _RUN)
+
+    kept = runs.enumerate().filter(plain(whole)).map(plain(lambda _, records: records))
+    return kept.apply(tf.data.experimental.assert_cardinality(-(-count // _RUN)))
 
 
 def _parting(last: int) -> Any:

@@ -1,15 +1,15 @@
 """The indexed engine: NumPy gathers a block of batches, and the graph cuts it up."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from recordkit.columns import MASK, Array, Batch, presence
+from recordkit.columns import MASK, Array, Batch, count_rows, presence
 from recordkit.read.feed import Feed, Tour
 from recordkit.read.pictures import delivered_shape
-from recordkit.read.split import unpacked
 from recordkit.schema import array_dtype, is_list, value_bytes
 
 
@@ -24,6 +24,7 @@ def column_specs(feed: Feed) -> dict[str, Any]:
             dtype, shape = (
                 (np.dtype("f4"), shape) if feed.unpack else (dtype, (value_bytes(field),))
             )
+        dtype = np.dtype("f4") if name in feed.as_float else dtype
         if is_list(field):
             specs[name] = tf.RaggedTensorSpec([size, *shape], tf.as_dtype(dtype), 1)
         else:
@@ -33,11 +34,13 @@ def column_specs(feed: Feed) -> dict[str, Any]:
     return specs | ({MASK: tf.TensorSpec([size], tf.bool)} if feed.remainder == "pad" else {})
 
 
-def indexed_batches(feed: Feed, first: Tour) -> Any:
-    """Return a dataset whose first iteration is `first`, and whose later ones go on from there."""
+def indexed_batches(feed: Feed, first: Tour, select: Callable[[Batch], Any]) -> Any:
+    """Return a dataset whose first iteration is `first`, and whose later ones go on from there.
+
+    `select` makes an element of a dict of columns, whatever their number of rows.
+    """
     specs = column_specs(feed)
     ragged = {name for name, spec in specs.items() if isinstance(spec, tf.RaggedTensorSpec)}
-    stacked = feed.block_steps > 1
     iterations = itertools.count()
 
     def tour(iteration: int) -> Tour:
@@ -50,33 +53,39 @@ def indexed_batches(feed: Feed, first: Tour) -> Any:
         return np.array([iteration, 2**62 if count is None else count])
 
     def read(iteration: Array, number: Array) -> list[Array]:
-        """Return the block's columns, with a leading axis of batches if there may be several."""
+        """Return the rows in each of the block's batches, and then its columns."""
         block = feed.block(tour(int(iteration)), int(number))
-        columns = feed.read(block)
         # The graph would unpack into fresh memory, and spend most of its time on page faults.
-        columns = unpacked(feed.split.schema, columns) if feed.unpack else columns
-        arrays = []
+        columns = feed.widened(feed.read(block))
+        arrays = [np.array([count_rows(columns) // block.steps])]
         for name in specs:
             column = columns[name]
-            rows = column.lengths if name in ragged else column
-            arrays.append(rows.reshape(block.steps, -1, *rows.shape[1:]) if stacked else rows)
-            arrays += [column.values] if name in ragged else []
+            arrays += [column.values, column.offsets] if name in ragged else [column]
         return arrays
 
-    def read_block(iteration: Any, number: Any) -> Batch:
-        dtypes = [t for n, s in specs.items() for t in [tf.int64] * (n in ragged) + [s.dtype]]
-        tensors, block = iter(tf.numpy_function(read, [iteration, number], dtypes)), {}
+    def read_block(iteration: Any, number: Any) -> tuple[Any, Batch]:
+        dtypes = [t for n, s in specs.items() for t in [s.dtype] + [tf.int64] * (n in ragged)]
+        size, *rest = tf.numpy_function(read, [iteration, number], [tf.int64, *dtypes])
+        tensors, block = iter(rest), {}
         for name, spec in specs.items():
-            rows = block[name] = next(tensors)
-            rows.set_shape([None] * stacked + list(spec.shape[: 1 if name in ragged else None]))
+            values = block[name] = next(tensors)
+            values.set_shape([None, *spec.shape[1 + (name in ragged) :]])
             if name in ragged:
-                values = next(tensors)
-                values.set_shape([None, *spec.shape[2:]])
-                sizes = [tf.fill(tf.shape(rows)[:1], tf.shape(rows, tf.int64)[-1])] * stacked
-                block[name] = tf.RaggedTensor.from_nested_row_lengths(
-                    values, [*sizes, tf.reshape(rows, [-1])], validate=False
-                )
-        return block
+                splits = tf.ensure_shape(next(tensors), [None])
+                block[name] = tf.RaggedTensor.from_row_splits(values, splits, validate=False)
+        return tf.ensure_shape(size, [1]), block
+
+    def cut(size: Any, block: Batch) -> Any:
+        if ragged:
+            starts = tf.data.Dataset.range(0, block[min(ragged)].nrows(), size[0])
+            return starts.map(plain(lambda at: select(_rows(block, specs, at, at + size[0]))))
+        # Unlike `unbatch`, this hands out slices with no copy; unlike `map`, it runs no function.
+        whole = tf.data.Dataset.from_tensors(select(block))
+        return (
+            whole.rebatch(size)
+            if feed.remainder == "keep"
+            else whole.rebatch(feed.batch_size, True)
+        )
 
     def blocks(_: Any) -> Any:
         iteration, count = tf.unstack(tf.numpy_function(begin, [], tf.int64), 2)
@@ -84,11 +93,11 @@ def indexed_batches(feed: Feed, first: Tour) -> Any:
         return tf.data.Dataset.zip(same, tf.data.Dataset.range(count))
 
     numbers = tf.data.Dataset.range(1).flat_map(plain(blocks))
-    batches = numbers.map(plain(read_block), 2, True)
-    batches = batches.unbatch() if stacked else batches
-    if ragged:
-        return batches.map(plain(lambda batch: {n: shaped(batch[n], s) for n, s in specs.items()}))
-    return batches
+    return numbers.map(plain(read_block), 2, True).flat_map(plain(cut))
+
+
+def _rows(block: Batch, specs: dict[str, Any], start: Any, stop: Any) -> Batch:
+    return {name: shaped(block[name][start:stop], spec) for name, spec in specs.items()}
 
 
 def plain(function: Any) -> Any:

@@ -10,9 +10,9 @@ from recordkit.errors import OptionError, one_of
 from recordkit.read.dataset import Folder
 from recordkit.read.feed import Feed, Place, check_split
 from recordkit.read.split import Split
-from recordkit.read.targets import Names, Targets
+from recordkit.read.targets import Names, Targets, listed
 from recordkit.tensorflow.graph import graph_batches
-from recordkit.tensorflow.indexed import indexed_batches, plain
+from recordkit.tensorflow.indexed import indexed_batches
 
 _BLOCK_BYTES = 16_000_000  # A call from the graph into Python is dear, so make few.
 
@@ -33,13 +33,15 @@ def load(
     check_crc: bool = True,
     x: Names = None,
     y: Names = None,
+    as_float: Names = None,
     state: Mapping[str, Any] | None = None,
     engine: str = "auto",
 ) -> Any:
     """Return batches as a `tf.data.Dataset` of known length. The options are the `Loader`'s.
 
     Elements are dicts of tensors; with `x` and `y`, they are the tuples that `model.fit` takes,
-    and padding comes with a sample weight of 0. `state` is from `Loader.state_dict`.
+    and padding comes with a sample weight of 0. `as_float` names fields to cast to float32, which
+    is quicker here than in a `map`. `state` is from `Loader.state_dict`.
 
     The "indexed" engine gives the Loader's batches, in its order. The "graph" engine is stock
     TensorFlow ops: it shuffles through a buffer, always checks CRCs, and cannot take a state.
@@ -61,6 +63,7 @@ def load(
         image_size=image_size,
         check_crc=check_crc,
         block_bytes=_BLOCK_BYTES,
+        as_float=tuple(listed(as_float)),
     )
     if engine == "auto":
         # Someone else's gzip may have several members, and TensorFlow can stop at the first.
@@ -74,7 +77,6 @@ def load(
     # Keras cannot fit on an empty dataset, so the end of an epoch counts as the next one's start.
     place = Place(0) if state is None else feed.after(feed.restore(state), 0)
     tour = feed.resumed(place)
-    batches = graph_batches(feed) if engine == "graph" else indexed_batches(feed, tour)
 
     def select(batch: Batch) -> Any:
         chosen = targets(batch)
@@ -82,8 +84,8 @@ def load(
             return *chosen[:2], tf.cast(chosen[2], tf.float32)
         return chosen
 
-    if x is not None or y is not None:
-        batches = batches.map(plain(select))
+    graph = engine == "graph"
+    batches = graph_batches(feed, select) if graph else indexed_batches(feed, tour, select)
     steps = feed.steps(tour)
     if steps == feed.steps(feed.tour(0)):  # Else later iterations are longer than the first.
         known = tf.data.INFINITE_CARDINALITY if steps is None else steps

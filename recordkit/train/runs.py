@@ -49,7 +49,7 @@ def train(
         log.warning(
             "With no eval or val split, the run cannot stop early and keeps its last model."
         )
-    with tf.device(device), blaming(settings.model), naming_damage(records):
+    with tf.device(device), blaming(settings.model), naming_damage(*dataset.values()):
         recipe = make_recipe(settings.model, problem, records, settings.seed)
         if settings.learning_rate is not None:
             recipe.optimizer.learning_rate = settings.learning_rate
@@ -86,7 +86,7 @@ def train(
                     scores[split.name] = scorer(split)
         finally:
             if progress.kept:
-                baseline = scores[held_out.name]["baseline"] if held_out and scores else None
+                baseline = scores.get(held_out.name, {}).get("baseline") if held_out else None
                 write_atomically(folder.curves, draw_curves(progress, problem.metric, baseline))
     timed = progress.seconds > 0
     summary = {

@@ -1,11 +1,12 @@
 import json
+import os
 from itertools import islice
 
 import numpy as np
 import pytest
 
 import recordkit as rk
-from tests.oracles import ids
+from tests.oracles import flip, ids
 
 
 def test_each_iteration_is_the_next_epoch(numbered):
@@ -68,3 +69,18 @@ def test_bits_come_unpacked_or_packed(tmp_path):
     (packed,) = rk.Loader(split, 9, unpack=False, fields=["grid"])
     assert list(packed) == ["grid"]
     assert np.array_equal(packed["grid"], np.packbits(grids.reshape(9, -1), axis=1))
+
+
+@pytest.mark.parametrize("offset", [0, 9, 20, 30_000, -1])
+def test_large_records_read_right_and_a_flip_anywhere_in_one_is_named(tmp_path, offset):
+    arrays = {
+        "id": np.arange(60),
+        "x": np.random.default_rng(0).integers(0, 256, (60, 40_000), "u1"),
+    }
+    split = rk.convert(arrays, tmp_path, split="train=1", shuffle=False, shards=20)["train"]
+    for batch in rk.Loader(split, 32, shuffle=True):
+        assert np.array_equal(batch["x"], arrays["x"][batch["id"]])
+    size = os.path.getsize(split.files[7]) // 3
+    flip(split.files[7], size + offset % size)
+    with pytest.raises(rk.DamagedDatasetError, match=r"00007-of-00020.tfrecord: record 1: its"):
+        list(rk.Loader(split, 32))

@@ -128,3 +128,42 @@ print(keras.models.load_model("model.keras")(np.array([[0b10110001, 0b01000000]]
     assert run_python("-c", script, cwd=tmp_path).strip() == str(
         [[[1.0, 0.0, 1.0, 1.0, 0.0], [0.0, 0.0, 1.0, 0.0, 1.0]]]
     )
+
+
+@engines
+def test_as_float_casts_fixed_and_ragged_fields(tmp_path, engine):
+    records = [{"a": np.arange(3, dtype="u1") + n, "b": list(range(n % 4 + 1))} for n in range(40)]
+    split = rk.convert(rk.sources.Records(records), tmp_path, split="train=1", shuffle=False)[
+        "train"
+    ]
+    for name in "ab":
+        batches = list(rktf.load(split, 16, x=name, as_float=name, engine=engine))
+        assert {batch.dtype for batch in batches} == {tf.float32}
+        assert [row.numpy().tolist() for b in batches for row in b] == [[*r[name]] for r in records]
+    with pytest.raises(rk.InputError, match="as_float names 'b'"):
+        rktf.load(split, 16, x="a", as_float="b", engine=engine)
+
+
+@engines
+@pytest.mark.parametrize("remainder", ["keep", "drop"])
+def test_batches_cut_from_blocks_end_with_their_epoch(numbered, engine, remainder):
+    dataset = rktf.load(
+        numbered(40_003), 1000, shuffle=True, epochs=2, remainder=remainder, engine=engine
+    )
+    batches = [batch["id"].numpy() for batch in dataset]
+    assert [*map(len, batches)] == ([1000] * 40 + [3] * (remainder == "keep")) * 2
+    assert dataset.element_spec["id"].shape == [None if remainder == "keep" else 1000]
+    first = np.concatenate(batches[: len(batches) // 2])
+    assert len(set(first)) == len(first)
+    assert np.ptp(batches[0]) > 10_000
+
+
+@pytest.mark.parametrize(("width", "left"), [(6, 512), (6, 599), (3000, 599)])
+def test_the_graph_engine_notices_a_shard_cut_between_records(tmp_path, width, left):
+    split = rk.convert({"x": np.zeros((600, width), "u1")}, tmp_path, split="train=1", shards=1)[
+        "train"
+    ]
+    dataset = rktf.load(split, 700, shuffle=True, engine="graph")
+    os.truncate(split.files[0], os.path.getsize(split.files[0]) // 600 * left)
+    with pytest.raises(tf.errors.FailedPreconditionError):
+        list(dataset)

@@ -1,0 +1,65 @@
+"""NumPy batches, beside the loaders of other formats. Each runs in a process of its own."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+import recordkit as rk
+from benchmarks import inputs
+from benchmarks.harness import ROOT, Row, Setting, row, take_turns, timed
+
+_PEERS = {
+    "LitData": "lit",
+    "Mosaic Streaming": "mosaic",
+    "WebDataset": "web",
+    "Grain with ArrayRecord": "array_records",
+}
+
+
+def _peers_python(setting: Setting) -> Path:
+    """Return the Python of an environment for the peers whose requirements clash with ours."""
+    folder, wanted = setting.work / "peers-env", ROOT / "benchmarks/peers/requirements.txt"
+    mark = folder / wanted.name
+    if not mark.exists() or mark.read_text() != wanted.read_text():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", "-r", wanted], check=True)
+        mark.write_text(wanted.read_text())
+    return folder / "bin/python"
+
+
+def _asking(peer: subprocess.Popen[str], tuning: str) -> Callable[[], float]:
+    def measure() -> float:
+        print(tuning, file=peer.stdin, flush=True)
+        return float(peer.stdout.readline())
+
+    return measure
+
+
+def _race(
+    setting: Setting, work: str, split: rk.Split, batch_size: int, target: float
+) -> Iterator[Row]:
+    file = setting.work / "arrays.npz"
+    np.savez(file, **next(iter(rk.Loader(split, len(split), unpack=False))))
+    loader = rk.Loader(split, batch_size, shuffle=True, unpack=False)
+    contenders = {"recordkit": lambda: timed(lambda: sum(1 for _ in loader), len(split))}
+    with ExitStack() as stack:
+        for name, module in _PEERS.items():
+            python = sys.executable if module == "array_records" else _peers_python(setting)
+            arguments = module, file, setting.fresh(module), str(batch_size)
+            command, pipe = [python, "-m", "benchmarks.peers", *arguments], subprocess.PIPE
+            peer = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT)
+            stack.enter_context(peer)
+            for tuning in json.loads(peer.stdout.readline()):
+                contenders[f"{name}, {tuning}"] = _asking(peer, tuning)
+        rates = take_turns(contenders, setting.repeats)
+    return iter(sorted((row(work, rates, name, target) for name in _PEERS), key=lambda r: r.ratio))
+
+
+def read_formats(setting: Setting) -> Iterator[Row]:
+    yield from _race(setting, "NumPy MNIST, batch 256", inputs.mnist(setting), 256, 20)
+    yield from _race(setting, "NumPy packed bitmaps, batch 32", inputs.bitmaps(setting), 32, 3.5)

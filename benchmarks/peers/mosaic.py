@@ -1,0 +1,30 @@
+"""Mosaic Streaming: MDS shards with fixed-shape arrays, read from a local folder."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from streaming import MDSWriter, StreamingDataset
+from torch.utils.data import DataLoader
+
+from benchmarks.peers import Arrays, torch_loaders
+
+
+def write(arrays: Arrays, folder: Path) -> None:
+    columns = {
+        name: f"ndarray:{a.dtype}:{','.join(map(str, a.shape[1:]))}" if a.ndim > 1 else "int"
+        for name, a in arrays.items()
+    }
+    with MDSWriter(out=str(folder / "shards"), columns=columns) as writer:
+        for row in zip(*(a if a.ndim > 1 else a.tolist() for a in arrays.values()), strict=True):
+            writer.write(dict(zip(arrays, row, strict=True)))
+
+
+def loaders(arrays: Arrays, folder: Path, batch_size: int) -> dict[str, Any]:
+    def make(**options: Any) -> Any:
+        # Two datasets may not share a folder.
+        copy = shutil.copytree(folder / "shards", folder / "-".join(options))
+        dataset = StreamingDataset(local=str(copy), shuffle=True, batch_size=batch_size)
+        return DataLoader(dataset, batch_size, **options)
+
+    return torch_loaders(make)

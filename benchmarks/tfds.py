@@ -1,0 +1,60 @@
+"""MNIST as a TFDS dataset: with PNG images, as its guide shows, and with raw bytes."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from benchmarks.harness import sync_tree
+
+tfds.core.utils.gcs_utils._is_gcs_disabled = True
+tfds.disable_progress_bar()
+os.environ["NO_GCE_CHECK"] = "true"
+
+STORED = {
+    "PNG": lambda: tfds.features.Image(shape=(28, 28, 1)),
+    "raw": lambda: tfds.features.Tensor(shape=(28, 28, 1), dtype=np.uint8, encoding="bytes"),
+}
+
+
+def write(arrays: dict[str, Any], stored: str, folder: Path) -> Any:
+    """Return the builder. TFDS shuffles as it writes."""
+
+    class Digits(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self) -> Any:
+            features = {
+                "image": STORED[stored](),
+                "label": tfds.features.ClassLabel(num_classes=10),
+            }
+            return self.dataset_info_from_configs(features=tfds.features.FeaturesDict(features))
+
+        def _split_generators(self, _: Any) -> Any:
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self) -> Any:
+            for number, label in enumerate(arrays["label"].tolist()):
+                yield number, {"image": arrays["image"][number, :, :, None], "label": label}
+
+    builder = Digits(data_dir=folder)
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    sync_tree(folder)
+    return builder
+
+
+def batches(builder: Any, batch_size: int) -> Any:
+    """Follow TFDS's performance tips, but for caching: every contender reads its files."""
+    config = tfds.ReadConfig(try_autocache=False)
+    records = builder.as_dataset("train", shuffle_files=True, read_config=config)
+    batched = records.repeat().shuffle(10_000).batch(batch_size)
+    as_floats = batched.map(
+        lambda batch: (tf.cast(batch["image"][..., 0], tf.float32), batch["label"]),
+        tf.data.AUTOTUNE,
+    )
+    return as_floats.prefetch(tf.data.AUTOTUNE)
