@@ -123,6 +123,13 @@ def read_into(descriptor: int, buffer: Array, offset: int) -> int:
     return done
 
 
+def read_ranges(reads: Iterable[tuple[Path, int, Array]]) -> None:
+    """Fill each flat byte array from its offset in a file of our own. Past the end it gets zeros."""
+    for path, offset, buffer in reads:
+        with open(path, "rb", buffering=0) as file:
+            buffer[read_into(file.fileno(), buffer, offset) :] = 0
+
+
 def map_file(path: PathLike) -> Array:
     """Map a whole file as read-only bytes. The map is closed when its last view is dropped."""
     with open(path, "rb") as file:

@@ -1,8 +1,11 @@
 """Turn a plan into tasks, and run them."""
 
+import os
 import shutil
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from recordkit.columns import Ints
@@ -12,7 +15,7 @@ from recordkit.tasks import Runner
 from recordkit.write.fetch import Fetch
 from recordkit.write.options import Options
 from recordkit.write.plan import Plan, Pool, ShardSpec
-from recordkit.write.scatter import Merge, ScatterTask, records_in_a_run, run_path, run_places
+from recordkit.write.scatter import Merge, ScatterTask, Skipped, Stage
 from recordkit.write.task import Receipt, ShardTask
 
 
@@ -33,43 +36,45 @@ class Job:
 
     def write(self, specs: Sequence[ShardSpec], dry: bool = False) -> list[Receipt]:
         """Stage these shards; or, if `dry`, only work out what they would be."""
-        runs = self.work / "runs"
-        if self.scatters:
-            # Runs are not synced, so those of an earlier attempt cannot be trusted.
-            shutil.rmtree(runs, ignore_errors=True)
-            runs.mkdir()
-            pools = sorted({spec.pool for spec in specs})
-            total = sum(len(self.plan.pools[number]) for number in pools)
-            self.runner.run("reading", self._scatter_tasks(pools, runs), total)
-        tasks = (
-            ShardTask(
-                self._records(spec, runs),
-                len(spec.places),
-                self.work / spec.key,
-                self.options.compression,
-                self.options.text_index,
-                dry,
+        # Runs are not synced, so those of an earlier attempt cannot be trusted.
+        shutil.rmtree(self.work / "runs", ignore_errors=True)
+        runs = self.work / "runs" / os.urandom(4).hex()
+        pools = sorted({spec.pool for spec in specs}) if self.scatters else []
+        scattered = {number: self._scatter(number, runs) for number in pools}
+
+        def records(spec: ShardSpec) -> Fetch | Merge:
+            pool = self.plan.pools[spec.pool]
+            if spec.pool not in scattered:
+                return self._fetch(pool, pool.members(spec.places))
+            stage, skipped = scattered[spec.pool]
+            a, b = (
+                bisect_left(skipped, (end, "")) for end in (spec.places.start, spec.places.stop)
             )
-            for spec in specs
-        )
+            return Merge(stage, spec.places, skipped[a:b])
+
+        how = self.options.compression, self.options.text_index, dry
+        tasks = (ShardTask(records(s), len(s.places), self.work / s.key, *how) for s in specs)
         total = sum(len(spec.places) for spec in specs)
         receipts = self.runner.run("comparing" if dry else "writing", tasks, total)
-        shutil.rmtree(runs, ignore_errors=True)
+        shutil.rmtree(self.work / "runs", ignore_errors=True)
         return receipts
 
-    def _scatter_tasks(self, pools: list[int], runs: Path) -> Iterator[ScatterTask]:
-        for number in pools:
-            pool = self.plan.pools[number]
-            for run, (members, places) in enumerate(run_places(pool, self.plan.record_bytes)):
-                fetch = self._fetch(pool, Stretch(len(pool), None, members))
-                yield ScatterTask(fetch, places, run_path(runs, number, run))
-
-    def _records(self, spec: ShardSpec, runs: Path) -> Fetch | Merge:
-        pool, size = self.plan.pools[spec.pool], self.plan.record_bytes
-        if self.scatters:
-            count = -(-len(pool) // records_in_a_run(size))
-            return Merge(runs, spec.pool, count, spec.places, size)
-        return self._fetch(pool, pool.members(spec.places))
+    def _scatter(self, number: int, runs: Path) -> tuple[Stage, Skipped]:
+        pool = self.plan.pools[number]
+        stage = Stage.first(runs, number, len(pool), self.plan.record_bytes)
+        for level in range(stage.passes + 1):
+            (runs / str(level)).mkdir(parents=True, exist_ok=True)
+        tasks = (
+            ScatterTask(self._fetch(pool, Stretch(len(pool), None, members)), places, stage, group)
+            for group, (members, places) in enumerate(stage.stretches(pool))
+        )
+        skipped = sorted(chain.from_iterable(self.runner.run("reading", tasks, len(pool))))
+        while stage.level < stage.passes:
+            self.runner.run("shuffling", stage.regrouping(), len(pool))
+            for path in (runs / str(stage.level)).glob(f"{number}-*"):
+                path.unlink()
+            stage = stage.next()
+        return stage, skipped
 
     def _fetch(self, pool: Pool, members: Stretch | Ints) -> Fetch:
         plan, skip = self.plan, self.options.on_error == "skip"

@@ -1,139 +1,169 @@
 """The scatter stage: shuffle a source that is slow to seek in, while reading it in order.
 
-A task reads one stretch of the source and writes a run: its frames, sorted by the place where
-each belongs. A shard then takes one slice of every run. The bytes are those of the direct route.
+A task reads one stretch of the source and writes it as a run. A shard then takes one slice of
+every run. Where there are so many runs that those slices would be tiny, further passes first
+regroup them into runs that each hold a narrower span of places. The bytes are those of the direct
+route.
 """
 
-import json
-import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count, product
 from pathlib import Path
 
 import numpy as np
 
 from recordkit import memory
 from recordkit.columns import Ints, Ragged, offsets_of
-from recordkit.errors import RecordkitError
-from recordkit.format import framing, spans
 from recordkit.order import Stretch, inverse
-from recordkit.storage import map_file, read_into, write_atomically
-from recordkit.write.fetch import CHUNK_BYTES, Fetch, Log, Tick
+from recordkit.write.fetch import Fetch, Log, Tick
 from recordkit.write.plan import Pool
+from recordkit.write.runs import CELLS, Placed, cells_of, damaged, read_cells, write_run
 
 RUN_BYTES = 32_000_000
+MOST_RUNS = 256  # That one task reads from.
 _BOOKKEEPING = 64  # Bytes of memory for each record, beside its frame.
 
-
-def records_in_a_run(record_bytes: int) -> int:
-    """Return how many records a task holds in memory at once."""
-    return max(1, RUN_BYTES // (record_bytes + _BOOKKEEPING))
+Skipped = list[tuple[int, str]]  # The place of each record that was left out, and why.
 
 
-def run_places(pool: Pool, record_bytes: int) -> Iterator[tuple[range, Stretch | Ints]]:
-    """Yield the members of each run, and the place of each of them."""
-    step = records_in_a_run(record_bytes)
-    listed = None if pool.listed is None else inverse(pool.listed)
-    for start in range(0, len(pool), step):
-        part = range(len(pool))[start : start + step]
-        keyed = Stretch(len(pool), pool.key, part, inverse=True)
-        yield part, keyed if listed is None else listed[start : start + step]
+@dataclass(frozen=True)
+class Stage:
+    """The runs of a pool after `level` passes: `fan ** level` spans, with `groups` runs in each."""
 
+    folder: Path
+    pool: int
+    length: int
+    room: int  # The bytes that a task holds at once,
+    step: int  # and the records.
+    fan: int
+    passes: int
+    level: int = 0
 
-def _reordered(frames: Ragged, order: Ints, record_bytes: int) -> Iterator[Ragged]:
-    size, step = spans.one_length(frames), max(1, CHUNK_BYTES // record_bytes)
-    for start in range(0, len(order), step):
-        rows = order[start : start + step]
-        if size:
-            yield spans.from_matrix(memory.take(frames.values.reshape(-1, size), rows))
-        else:
-            yield spans.take(frames, rows)
+    @classmethod
+    def first(cls, folder: Path, pool: int, length: int, record_bytes: int) -> "Stage":
+        room, most = RUN_BYTES, MOST_RUNS
+        step = max(1, room // (record_bytes + _BOOKKEEPING))
+        runs = -(-length // step)
+        levels = next(n for n in count(1) if most**n >= runs)
+        fan = next(n for n in count(1) if n**levels >= runs)
+        return cls(folder, pool, length, room, step, fan, levels - 1)
+
+    @property
+    def spans(self) -> int:
+        return int(self.fan**self.level)
+
+    @property
+    def groups(self) -> int:
+        return -(-self.length // (self.step * self.spans))
+
+    def span(self, number: int) -> range:
+        return range(self.length * number // self.spans, self.length * (number + 1) // self.spans)
+
+    def path(self, span: int, group: int) -> Path:
+        return self.folder / str(self.level) / f"{self.pool}-{span}-{group}.run"
+
+    def stretches(self, pool: Pool) -> Iterator[tuple[range, Stretch | Ints]]:
+        """Yield the members of each first run, and the place of each of them."""
+        listed = None if pool.listed is None else inverse(pool.listed)
+        for start in range(0, self.length, self.step):
+            part = range(self.length)[start : start + self.step]
+            keyed = Stretch(self.length, pool.key, part, inverse=True)
+            yield part, keyed if listed is None else listed[part.start : part.stop]
+
+    def next(self) -> "Stage":
+        return replace(self, level=self.level + 1)
+
+    def regrouping(self) -> Iterator["RegroupTask"]:
+        """Yield the tasks that make the next stage. Neighbours read the same runs."""
+        for span, group, part in product(*map(range, (self.spans, self.next().groups, self.fan))):
+            yield RegroupTask(self, span * self.fan + part, group)
 
 
 @dataclass(frozen=True)
 class ScatterTask:
-    """Writes a run: the count, the places and the offsets as int64, then the frames."""
+    """Writes a stretch of the source as a run."""
 
     fetch: Fetch
     places: Stretch | Ints
-    path: Path
+    stage: Stage
+    group: int
 
     def __len__(self) -> int:
         return len(self.places)
 
-    def __call__(self, tick: Tick) -> None:
+    def __call__(self, tick: Tick) -> Skipped:
         log = Log()
         kept, lengths = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
         # One buffer of the usual size, which the next task reuses: joining parts would take twice that.
-        values, size = memory.empty((RUN_BYTES,)), 0
+        values, size = memory.empty((self.stage.room,)), 0
         for members, frames in self.fetch.chunks(log, tick):
             kept.append(np.arange(members.start, members.stop))
             lengths.append(frames.lengths)
             end = size + len(frames.values)
             values = values if end <= len(values) else np.pad(values[:size], (0, 2 * end - size))
             values[size:end], size = frames.values, end
-        places = self.places[:][np.concatenate(kept)]
-        frames = Ragged(values[:size], offsets_of(np.concatenate(lengths)))
-        order = np.argsort(places)
-        aside = self.path.with_suffix(f".{os.urandom(4).hex()}.tmp")
-        with open(aside, "wb") as file:
-            ends = np.cumsum(frames.lengths[order])
-            file.write(np.concatenate([[len(order)], places[order], [0], ends]).astype("<i8").data)
-            for part in _reordered(frames, order, self.fetch.record_bytes):
-                file.write(part.values.data)
-        aside.replace(self.path)
-        if log.skipped:
-            gone = np.delete(self.places[:], np.concatenate(kept)).tolist()
-            content = json.dumps(list(zip(gone, log.skipped, strict=True))).encode()
-            write_atomically(self.path.with_suffix(".skipped"), content, sync=False)
+        places, read = self.places[:], np.concatenate(kept)
+        placed = Placed(Ragged(values[:size], offsets_of(np.concatenate(lengths))), places[read])
+        write_run(self.stage.path(0, self.group), self.stage.span(0), placed)
+        return list(zip(np.delete(places, read).tolist(), log.skipped, strict=True))
+
+
+@dataclass(frozen=True)
+class RegroupTask:
+    """Writes a run of the stage after `stage`, from one slice of each of `fan` runs."""
+
+    stage: Stage
+    span: int
+    group: int
+
+    @property
+    def _groups(self) -> range:
+        return range(self.stage.groups)[self.group * self.stage.fan :][: self.stage.fan]
+
+    def __len__(self) -> int:
+        return self.stage.step * len(self._groups) // self.stage.fan
+
+    def __call__(self, tick: Tick) -> None:
+        stage, after, parent = self.stage, self.stage.next(), self.span // self.stage.fan
+        if wanted := after.span(self.span):
+            paths = [stage.path(parent, group) for group in self._groups]
+            placed = read_cells(paths, cells_of(stage.span(parent), wanted), stage.room)
+            write_run(after.path(self.span, self.group), wanted, placed)
+        tick(len(self))
 
 
 @dataclass(frozen=True)
 class Merge:
-    """Some places of a pool, to be read from its runs."""
+    """Some places of a pool, to be read from the runs of its last stage."""
 
-    folder: Path
-    pool: int
-    runs: int
+    stage: Stage
     places: range
-    record_bytes: int
+    skipped: Skipped
 
     def chunks(self, log: Log, tick: Tick) -> Iterator[tuple[range, Ragged]]:
         """Yield the frames in order."""
-        paths = [run_path(self.folder, self.pool, number) for number in range(self.runs)]
-        step = records_in_a_run(self.record_bytes)
-        for start in range(0, len(self.places), step):
-            wanted = self.places[start : start + step]
-            places, frames = _read_slices(paths, wanted)
-            if not framing.all_intact(frames, spans.one_length(frames)):
-                raise RecordkitError(f"A temporary file in {self.folder} is damaged. Try --resume.")
-            for part in _reordered(frames, np.argsort(places), self.record_bytes):
-                yield wanted, part
+        stage, gone = self.stage, np.array([place for place, _ in self.skipped], np.int64)
+        for number, cells, wanted in self._pieces():
+            paths = [stage.path(number, group) for group in range(stage.groups)]
+            placed = read_cells(paths, cells, stage.room)
+            order, expected = placed.order(wanted), np.arange(wanted.start, wanted.stop)
+            if not np.array_equal(placed.places[order], expected[~np.isin(expected, gone)]):
+                raise damaged(paths[0])
+            for frames in placed.chunks(order):
+                yield wanted, frames
+            del placed  # So that the next piece can have its buffer.
             tick(len(wanted))
-        lists = self.folder.glob(f"{self.pool}-*.skipped")
-        skipped = sorted(item for path in lists for item in json.loads(path.read_bytes()))
-        log.skipped += [message for place, message in skipped if place in self.places]
+        log.skipped += [message for _, message in self.skipped]
 
-
-def run_path(folder: Path, pool: int, number: int) -> Path:
-    """Return where a run is kept."""
-    return folder / f"{pool}-{number}.run"
-
-
-def _read_slices(paths: list[Path], wanted: range) -> tuple[Ints, Ragged]:
-    places, lengths, reads = [], [], []
-    for path in paths:
-        data = map_file(path)
-        count = int(data[:8].view("<i8")[0])
-        index = data[8 : 16 * count + 16].view("<i8")
-        a, b = np.searchsorted(index[:count], [wanted.start, wanted.stop]).tolist()
-        offsets = index[count + a : count + b + 1]
-        places.append(index[a:b].copy())
-        lengths.append(np.diff(offsets))
-        reads.append((16 * count + 16 + int(offsets[0]), int(offsets[-1] - offsets[0])))
-    total = sum(size for _, size in reads)
-    values, at = memory.empty((max(total, RUN_BYTES),))[:total], 0
-    for path, (offset, size) in zip(paths, reads, strict=True):
-        with open(path, "rb", buffering=0) as file:
-            at += read_into(file.fileno(), values[at : at + size], offset)
-    return np.concatenate(places), Ragged(values, offsets_of(np.concatenate(lengths)))
+    def _pieces(self) -> Iterator[tuple[int, range, range]]:
+        """Yield a span, as many of its cells as a task can hold, and the places wanted of them."""
+        stage, at = self.stage, self.places.start
+        while at < self.places.stop:
+            number = ((at + 1) * stage.spans - 1) // stage.length
+            span = stage.span(number)
+            stop = min(span.stop, self.places.stop)
+            cells = cells_of(span, range(at, stop))[: max(1, stage.step * CELLS // len(span))]
+            stop = min(stop, span.start + cells.stop * len(span) // CELLS)
+            yield number, cells, range(at, stop)
+            at = stop

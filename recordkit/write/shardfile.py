@@ -20,15 +20,24 @@ _WRITE_BACK_BYTES = 4_000_000
 
 
 class Output:
-    """A file that appears under its name only when whole and on disk, or else only its checksum."""
+    """A file that appears under its name only when whole; or, if `dry`, only its checksum.
 
-    def __init__(self, path: Path, dry: bool = False) -> None:
-        self._path = path
+    If `lasting`, it is on disk by then. Leaving its context without `publish` leaves nothing.
+    """
+
+    def __init__(self, path: Path, dry: bool = False, lasting: bool = True) -> None:
+        self._path, self._lasting = path, lasting
         # A name of its own, so that a task that runs twice at once does no harm.
         self._aside = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
         self._file = None if dry else open(self._aside, "wb")  # noqa: SIM115
         self.size = self._crc = self._written_back = 0
         self.tail = b""
+
+    def __enter__(self) -> "Output":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.discard()
 
     def write(self, data: Any) -> None:
         view = memoryview(data).cast("B")
@@ -39,7 +48,7 @@ class Output:
             return
         self._file.write(view)
         pending = self.size - self._written_back
-        if pending >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+        if self._lasting and pending >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
             # This starts the disk on dirty pages without waiting, so the last sync has little to do.
             os.posix_fadvise(
                 self._file.fileno(), self._written_back, pending, os.POSIX_FADV_DONTNEED
@@ -49,7 +58,8 @@ class Output:
     def publish(self) -> FileInfo:
         if self._file:
             self._file.flush()
-            os.fsync(self._file.fileno())
+            if self._lasting:
+                os.fsync(self._file.fileno())
             self._file.close()
             os.replace(self._aside, self._path)
             self._file = None

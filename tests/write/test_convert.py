@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import recordkit as rk
-from recordkit.write import scatter
-from tests.oracles import every_kind, everything, folder_bytes, run_python
+from recordkit.write import runs, scatter
+from tests.oracles import every_kind, everything, flip, folder_bytes, run_python
 
 ARRAYS = {"id": np.arange(50)}
 
@@ -24,8 +26,10 @@ def test_processes_write_the_same_bytes_as_threads(new_folder):
 
 
 @pytest.mark.parametrize("options", [{}, {"stratify": "kind"}, {"group_by": "text"}, {"limit": 77}])
-def test_the_scatter_stage_writes_the_same_bytes(new_folder, monkeypatch, options):
-    monkeypatch.setattr(scatter, "RUN_BYTES", 20_000)
+@pytest.mark.parametrize("most_runs", [3, 256])
+def test_the_scatter_stage_writes_the_same_bytes(new_folder, monkeypatch, options, most_runs):
+    monkeypatch.setattr(scatter, "RUN_BYTES", 8_000)
+    monkeypatch.setattr(scatter, "MOST_RUNS", most_runs)
     source = every_kind(300)
     source.columns["kind"][[5, 50]] = 9
     source.columns["__has_kind__"][[5, 50]] = True
@@ -34,6 +38,32 @@ def test_the_scatter_stage_writes_the_same_bytes(new_folder, monkeypatch, option
     scattered = rk.convert(source, new_folder(), shards=4, on_error="skip", **options)
     assert folder_bytes(scattered.path) == folder_bytes(direct.path)
     assert sum(map(len, direct.values())) == options.get("limit", 300) - 2
+
+
+@settings(max_examples=30)
+@given(st.integers(1, 9000), st.integers(10, 400), st.integers(2, 9), st.integers(1, 7))
+def test_any_number_of_passes_gives_the_direct_bytes(new_folder, count, parts, most_runs, shards):
+    source = rk.sources.Arrays({"id": np.arange(count)})
+    direct = rk.convert(source, new_folder(), shards=shards)
+    source._traits = replace(source._traits, slow_to_seek=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scatter, "RUN_BYTES", 1000 * count // parts)
+        patch.setattr(scatter, "MOST_RUNS", most_runs)
+        scattered = rk.convert(source, new_folder(), shards=shards)
+    assert folder_bytes(scattered.path) == folder_bytes(direct.path)
+
+
+@pytest.mark.parametrize("offset", [8 * runs.CELLS, -1, -30, -34, -40, -44])
+def test_a_damaged_run_is_never_used(tmp_path, monkeypatch, offset):
+    def write_and_damage(path, *rest):
+        runs.write_run(path, *rest)
+        flip(path, offset % path.stat().st_size)
+
+    monkeypatch.setattr(scatter, "write_run", write_and_damage)
+    source = rk.sources.Arrays({"x": np.zeros((99, 9), "u1")})
+    source._traits = replace(source._traits, slow_to_seek=True)
+    with pytest.raises(rk.RecordkitError, match="temporary file"):
+        rk.convert(source, tmp_path)
 
 
 def test_a_gzip_shard_is_one_member(tmp_path):
