@@ -1,6 +1,7 @@
 """MNIST as a TFDS dataset: with PNG images, as its guide shows, and with raw bytes."""
 
 import os
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -20,30 +21,36 @@ STORED = {
 }
 
 
+class Digits(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+
+    def __init__(self, arrays: dict[str, Any], stored: str, folder: Path) -> None:
+        self._arrays, self._stored = arrays, stored
+        super().__init__(data_dir=folder)
+
+    def _info(self) -> Any:
+        features = {
+            "image": STORED[self._stored](),
+            "label": tfds.features.ClassLabel(num_classes=10),
+        }
+        return self.dataset_info_from_configs(features=tfds.features.FeaturesDict(features))
+
+    def _split_generators(self, _: Any) -> Any:
+        return {"train": self._generate_examples()}
+
+    def _generate_examples(self) -> Any:
+        for number, label in enumerate(self._arrays["label"].tolist()):
+            yield number, {"image": self._arrays["image"][number, :, :, None], "label": label}
+
+
 def write(arrays: dict[str, Any], stored: str, folder: Path) -> Any:
     """Return the builder. TFDS shuffles as it writes."""
-
-    class Digits(tfds.core.GeneratorBasedBuilder):
-        VERSION = tfds.core.Version("1.0.0")
-
-        def _info(self) -> Any:
-            features = {
-                "image": STORED[stored](),
-                "label": tfds.features.ClassLabel(num_classes=10),
-            }
-            return self.dataset_info_from_configs(features=tfds.features.FeaturesDict(features))
-
-        def _split_generators(self, _: Any) -> Any:
-            return {"train": self._generate_examples()}
-
-        def _generate_examples(self) -> Any:
-            for number, label in enumerate(arrays["label"].tolist()):
-                yield number, {"image": arrays["image"][number, :, :, None], "label": label}
-
-    builder = Digits(data_dir=folder)
-    builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    builder, config = (
+        Digits(arrays, stored, folder),
+        tfds.download.DownloadConfig(try_download_gcs=False),
     )
+    with redirect_stdout(None):
+        builder.download_and_prepare(download_config=config)
     sync_tree(folder)
     return builder
 

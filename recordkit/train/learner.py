@@ -17,7 +17,7 @@ _AVERAGE_DECAY = 0.995
 class Learner:
     def __init__(self, objective: Objective, recipe: Recipe, seed: int) -> None:
         self._objective, self._optimizer, self._seed = objective, recipe.optimizer, seed % 2**63
-        self._weights = objective.model.trainable_variables
+        self._weights, self._halves = objective.model.trainable_variables, recipe.halves
         self._optimizer.build(self._weights)
         self._averages = [tf.Variable(w.value) for w in self._weights if recipe.averaged]
         self._step = tf.Variable(0, dtype=tf.int64)
@@ -46,9 +46,12 @@ class Learner:
             batch = turn_pairs(
                 batch, problem.x, tf.stack([tf.constant(self._seed, tf.int64), self._step])
             )
-        x, y, weights = examples(problem, batch)
         with tf.GradientTape() as tape:
-            loss = self._objective.loss(x, y, self._objective.model(x, training=True), weights)
+            if self._halves:
+                loss = self._objective.loss_by_example(self._halves, batch)
+            else:
+                x, y, weights = examples(problem, batch)
+                loss = self._objective.loss(x, y, self._objective.model(x, training=True), weights)
             scaled = self._optimizer.scale_loss(loss)
         self._optimizer.apply(tape.gradient(scaled, self._weights), self._weights)
         step = tf.cast(self._step.assign_add(1), tf.float32)

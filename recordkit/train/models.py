@@ -13,6 +13,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers, ops
 
 from recordkit.errors import InputError, OptionError, RecordkitError
@@ -31,6 +32,7 @@ _KV = [
     [-1, 2, -2, 2, -1],
 ]
 _COARSE_CELLS = 4096
+_LARGE_GRID = 100_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Recipe:
     optimizer: Any
     xla: bool = True
     averaged: bool = False  # Evaluate and keep a running average of the weights.
+    # The model in two parts, where the second has no weights to learn and makes large outputs.
+    halves: tuple[Any, Any] | None = None
 
 
 def _features(problem: Problem, train: Split) -> tuple[Any, Any]:
@@ -117,7 +121,6 @@ def xunet(problem: Problem, train: Split) -> Recipe:
         )
         values = pool(values)
     model = keras.Model(inputs, layers.Dense(len(problem.classes), "softmax")(values))
-    # XLA's convolutions are the slower ones on a CPU.
     return Recipe(model, keras.optimizers.Adam(0.001, beta_1=0.5), xla=False)
 
 
@@ -127,7 +130,7 @@ def grid(problem: Problem, train: Split) -> Recipe:
     shape = fixed_shape(problem.target) or (1,)
     coarse = [min(n, round(_COARSE_CELLS ** (1 / len(shape)))) for n in shape]
     values = layers.Dense(math.prod(coarse))(_dense(values, (256, 256, 512), "gelu"))
-    values = ops.reshape(values * 4, (-1, *coarse))  # Sharp edges need large logits.
+    values = small = ops.reshape(values * 4, (-1, *coarse))  # Sharp edges need large logits.
     axes = "cdefghijklmnopqr"[: len(shape)]
     for i in range(len(shape)):  # The last, largest product then needs no transpose.
         if coarse[i] < shape[i]:
@@ -139,7 +142,10 @@ def grid(problem: Problem, train: Split) -> Recipe:
             places = np.linspace(0, coarse[i] - 1, shape[i])
             enlarge.set_weights([np.maximum(0, 1 - np.abs(places - np.arange(coarse[i])[:, None]))])
     model = keras.Model(inputs, layers.Activation("sigmoid")(values))
-    return Recipe(model, keras.optimizers.Adam(0.002), averaged=True)
+    # On a CPU, a whole batch of large grids spends more time on page faults than on arithmetic.
+    apart = math.prod(shape) >= _LARGE_GRID and not tf.config.list_logical_devices("GPU")
+    halves = (keras.Model(inputs, small), keras.Model(small, model.output)) if apart else None
+    return Recipe(model, keras.optimizers.Adam(0.002), averaged=True, halves=halves)
 
 
 BUILT_IN: dict[str, Callable[[Problem, Split], Recipe]] = {

@@ -82,6 +82,29 @@ class Objective:
             self.model.losses
         )
 
+    def loss_by_example(self, halves: tuple[Any, Any], batch: Batch) -> Any:
+        """Return the same loss for a bitmap, running the model's second half on one example at a time."""
+        (first, second), problem = halves, self.problem
+        x, _, weights = examples(problem, batch)
+
+        def one(example: tuple[Any, Any]) -> tuple[Any, Any]:
+            middle, target = (part[None] for part in example)
+            y = tf.cast(_unpacked(problem.target, target), tf.float32)
+            with tf.GradientTape() as tape:
+                tape.watch(middle)
+                loss = tf.reduce_mean(keras.ops.binary_crossentropy(y, second(middle)))
+            return loss, tape.gradient(loss, middle)[0]
+
+        middles = first(x, training=True)
+        given = tf.stop_gradient(middles), batch[problem.y or ""]
+        losses, slopes = tf.map_fn(one, given, fn_output_signature=(tf.float32, tf.float32))
+        # This term is zero, and its gradient is the one that was just worked out.
+        change = tf.stop_gradient(slopes) * (middles - tf.stop_gradient(middles))
+        losses = tf.stop_gradient(losses) + tf.reduce_sum(
+            change, list(range(1, middles.shape.rank))
+        )
+        return tf.reduce_mean(losses * weights) / tf.maximum(tf.reduce_mean(weights), 1e-9)
+
     def answers(self, outputs: Any) -> Any:
         """Return a row for each example: class probabilities, numbers, or bools."""
         rows = tf.reshape(tf.cast(outputs, tf.float32), [tf.shape(outputs)[0], -1])

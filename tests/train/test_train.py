@@ -8,10 +8,13 @@ import time
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import recordkit as rk
 from recordkit.demo import data
-from recordkit.train.objective import turn_pairs
+from recordkit.train.models import make_recipe
+from recordkit.train.objective import try_model, turn_pairs
+from recordkit.train.problem import find_problem
 from recordkit.train.scoring import detection
 from tests.oracles import every_kind, everything, flip, run_python
 
@@ -198,3 +201,21 @@ def test_what_cannot_go_on_ends_in_a_message(digits, cli, train, tmp_path):
         assert (found, cause in errors) == (code, True), errors
     flip(digits["train"].files[0], 900)
     assert "train-00000-of-00001.tfrecord: record 1" in cli("train", "digits", "-o", "new")[2]
+
+
+def test_a_large_grid_has_the_loss_and_gradients_of_stock_keras(tmp_path):
+    layout = data.write_shapes(tmp_path / "shapes.bin", 6, 48, 0)
+    dataset = rk.convert(
+        rk.sources.Binary(tmp_path / "shapes.bin", layout=layout), tmp_path / "out"
+    )
+    split, problem = dataset["train"], find_problem(dataset, "grid", None, None)
+    recipe = make_recipe("grid", problem, split, 0)
+    (packed,), (plain,) = (rk.Loader(split, 5, unpack=unpack) for unpack in (False, True))
+    with tf.GradientTape(persistent=True) as tape:
+        batch = {name: tf.constant(column) for name, column in packed.items()}
+        ours = try_model(problem, recipe.model, split).loss_by_example(recipe.halves, batch)
+        stock = keras.losses.BinaryCrossentropy()(plain["label"], recipe.model(plain["features"]))
+    assert float(ours) == pytest.approx(float(stock), rel=1e-4)
+    weights = recipe.model.trainable_variables
+    for a, b in zip(tape.gradient(ours, weights), tape.gradient(stock, weights), strict=True):
+        assert np.abs(a - b).max() < 1e-3 * np.abs(b).max()
