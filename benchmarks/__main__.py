@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from benchmarks.chart import draw
 from benchmarks.harness import HEADER, Setting, run_group
 
 GROUPS = {
@@ -39,10 +40,11 @@ GROUPS = {
     "--work", type=click.Path(path_type=Path), help="Scratch space, on the disk to measure."
 )
 @click.option("--repeats", default=5, show_default=True)
-@click.option("--verbose", is_flag=True, help="Show the rate of each tuning of a peer.")
+@click.option("--chart", type=click.Path(path_type=Path), help="Draw the rows that have a goal.")
 def main(
-    names: tuple[str, ...], data: Path, work: Path | None, repeats: int, verbose: bool
+    names: tuple[str, ...], data: Path, work: Path | None, repeats: int, chart: Path | None
 ) -> None:
+    rows = []
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with tempfile.TemporaryDirectory() as scratch:
         setting = Setting(data.resolve(), (work or Path(scratch)).resolve(), repeats)
@@ -53,8 +55,9 @@ def main(
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 for row in pool.submit(run_group, GROUPS[name], name, setting).result():
                     click.echo(str(row))
-                    if verbose:
-                        click.echo(row.variants, err=True)
+                    rows.append(row)
+    if chart:
+        draw(rows, chart)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import recordkit as rk
 from benchmarks import inputs
 from benchmarks.harness import ROOT, Row, Setting, row, take_turns, timed
 
+EPOCHS = 5  # One of ours is too short to time.
 _PEERS = {
     "LitData": "lit",
     "Mosaic Streaming": "mosaic",
@@ -45,8 +46,8 @@ def _race(
 ) -> Iterator[Row]:
     file = setting.work / "arrays.npz"
     np.savez(file, **next(iter(rk.Loader(split, len(split), unpack=False))))
-    loader = rk.Loader(split, batch_size, shuffle=True, unpack=False)
-    contenders = {"recordkit": lambda: timed(lambda: sum(1 for _ in loader), len(split))}
+    loader = rk.Loader(split, batch_size, shuffle=True, unpack=False, epochs=EPOCHS)
+    contenders = {"recordkit": lambda: timed(lambda: sum(1 for _ in loader), EPOCHS * len(split))}
     with ExitStack() as stack:
         for name, module in _PEERS.items():
             python = sys.executable if module == "array_records" else _peers_python(setting)
@@ -54,9 +55,9 @@ def _race(
             command, pipe = [python, "-m", "benchmarks.peers", *arguments], subprocess.PIPE
             peer = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT)
             stack.enter_context(peer)
-            for tuning in json.loads(peer.stdout.readline()):
-                contenders[f"{name}, {tuning}"] = _asking(peer, tuning)
-        rates = take_turns(contenders, setting.repeats)
+            tunings = [_asking(peer, tuning) for tuning in json.loads(peer.stdout.readline())]
+            contenders[name] = max(tunings, key=lambda measure: measure())
+        rates = take_turns(contenders, min(setting.repeats, 3))
     return iter(sorted((row(work, rates, name, target) for name in _PEERS), key=lambda r: r.ratio))
 
 

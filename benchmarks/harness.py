@@ -6,7 +6,7 @@ import shutil
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -34,7 +34,6 @@ class Row:
     ours: list[float]
     theirs: list[float]
     target: float | None = None
-    variants: dict[str, float] = field(default_factory=dict)
 
     @property
     def ratio(self) -> float:
@@ -90,7 +89,7 @@ def row(
     """Compare `ours` with the fastest contender whose name starts with `peer`."""
     variants = {n: statistics.median(r) for n, r in rates.items() if n.startswith(peer)}
     best = max(variants, key=variants.__getitem__)
-    return Row(work, peer, unit, rates[ours], rates[best], target, variants)
+    return Row(work, peer, unit, rates[ours], rates[best], target)
 
 
 def sync_file(path: Path) -> None:

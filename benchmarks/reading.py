@@ -12,7 +12,7 @@ import recordkit as rk
 import recordkit.tensorflow as rktf
 from benchmarks import inputs, tfds
 from benchmarks.harness import Row, Setting, row, take_turns
-from scripts.make_bitmaps import RECORD
+from scripts.make_bitmaps import LAYOUT, RECORD
 
 tf.get_logger().setLevel("ERROR")
 
@@ -134,8 +134,10 @@ def _generated(raw: Path) -> Any:
 
 
 def read_bitmaps(setting: Setting) -> Iterator[Row]:
-    split = inputs.bitmaps(setting)
-    for unpack, steps, target in (True, 96, 2), (False, 1024, 3):
+    files = inputs.collection(setting, 16_000)
+    source = rk.sources.Binary(files, layout=LAYOUT)
+    split = rk.convert(source, setting.fresh("written"), split="train=1", progress=False)["train"]
+    for unpack, steps, target in (True, 64, 2), (False, 1000, 3):
         options = {"shuffle": True, "epochs": None, "unpack": unpack}
         pipelines = {
             "recordkit": rktf.load(split, 32, **options),
@@ -144,7 +146,7 @@ def read_bitmaps(setting: Setting) -> Iterator[Row]:
         }
         contenders = {name: drained(p, steps) for name, p in pipelines.items()}
         if unpack:
-            contenders[GENERATOR] = drained(_generated(setting.work / "shapes.bin"), 32)
+            contenders[GENERATOR] = drained(_generated(files[0]), 16)
         rates = take_turns(contenders, setting.repeats)
         work = f"TensorFlow {'bitmaps as float32' if unpack else 'packed bitmaps'}, batch 32"
         yield row(work, rates, TUNED, target)

@@ -1,8 +1,6 @@
 """A numeric CSV, beside a loop over the csv module."""
 
 import csv
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -66,25 +64,3 @@ def write_csv(setting: Setting) -> Iterator[Row]:
     rates = take_turns(contenders, min(setting.repeats, 3))
     yield row("convert a million-row CSV, in order", rates, peer, 8, unit="rows/s")
     yield row("the same, shuffled by recordkit only", rates, peer, ours="shuffled", unit="rows/s")
-
-
-if __name__ == "__main__":  # Peak memory at two sizes: python -m benchmarks.tables FOLDER
-    report = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))"
-    for count in ROWS, 10 * ROWS:
-        table = write_table(Path(sys.argv[1], "table.csv"), count)
-        script = f"{report}; from recordkit.cli import main; main()"
-        command = [
-            sys.executable,
-            "-c",
-            script,
-            "convert",
-            "csv",
-            table,
-            "-o",
-            table.parent / "out",
-            "--overwrite",
-        ]
-        lines = subprocess.run(
-            command, capture_output=True, text=True, check=True
-        ).stdout.splitlines()
-        print(f"{count:,} rows:", *(line for line in lines if line.startswith(("Wrote", "VmHWM"))))

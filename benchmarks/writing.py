@@ -47,6 +47,12 @@ def write_mnist(setting: Setting) -> Iterator[Row]:
         out, part = setting.fresh("written"), {name: a[:20_000] for name, a in arrays.items()}
         return timed(lambda: tfds.write(part, stored, out), 20_000)
 
+    def raw_bytes() -> float:
+        out = setting.fresh("written")
+        out.mkdir()
+        return timed(lambda: (images.tofile(out / "raw"), sync_file(out / "raw")), len(labels))
+
+    disk = "writing and syncing the bare pixels"
     loop, reused = "`Example` loop", "one reused `Example`"
     contenders = {
         "recordkit": ours,
@@ -54,10 +60,12 @@ def write_mnist(setting: Setting) -> Iterator[Row]:
         reused: lambda: example_loop(True),
     }
     contenders |= {f"TFDS, {stored}": partial(with_tfds, stored) for stored in tfds.STORED}
+    contenders[disk] = raw_bytes
     rates = take_turns(contenders, setting.repeats)
     yield row("write MNIST", rates, loop, 12)
     yield row("write MNIST", rates, reused)
     yield row("write MNIST", rates, "TFDS", 20)
+    yield row("write MNIST", rates, disk)
 
 
 def make_example(**values: bytes | int) -> tf.train.Example:

@@ -22,6 +22,7 @@ def write(arrays: Arrays, folder: Path) -> None:
         chunk_bytes="64MB",
         num_workers=2,
         start_method="fork",
+        verbose=False,
     )
 
 

@@ -1,6 +1,7 @@
 """The results of `bench` as a table, a chart and advice."""
 
 import io
+import os
 from collections.abc import Sequence
 
 from recordkit.bench.compare import Result
@@ -45,6 +46,10 @@ def result_tables(results: Sequence[Result]) -> str:
     return "\n\n".join(tables)
 
 
+def _physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def advice(split: Split, results: Sequence[Result], cold: bool) -> list[str]:
     """Return what the figures suggest."""
     groups, said = _by_size(results), []
@@ -75,10 +80,16 @@ def advice(split: Split, results: Sequence[Result], cold: bool) -> list[str]:
         said.append("Images were decoded here. Converting with --store pixels does that once.")
     if cold and rates.get(GRAPH, 0) > rates[INDEXED]:
         said.append(
-            'From a cold disk, reading in order beats an exact shuffle. Use engine="graph" if the '
-            "dataset does not fit in memory."
+            f"From a cold disk, reading in order is {rates[GRAPH] / rates[INDEXED]:,.1f}x as fast as an "
+            'exact shuffle, which seeks for each record. Use engine="graph" if the split does not '
+            "fit in memory. If it does, only the first epoch is slow."
         )
-    if not cold:
+    if split._shards.mean_record_bytes * len(split) > _physical_memory() / 2 and not cold:
+        said.append(
+            "The split may not stay in memory, and an exact shuffle then costs a disk read for each "
+            "record. Measure that with --cold."
+        )
+    elif not cold:
         said.append(
             "The files came from the page cache if they fit there. --cold measures the disk."
         )
