@@ -57,7 +57,7 @@ def main(
                     click.echo(str(row))
                     rows.append(row)
     if chart:
-        draw(rows, chart)
+        draw("\n".join(map(str, rows)), chart)
 
 
 if __name__ == "__main__":

@@ -1,30 +1,36 @@
-"""The README's chart: each row that has a goal, as a ratio to its peer."""
+"""The README's chart, from a table of rows: python -m benchmarks.chart docs/benchmarks.md docs/speed.png"""
 
-from collections.abc import Sequence
+import re
+import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.harness import Row
+_ROW = re.compile(r"(?m)^\| (.*?) \| (.*?) \|.*\*\*([\d.]+)x\*\*.*\| *([\d.]*)x? *\|$")
 
 
-def draw(rows: Sequence[Row], path: Path) -> None:
-    shown = [row for row in rows if row.target]
-    labels, work = [], ""
-    for row in shown:
-        work = work if row.work.startswith("the same") else row.work
-        labels.append(f"{row.work.replace('the same', work)}  |  {row.peer}".replace("`", ""))
-    ratios = [row.ratio for row in shown]
-    figure = Figure((11, 0.9 + 0.24 * len(shown)), 100, layout="constrained")
+def draw(table: str, path: Path) -> None:
+    """Draw each row that has a goal."""
+    labels, ratios, work = [], [], ""
+    for name, peer, ratio, goal in _ROW.findall(table):
+        work = work if name.startswith("the same") else name
+        if goal:
+            labels.append(f"{name.replace('the same', work)}  |  {peer}".replace("`", ""))
+            ratios.append(float(ratio))
+    figure = Figure((11, 0.9 + 0.24 * len(ratios)), 100, layout="constrained")
     axes = figure.subplots()
     colours = ["C0" if ratio >= 1 else "C3" for ratio in ratios]
-    bars = axes.barh(range(len(shown)), [ratio - 1 for ratio in ratios], left=1, color=colours)
+    bars = axes.barh(range(len(ratios)), [ratio - 1 for ratio in ratios], left=1, color=colours)
     axes.bar_label(
         bars, [f"{ratio:.{2 if ratio < 2 else 1}f}x" for ratio in ratios], padding=3, size=8
     )
-    axes.set_yticks(range(len(shown)), labels, size=8)
-    axes.set(xscale="log", xlim=(0.2, 3 * max(ratios)), ylim=(len(shown) - 0.4, -0.6))
+    axes.set_yticks(range(len(ratios)), labels, size=8)
+    axes.set(xscale="log", xlim=(0.2, 3 * max(ratios)), ylim=(len(ratios) - 0.4, -0.6))
     axes.set_xlabel("recordkit's rate, as a multiple of the peer's")
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="black", linewidth=0.8)
     figure.savefig(path)
+
+
+if __name__ == "__main__":
+    draw(Path(sys.argv[1]).read_text(), Path(sys.argv[2]))

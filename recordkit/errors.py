@@ -43,6 +43,10 @@ class SourceChangedError(InputError):
         )
 
 
+class StoreError(RecordkitError):
+    """An object store refused a request, or went on failing. The input is not at fault."""
+
+
 class BadRecordError(InputError):
     """One record of a batch is at fault. Callers that know its file put that in the message."""
 

@@ -10,7 +10,7 @@ import numpy as np
 from recordkit.columns import Array, Batch
 from recordkit.errors import InputError, whole_number
 from recordkit.read.feed import Tour, check_split
-from recordkit.read.loader import Loader
+from recordkit.read.loader import Loader, LoaderInside
 from recordkit.read.split import BLOCK_BYTES, Split, records_of
 from recordkit.read.targets import Names, Targets, as_tensors
 from recordkit.schema import is_image
@@ -102,13 +102,10 @@ def _to_tensor(array: Array) -> Any:
     return paddle.to_tensor(array.astype(_WIDER.get(array.dtype.name, array.dtype), copy=False))
 
 
-class _DataLoader(paddle.io.DataLoader):  # type: ignore[misc]
+class _DataLoader(LoaderInside, paddle.io.DataLoader):  # type: ignore[misc]
     def __init__(self, loader: Loader, targets: Targets, workers: int) -> None:
         super().__init__(loader._feed.split, batch_size=loader._feed.batch_size)
         self._loader, self._targets, self._threads = loader, targets, workers
-
-    def __len__(self) -> int:
-        return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
         batches = self._loader._deliver(self._read_ahead) if self._threads else self._loader
@@ -124,11 +121,3 @@ class _DataLoader(paddle.io.DataLoader):  # type: ignore[misc]
                     yield ahead.popleft().result()
             while ahead:
                 yield ahead.popleft().result()
-
-    def state_dict(self, batches: int | None = None) -> dict[str, Any]:
-        """Return the state after the batches delivered, whatever the workers have read ahead."""
-        return self._loader.state_dict(batches)
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next iteration the rest of the saved one."""
-        self._loader.load_state_dict(state)

@@ -1,21 +1,25 @@
 """Run tasks on any executor, a bounded number at a time, under one progress bar."""
 
-import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
-from contextlib import ExitStack
-from functools import cache
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache, partial
+from itertools import islice
 from typing import Protocol, TypeVar
 
 from tqdm import tqdm
 
-from recordkit.errors import HOW_TO_RESUME, RecordkitError, whole_number
-from recordkit.storage import usable_cores
+from recordkit.cluster import Cluster, LostError, connected
+from recordkit.errors import HOW_TO_RESUME, OptionError, RecordkitError, whole_number
+from recordkit.parcels import Parcel, Reducer, Sight
+from recordkit.storage.local import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result", covariant=True)
+
+_POLL = 5  # Seconds between looks at whether a cluster has grown, or is gone.
 
 # Held around a run of short calls that each release the GIL. Threads that interleave such runs spend
 # more time waking each other than working; in turns, one computes while the others wait for the disk.
@@ -38,8 +42,8 @@ class _StoppedError(Exception):
     """Another task failed, or the user interrupted."""
 
 
-def _run_elsewhere(task: Task[Result]) -> Result:
-    return task(lambda _: None)
+def _nothing(shared: object, tick: object) -> None:
+    """A task that only has to arrive."""
 
 
 class Runner:
@@ -50,7 +54,25 @@ class Runner:
     ) -> None:
         default = min(usable_cores() + 2, 16)  # A few more than cores, to cover waits for the disk.
         self._workers = default if workers is None else whole_number("workers", workers, 1)
-        self._executor, self._progress = executor, progress
+        self.executor, self._progress, self._cluster = executor, progress, Cluster.behind(executor)
+        self._sight = Sight.of([])
+        self._shared: object = None
+        self._reducer: Reducer | None = None
+        self._checked = False
+
+    def expect(self, paths: Sequence[str]) -> None:
+        """Name the files and folders that other processes must be able to see."""
+        if self.executor:
+            self._sight, self._checked = Sight.of(paths), False
+
+    @contextmanager
+    def sharing(self, shared: object, reducer: Reducer) -> Iterator[None]:
+        """Pickle tasks with `reducer`, which stands something small in for what they share."""
+        self._shared, self._reducer, self._checked = shared, reducer, False
+        try:
+            yield
+        finally:
+            self._shared = self._reducer = None
 
     def run(
         self, what: str, tasks: Iterable[Task[Result]], total: int, unit: str = " records"
@@ -68,32 +90,77 @@ class Runner:
         running: dict[futures.Future[Result], tuple[int, int]] = {}
         waiting = enumerate(tasks)
         with ExitStack() as stack:
+            stack.enter_context(_naming_losses())
             hidden = None if self._progress is None else not self._progress
             bar = stack.enter_context(
                 tqdm(None, what, total, False, unit=unit, unit_scale=True, disable=hidden)
             )
-            pool = self._executor or stack.enter_context(futures.ThreadPoolExecutor(self._workers))
-            most = 256 if self._executor else 2 * self._workers
+            pool = self.executor or stack.enter_context(futures.ThreadPoolExecutor(self._workers))
             try:
                 while True:
-                    for number, task in itertools.islice(waiting, most - len(running)):
-                        if self._executor:
-                            running[pool.submit(_run_elsewhere, task)] = number, len(task)
+                    for number, task in islice(waiting, max(0, self._in_flight() - len(running))):
+                        if self.executor:
+                            running[pool.submit(self._parcel(task))] = number, len(task)
                         else:
                             running[pool.submit(task, tick)] = number, 0
                     if not running:
                         return [results[number] for number in range(len(results))]
-                    for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+                    for future in futures.wait(running, _POLL, futures.FIRST_COMPLETED).done:
                         number, count = running.pop(future)
                         results[number] = future.result()
                         tick(count)
-            except futures.BrokenExecutor:
-                raise RecordkitError(
-                    f"A worker died, perhaps for lack of memory. {HOW_TO_RESUME}"
-                ) from None
+            except RecordkitError:
+                # Dask cannot stop a task that has begun, and one must not write after the clean-up.
+                while self._cluster and futures.wait(running, _POLL).not_done:
+                    self._cluster.in_flight()
+                raise
             finally:
                 stopped.set()
                 futures.wait([future for future in running if not future.cancel()])
+
+    def _in_flight(self) -> int:
+        if self._cluster:
+            return self._cluster.in_flight()
+        return 256 if self.executor else 2 * self._workers
+
+    def _parcel(self, task: Task[Result]) -> Callable[[], Result]:
+        parcel = Parcel(task, self._sight.brief(), self._reducer)
+        if not self._cluster:
+            return parcel
+        if not self._checked:
+            trial = partial(_nothing, self._shared)
+            self._cluster.check_workers(Parcel(trial, self._sight, self._reducer))
+            self._checked = True
+        sealed: Callable[[], Result] = parcel.sealed()
+        return sealed
+
+
+@contextmanager
+def open_runner(
+    workers: int | None,
+    executor: futures.Executor | None,
+    scheduler: str | None,
+    progress: bool | None,
+) -> Iterator[Runner]:
+    """Yield a runner for the options of `convert` and `verify`."""
+    if scheduler is not None and (executor or workers):
+        raise OptionError("The cluster decides the workers. Give --scheduler alone.")
+    with nullcontext(executor) if scheduler is None else connected(scheduler) as chosen:
+        yield Runner(workers, chosen, progress)
+
+
+@contextmanager
+def _naming_losses() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, futures.BrokenExecutor) or type(error).__name__ == "KilledWorker":
+            what = "A worker died, perhaps for lack of memory."
+        elif isinstance(error, LostError | futures.CancelledError):
+            what = "The tasks were cancelled, or the scheduler was lost."
+        else:
+            raise
+        raise RecordkitError(f"{what} {HOW_TO_RESUME}") from None
 
 
 @cache
@@ -117,7 +184,7 @@ def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
     iterator = iter(items)
 
     def fetch() -> list[Item]:
-        return list(itertools.islice(iterator, 1))
+        return list(islice(iterator, 1))
 
     with futures.ThreadPoolExecutor(1) as pool:
         coming = pool.submit(fetch)

@@ -9,7 +9,7 @@ import numpy as np
 from recordkit.columns import Batch, check_packed_size
 from recordkit.errors import whole_number
 from recordkit.read.feed import Block, Feed, Tour, check_split
-from recordkit.read.loader import Loader
+from recordkit.read.loader import Loader, LoaderInside
 from recordkit.read.split import Split
 from recordkit.read.targets import Names, Targets, as_tensors
 
@@ -117,7 +117,7 @@ def _shared(columns: Batch) -> Batch:
     }
 
 
-class _DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
+class _DataLoader(LoaderInside, torch.utils.data.DataLoader):  # type: ignore[misc]
     def __init__(self, loader: Loader, targets: Targets, workers: int) -> None:
         self._loader, self._targets, self._requests = loader, targets, _Requests(loader._feed)
         super().__init__(
@@ -129,9 +129,6 @@ class _DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
             persistent_workers=workers > 0,
         )
 
-    def __len__(self) -> int:
-        return len(self._loader)
-
     def __iter__(self) -> Iterator[Any]:
         batches = self._loader._deliver(self._from_workers) if self.num_workers else self._loader
         return (self._targets(as_tensors(batch, torch.from_numpy)) for batch in batches)
@@ -141,11 +138,3 @@ class _DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         for columns in super().__iter__():
             # Each shared tensor holds a descriptor, which a batch that is kept should not.
             yield {n: c.numpy().copy() if torch.is_tensor(c) else c for n, c in columns.items()}
-
-    def state_dict(self, batches: int | None = None) -> dict[str, Any]:
-        """Return the state after the batches delivered, whatever the workers have read ahead."""
-        return self._loader.state_dict(batches)
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next iteration the rest of the saved one."""
-        self._loader.load_state_dict(state)

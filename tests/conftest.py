@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import recordkit as rk
 from recordkit.cli import main
+from scripts import servers
 
 settings.register_profile(
     "seeded",
@@ -36,6 +38,52 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("needs the real data in ../shared/data, which the project does not ship")
     return folder
+
+
+@pytest.fixture(scope="session")
+def gate(tmp_path_factory):
+    with servers.s3_server(tmp_path_factory.mktemp("s3")) as port, servers.Gate(port) as gate:
+        yield gate
+
+
+@pytest.fixture
+def s3(gate, monkeypatch, tmp_path_factory):
+    """An empty place in the bucket, at `url`. `files` is a stock client that the gate never sees."""
+    for name, value in servers.s3_settings(gate.server_port, "driver").items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("RECORDKIT_CACHE", str(cache := tmp_path_factory.mktemp("cache")))
+    gate.log.clear()
+    url, files = f"s3://{servers.BUCKET}/{os.urandom(4).hex()}", servers.s3_client(gate.target)
+
+    def put(folder, name):
+        paths = [path for path in Path(folder).rglob("*") if path.is_file()]
+        files.pipe(
+            {f"{url}/{name}/{path.relative_to(folder)}": path.read_bytes() for path in paths}
+        )
+        return f"{url}/{name}"
+
+    def content(place):
+        keys = set(files.find(place)) - {place[5:]}  # SeaweedFS lists an empty folder as a file.
+        return {key.removeprefix(place[5:] + "/"): files.cat_file(key) for key in keys}
+
+    yield SimpleNamespace(url=url, files=files, gate=gate, cache=cache, put=put, content=content)
+    gate.refuse = lambda _: None
+
+
+@pytest.fixture(scope="session")
+def cluster(gate, tmp_path_factory):
+    settings = servers.s3_settings(gate.server_port, "worker")
+    with servers.DaskCluster(tmp_path_factory.mktemp("dask"), settings) as cluster:
+        cluster.workers = cluster.add_workers(2)
+        yield cluster
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep the tests that need servers in one process, so that these start once."""
+    for item in items:
+        if "gate" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("servers"))
 
 
 @pytest.fixture

@@ -12,15 +12,18 @@ from recordkit.demo import data
 from tests.oracles import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REMOTE = [page for page in PAGES if page.stem in ("stores", "clusters")]
 
 
 def blocks(page):
     return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def run_page(page, cli):
+def run_page(page, cli, **replacements):
     names = {"__name__": "example"}
     for language, code in blocks(page):
+        for shown, real in replacements.items():
+            code = code.replace(shown, real)
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
             continue
@@ -49,9 +52,18 @@ def inputs(tmp_path, monkeypatch):
     np.save("y.npy", np.arange(20) % 2)
 
 
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p) and p not in REMOTE], ids=lambda p: p.name
+)
 def test_the_examples_run(page, cli, inputs):
     run_page(page, cli)
+
+
+@pytest.mark.parametrize("page", REMOTE, ids=lambda page: page.name)
+def test_the_examples_with_urls_run(page, cli, inputs, s3, cluster):
+    s3.put("path/to/mnist", "mnist")
+    s3.files.put_file("run0.bin", f"{s3.url}/raw/run0.bin")
+    run_page(page, cli, **{"s3://bucket": s3.url, "tcp://HOST:8786": cluster.address})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from recordkit.columns import Ragged
 from recordkit.errors import DamagedDatasetError, InputError, OptionError
 from recordkit.format import framing, scan
 from recordkit.format.census import Census
-from recordkit.format.discover import compression_of
+from recordkit.format.discover import Collection, compression_of
 from recordkit.format.layout import Layout
-from recordkit.format.manifest import MANIFEST, WORK_FOLDER, ShardInfo, read_manifest
+from recordkit.format.manifest import MANIFEST, WORK_FOLDER, ShardInfo, is_sealed, read_manifest
 from recordkit.read.dataset import Dataset
 from recordkit.read.opening import absolute_paths, locate
 from recordkit.schema import schema_from_json
@@ -25,7 +24,8 @@ from recordkit.sources.frames import FrameFile, Frames, FrameSource, FrameSpool
 from recordkit.sources.source import Traits, digest
 from recordkit.sources.spool import Spool
 from recordkit.sources.tables import FileTable
-from recordkit.storage import PathLike, Paths, Stamp
+from recordkit.storage.paths import Location, PathLike, Paths, in_order
+from recordkit.storage.stamp import Stamp
 from recordkit.text import plural
 from recordkit.write.convert import convert
 
@@ -37,7 +37,7 @@ _SHARD_NAME = re.compile(r"(.+)-\d{5,}-of-(\d{5,7})\.tfrecord(\.gz)?")
 
 @dataclass(frozen=True)
 class _Input:
-    path: Path
+    path: Location
     records: int | None  # As promised, if known.
     info: ShardInfo | None = None
 
@@ -67,7 +67,7 @@ def _survey(path: Paths) -> tuple[Layout | None, bool, dict[str, list[_Input]], 
     folder = first.parent if first.name == MANIFEST else first
     try:
         found = locate(path)
-        if not isinstance(found, Path):
+        if isinstance(found, Collection):
             inputs = {
                 n: [_Input(p, found.promised.get(p)) for p in ps] for n, ps in found.splits.items()
             }
@@ -76,7 +76,7 @@ def _survey(path: Paths) -> tuple[Layout | None, bool, dict[str, list[_Input]], 
     except (DamagedDatasetError, InputError) as error:
         unfinished = (folder / WORK_FOLDER).exists() and not (folder / MANIFEST).exists()
         splits = _by_name(folder) if folder.is_dir() and not unfinished else {}
-        if not splits or (isinstance(error, InputError) and _is_sealed(folder / MANIFEST)):
+        if not splits or (isinstance(error, InputError) and _is_undamaged(folder / MANIFEST)):
             raise
         return _layout_in(folder / MANIFEST), False, splits, [f"{MANIFEST} could not be used."]
     splits = {
@@ -86,16 +86,17 @@ def _survey(path: Paths) -> tuple[Layout | None, bool, dict[str, list[_Input]], 
     return manifest.layout, True, splits, []
 
 
-def _is_sealed(manifest: Path) -> bool:
+def _is_undamaged(manifest: Location) -> bool:
     """Say whether a manifest is undamaged, and so was refused for being of a newer version."""
     text = manifest.read_bytes() if manifest.is_file() else b""
-    body, _, closing = text.rpartition(b' "crc32c": "')
-    return not text or closing[:8] == b"%08x" % framing.crc32c(body)
+    return not text or is_sealed(text)
 
 
-def _by_name(folder: Path) -> dict[str, list[_Input]]:
+def _by_name(folder: Location) -> dict[str, list[_Input]]:
     """Return the shards that our file names imply, present or not."""
-    matches = filter(None, (_SHARD_NAME.fullmatch(path.name) for path in sorted(folder.iterdir())))
+    matches = filter(
+        None, (_SHARD_NAME.fullmatch(path.name) for path in in_order(folder.iterdir()))
+    )
     splits: dict[str, list[_Input]] = defaultdict(list)
     for split, count, ending in dict.fromkeys(match.groups("") for match in matches):
         names = (
@@ -105,7 +106,7 @@ def _by_name(folder: Path) -> dict[str, list[_Input]]:
     return dict(sorted(splits.items(), key=lambda item: item[0] != "train"))
 
 
-def _layout_in(manifest: Path) -> Layout | None:
+def _layout_in(manifest: Location) -> Layout | None:
     """Return the schema in a damaged manifest, if that part of it still reads."""
     try:
         text = Stamp.of(manifest).start(1 << 26).decode(errors="replace")
@@ -244,5 +245,7 @@ def _without_echoes(parts: Iterator[scan.Block | scan.Gap]) -> Iterator[scan.Blo
                 recent = (recent + frame)[-_DEFLATE_REACH:]
 
 
-def _claims_gzip(path: Path, stamp: Stamp | None) -> bool:
-    return path.suffix == ".gz" and bool(stamp and framing.payload_length(stamp.start(12)) is None)
+def _claims_gzip(path: Location, stamp: Stamp | None) -> bool:
+    return path.name.endswith(".gz") and bool(
+        stamp and framing.payload_length(stamp.start(12)) is None
+    )

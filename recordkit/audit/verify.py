@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -16,8 +15,9 @@ from recordkit.format.discover import Collection, compression_of
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import MANIFEST, FileInfo, ShardInfo, read_manifest
 from recordkit.read.opening import locate
-from recordkit.storage import Paths, Stamp
-from recordkit.tasks import Runner
+from recordkit.storage.paths import Location, Paths, name_within
+from recordkit.storage.stamp import Stamp
+from recordkit.tasks import Runner, open_runner
 
 
 @dataclass(frozen=True)
@@ -47,47 +47,46 @@ def verify(
     *,
     workers: int | None = None,
     executor: Executor | None = None,
+    scheduler: str | None = None,
     progress: bool | None = None,
 ) -> list[Fault]:
     """Return every fault in a dataset, each with `file`, `reason`, `record` and `offset`.
 
     It checks the manifest, the size and checksum of every file, the CRCs of every record, the
     indexes, and that the records fit the schema. Of other people's TFRecords it checks the CRCs,
-    and the counts in TFDS's metadata. The list is empty when all is well.
+    and the counts in TFDS's metadata. The list is empty when all is well. A URL's files are read
+    from the store, never from the local cache.
     """
-    return audit(path, Runner(workers, executor, progress)).faults
+    with open_runner(workers, executor, scheduler, progress) as runner:
+        return audit(path, runner).faults
 
 
 def audit(path: Paths, runner: Runner) -> Audit:
     """Return the faults, and how much was checked."""
     try:
         folder = locate(path)
-        if not isinstance(folder, Path):
+        if isinstance(folder, Collection):
             return _audit_foreign(folder, runner)
         manifest = read_manifest(folder / MANIFEST)
     except DamagedDatasetError as error:
         return Audit([Fault(MANIFEST, str(error).partition(": ")[2])], 0, 0)
     tasks = [_ShardCheck(folder, shard, manifest.layout) for shard in manifest.shards]
     records = sum(map(len, tasks))
+    runner.expect([str(folder / MANIFEST)])
     found = runner.run("verifying", tasks, records)
-    others = [
-        *manifest.extras,
-        *(shard.text_index for shard in manifest.shards if shard.text_index),
-    ]
-    found += [_whole_file(folder, file) for file in others]
+    found += [_whole_file(folder, file) for file in manifest.extras]
     return Audit([fault for faults in found for fault in faults], records, len(tasks))
 
 
 def _audit_foreign(collection: Collection, runner: Runner) -> Audit:
     root = collection.root
     tasks = [_FileCheck(root, path, collection.promised.get(path)) for path in collection.files]
+    runner.expect([str(path) for path in collection.files])
     results = runner.run("verifying", tasks, sum(map(len, tasks)), "B")
     records = sum(count for count, _ in results)
     faults = [fault for _, faults in results for fault in faults]
     if not records and not faults:
-        faults = [
-            Fault(str(task.path.relative_to(root)), "the file has no records") for task in tasks
-        ]
+        faults = [Fault(name_within(root, task.path), "the file has no records") for task in tasks]
     return Audit(faults, records, len(tasks))
 
 
@@ -95,15 +94,15 @@ def _audit_foreign(collection: Collection, runner: Runner) -> Audit:
 class _FileCheck:
     """Checks a foreign file. Past a damaged length, record numbers are a lower bound."""
 
-    root: Path
-    path: Path
+    root: Location
+    path: Location
     promised: int | None
 
     def __len__(self) -> int:
         return self.path.stat().st_size if self.path.is_file() else 0
 
     def __call__(self, tick: Callable[[int], None]) -> tuple[int, list[Fault]]:
-        name, records = str(self.path.relative_to(self.root)), 0
+        name, records = name_within(self.root, self.path), 0
         faults: list[Fault] = []
         if not self.path.exists():
             return 0, [Fault(name, "the file is missing")]
@@ -119,7 +118,7 @@ class _FileCheck:
         return records, faults
 
 
-def _whole_file(folder: Path, file: FileInfo) -> list[Fault]:
+def _whole_file(folder: Location, file: FileInfo) -> list[Fault]:
     try:
         reason = file_fault(folder, file)
     except OSError as error:
@@ -129,7 +128,7 @@ def _whole_file(folder: Path, file: FileInfo) -> list[Fault]:
 
 @dataclass(frozen=True)
 class _ShardCheck:
-    folder: Path
+    folder: Location
     shard: ShardInfo
     layout: Layout
 
@@ -145,13 +144,14 @@ class _ShardCheck:
                 faults += self._records(tick, not index_faults, bool(wrong_size))
             except InputError as error:
                 faults.append(Fault(self.shard.name, str(error).partition(": ")[2]))
-        return faults + index_faults
+        text = self.shard.text_index
+        return faults + index_faults + (_whole_file(self.folder, text) if text else [])
 
     def _records(self, tick: Callable[[int], None], indexed: bool, cut: bool) -> list[Fault]:
         shard, crc, faults = self.shard, 0, []
         ends = None
         if shard.index and indexed:
-            ends = np.fromfile(self.folder / shard.index.name, "<i8")
+            ends = np.frombuffer((self.folder / shard.index.name).read_bytes(), "<i8")
 
         def seen(chunk: Array) -> None:
             nonlocal crc

@@ -11,13 +11,16 @@ from typing import Any
 import click
 
 from recordkit import sources
-from recordkit.cli.output import NOTES, quoted, schema_table, split_table
+from recordkit.cli.output import NOTES, quoted, scheduler_option, schema_table, split_table
 from recordkit.errors import HOW_TO_RESUME, OptionError
 from recordkit.sources.arrays import named_arrays
+from recordkit.storage.paths import is_url
 from recordkit.write.convert import convert as convert_source
 
 _OPTIONS = [
-    click.option("-o", "--output", required=True, metavar="OUT", help="The folder to write."),
+    click.option(
+        "-o", "--output", required=True, metavar="OUT", help="The folder or URL to write."
+    ),
     click.option(
         "--split",
         metavar="SPEC",
@@ -41,6 +44,7 @@ _OPTIONS = [
     ),
     click.option("--text-index", is_flag=True, help="Also write .idx files for DALI and tfrecord."),
     click.option("--workers", type=int, metavar="N", help="Threads. They never change the bytes."),
+    scheduler_option,
     click.option("--resume", is_flag=True, help="Finish OUT, or rebuild its damaged shards."),
     click.option("--overwrite", is_flag=True, help="Replace the dataset in OUT."),
     click.option(
@@ -73,12 +77,12 @@ def _source_command(make_source: Callable[..., sources.Source]) -> click.Command
         except KeyboardInterrupt:
             click.echo(f"\n{HOW_TO_RESUME}", err=True)
             raise
-        out = quoted(options["output"])
+        out, look = quoted(options["output"]), "info" if is_url(options["output"]) else "bench"
         click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
         NOTES.show()
         click.echo(
             f"Wrote {out} in {time.perf_counter() - started:.1f} s. "
-            f"Next: recordkit bench {out}, or recordkit train {out} -o run"
+            f"Next: recordkit {look} {out}, or recordkit train {out} -o run"
         )
 
     command = convert.command()(run)
@@ -109,7 +113,11 @@ def arrays(files: tuple[str, ...], bits: tuple[str, ...], label: str | None) -> 
     found: dict[str, Any] = {}
     for given in files:
         name, equals, path = given.partition("=")
-        named = {name: path} if equals and not os.path.exists(given) else named_arrays(given)
+        named = (
+            {name: path}
+            if equals and not (is_url(name) or os.path.exists(given))
+            else named_arrays(given)
+        )
         if twice := found.keys() & named.keys():
             raise OptionError(f"Two arrays are called {twice.pop()!r}. Name each: NAME=FILE.npy.")
         found |= named

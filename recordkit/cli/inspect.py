@@ -17,6 +17,7 @@ from recordkit.cli.output import (
     json_option,
     paths_argument,
     quoted,
+    scheduler_option,
     schema_table,
     split_figures,
     split_table,
@@ -27,8 +28,9 @@ from recordkit.format import tfds
 from recordkit.read.dataset import main_split
 from recordkit.read.opening import open_dataset
 from recordkit.schema import schema_to_json
-from recordkit.storage import local_path, write_atomically
-from recordkit.tasks import Runner
+from recordkit.storage.local import write_atomically
+from recordkit.storage.paths import local_path
+from recordkit.tasks import open_runner
 from recordkit.text import plural, printable
 
 
@@ -86,10 +88,12 @@ def head(path: tuple[str, ...], count: int, split: str | None, as_json: bool) ->
 @click.command()
 @paths_argument
 @click.option("--workers", type=int, metavar="N", help="Threads.")
+@scheduler_option
 @json_option
-def verify(path: tuple[str, ...], workers: int | None, as_json: bool) -> int:
+def verify(path: tuple[str, ...], workers: int | None, scheduler: str | None, as_json: bool) -> int:
     """Read every byte, and list all damage. Exits with 1 if there is any."""
-    result = audit(path, Runner(workers, None, None))
+    with open_runner(workers, None, scheduler, None) as runner:
+        result = audit(path, runner)
     faults = result.faults
     if as_json:
         echo_json({"ok": not faults} | asdict(result))

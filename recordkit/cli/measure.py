@@ -11,7 +11,8 @@ from recordkit.cli.output import echo_json, json_option, paths_argument, quiet_t
 from recordkit.errors import OptionError
 from recordkit.read.dataset import main_split
 from recordkit.read.opening import open_dataset
-from recordkit.storage import local_path, write_atomically
+from recordkit.storage.local import write_atomically
+from recordkit.storage.paths import local_path
 
 
 def _sizes(context: click.Context, option: click.Option, given: tuple[str, ...]) -> list[int]:
@@ -54,6 +55,10 @@ def bench(
     if cold and not hasattr(os, "posix_fadvise"):
         raise OptionError("This system cannot drop files from its cache. Leave out --cold.")
     records = main_split(open_dataset(path), split)
+    if records._shards.remote:
+        raise OptionError(
+            "bench compares ways of reading local files. Copy the dataset here first."
+        )
     with quiet_tensorflow():
         from recordkit.bench import compare, present
 

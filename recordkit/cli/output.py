@@ -18,6 +18,9 @@ from recordkit.schema import Field, Schema
 from recordkit.text import format_size, plural, printable, some, table
 
 paths_argument = click.argument("path", nargs=-1, required=True)
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at tcp://HOST:PORT."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -6,9 +6,11 @@ import click
 
 from recordkit.cli.output import echo_json, json_option, quiet_tensorflow, quoted
 from recordkit.errors import HOW_TO_RESUME, InputError, OptionError
+from recordkit.format.manifest import MANIFEST
 from recordkit.read.dataset import main_split
 from recordkit.read.opening import open_dataset
-from recordkit.storage import exclusive, local_path
+from recordkit.storage.local import exclusive
+from recordkit.storage.paths import local_path, location
 from recordkit.text import table
 from recordkit.train.folder import RunFolder
 from recordkit.train.problem import eval_split
@@ -124,7 +126,11 @@ def evaluate(
     folder = RunFolder(local_path(run))
     if (saved := folder.settings()) is None:
         raise InputError(f"{run} is not a run. Give a folder that `recordkit train` wrote.")
-    if dataset is None and not local_path(saved.dataset).exists():
+    if (
+        dataset is None
+        and not (location(saved.dataset) / MANIFEST).exists()
+        and not location(saved.dataset).exists()
+    ):
         raise InputError(
             f"The dataset is no longer at {saved.dataset}. Give its place with --dataset."
         )

@@ -1,9 +1,10 @@
 """Compare whole files with what a manifest says of them."""
 
-from pathlib import Path
+from typing import BinaryIO
 
 from recordkit.format import framing, scan
 from recordkit.format.manifest import FileInfo
+from recordkit.storage.paths import Location
 
 
 def describe(name: str, content: bytes) -> FileInfo:
@@ -11,7 +12,7 @@ def describe(name: str, content: bytes) -> FileInfo:
     return FileInfo(name, len(content), f"{framing.crc32c(content):08x}")
 
 
-def size_fault(folder: Path, file: FileInfo) -> str | None:
+def size_fault(folder: Location, file: FileInfo) -> str | None:
     """Say so if the file is missing or has the wrong size."""
     path = folder / file.name
     if not path.is_file():
@@ -29,12 +30,17 @@ def checksum_fault(file: FileInfo, crc: int) -> str | None:
     return None
 
 
-def file_fault(folder: Path, file: FileInfo) -> str | None:
+def file_fault(folder: Location, file: FileInfo) -> str | None:
     """Say what is wrong with the file, if anything is."""
     if fault := size_fault(folder, file):
         return fault
+    with (folder / file.name).open("rb", buffering=0) as stream:
+        return checksum_fault(file, stream_crc(stream))
+
+
+def stream_crc(stream: BinaryIO) -> int:
+    """Return the CRC32C of the rest of a file."""
     crc = 0
-    with open(folder / file.name, "rb", buffering=0) as stream:
-        for chunk in scan.read_chunks(stream):
-            crc = framing.crc32c(chunk, crc)
-    return checksum_fault(file, crc)
+    for chunk in scan.read_chunks(stream):
+        crc = framing.crc32c(chunk, crc)
+    return crc

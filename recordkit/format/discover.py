@@ -11,7 +11,8 @@ from pathlib import Path
 
 from recordkit.errors import InputError
 from recordkit.format import framing, tfds
-from recordkit.storage import Stamp, expand, reading
+from recordkit.storage.paths import Location, common_folder, expand, in_order, reading
+from recordkit.storage.stamp import Stamp
 from recordkit.text import plural, some
 
 log = logging.getLogger("recordkit")
@@ -28,16 +29,16 @@ _NUMBERED = re.compile(r"(.*-)(\d+)-of-(\d{1,7})(\D.*)?")
 class Collection:
     """The files of each split, and the record counts that TFDS's metadata promises."""
 
-    splits: dict[str, list[Path]]
-    promised: dict[Path, int] = field(default_factory=dict)
+    splits: dict[str, list[Location]]
+    promised: dict[Location, int] = field(default_factory=dict)
 
     @property
-    def files(self) -> list[Path]:
+    def files(self) -> list[Location]:
         return [path for paths in self.splits.values() for path in paths]
 
     @property
-    def root(self) -> Path:
-        return Path(os.path.commonpath([path.parent for path in self.files]))
+    def root(self) -> Location:
+        return common_folder(self.files)
 
 
 def compression_of(start: bytes) -> str | None:
@@ -52,7 +53,7 @@ def compression_of(start: bytes) -> str | None:
     return "zlib" if is_zlib and start[4:8] != bytes(4) else None
 
 
-def holds_records(path: Path) -> bool:
+def holds_records(path: Location) -> bool:
     """Say whether a file starts with a valid frame header, once decompressed."""
     start = Stamp.of(path).start(1 << 16)
     if compression_of(start):
@@ -63,7 +64,7 @@ def holds_records(path: Path) -> bool:
     return framing.payload_length(start) is not None
 
 
-def find_files(paths: list[Path]) -> Collection:
+def find_files(paths: list[Location]) -> Collection:
     """Return the TFRecords in files, patterns and folders, or in one TFDS folder."""
     if len(paths) == 1 and paths[0].is_dir():
         return _in_folder(paths[0])
@@ -76,18 +77,18 @@ def find_files(paths: list[Path]) -> Collection:
     return _by_name(expand(files))
 
 
-def _without_side_files(path: Path) -> list[Path]:
+def _without_side_files(path: Location) -> list[Location]:
     return [
         file for file in expand(path) if not _SIDE_FILE.search(file.name) or holds_records(file)
     ]
 
 
-def _listing(folder: Path) -> list[Path]:
+def _listing(folder: Location) -> list[Location]:
     with reading(folder):
-        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        return in_order(path for path in folder.iterdir() if not path.name.startswith("."))
 
 
-def _records_in(folder: Path) -> list[Path]:
+def _records_in(folder: Location) -> list[Location]:
     files = [path for path in _listing(folder) if path.is_file()]
     intact = {path for path in files if holds_records(path)}
     # A file that is named like the others is a shard too, however damaged or empty it is.
@@ -101,7 +102,7 @@ def _records_in(folder: Path) -> list[Path]:
     ]
 
 
-def _in_folder(folder: Path, depth: int = 3) -> Collection:
+def _in_folder(folder: Location, depth: int = 3) -> Collection:
     if collection := _from_tfds(folder):
         return collection
     if files := _records_in(folder):
@@ -122,10 +123,10 @@ def _in_folder(folder: Path, depth: int = 3) -> Collection:
     )
 
 
-def _by_name(files: list[Path]) -> Collection:
+def _by_name(files: list[Location]) -> Collection:
     """Files whose names all say train, test and so on make those splits. Any others make one."""
-    sets: dict[tuple[Path, str, int], set[int]] = defaultdict(set)
-    splits: dict[str | None, list[Path]] = defaultdict(list)
+    sets: dict[tuple[Location, str, int], set[int]] = defaultdict(set)
+    splits: dict[str | None, list[Location]] = defaultdict(list)
     for path in files:
         words = _SPLIT_WORD.findall(path.name.lower())
         splits[words[-1] if words else None].append(path)
@@ -141,7 +142,7 @@ def _by_name(files: list[Path]) -> Collection:
     return Collection({name or "": paths for name, paths in splits.items()})
 
 
-def _from_tfds(folder: Path) -> Collection | None:
+def _from_tfds(folder: Location) -> Collection | None:
     path = folder / tfds.INFO
     if not path.is_file():
         return None

@@ -3,14 +3,13 @@
 import json
 import re
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 from recordkit.errors import DamagedDatasetError, InputError, OptionError, whole_number
 from recordkit.format import framing
 from recordkit.format.layout import Layout
 from recordkit.schema import MAX_RECORD_BYTES, schema_from_json, schema_to_json, value_count
-from recordkit.storage import reading
+from recordkit.storage.paths import Location, reading
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -111,7 +110,17 @@ def dump_manifest(manifest: Manifest) -> bytes:
     return body + _CLOSING % framing.crc32c(body)
 
 
-def read_manifest(path: Path) -> Manifest:
+def is_sealed(text: bytes) -> bool:
+    """Say whether a manifest matches its own checksum."""
+    return text[-_CLOSING_SIZE:] == _CLOSING % framing.crc32c(text[:-_CLOSING_SIZE])
+
+
+def looks_like_ours(start: bytes) -> bool:
+    """Tell by its first bytes our manifest, however damaged, from another program's."""
+    return b'"recordkit"' in start or b'"format_version"' in start or not start
+
+
+def read_manifest(path: Location) -> Manifest:
     """Return the manifest in a file, or say why it cannot be trusted."""
     with reading(path):
         if path.stat().st_size > MAX_MANIFEST_BYTES or not path.is_file():
@@ -119,7 +128,7 @@ def read_manifest(path: Path) -> Manifest:
         return parse_manifest(path.read_bytes(), path)
 
 
-def parse_manifest(text: bytes, path: Path) -> Manifest:
+def parse_manifest(text: bytes, path: Location) -> Manifest:
     """Return the manifest in `text`. `path` is for messages."""
     try:
         content = json.loads(text)
@@ -133,7 +142,7 @@ def parse_manifest(text: bytes, path: Path) -> Manifest:
             f"{path} has format version {version}, and this recordkit reads up to version "
             f"{FORMAT_VERSION}. Upgrade recordkit."
         )
-    if text[-_CLOSING_SIZE:] != _CLOSING % framing.crc32c(text[:-_CLOSING_SIZE]):
+    if not is_sealed(text):
         raise _damaged(path, "it does not match its checksum, so it was edited or corrupted")
     try:
         return _checked(content)
@@ -143,7 +152,7 @@ def parse_manifest(text: bytes, path: Path) -> Manifest:
         raise _damaged(path, f"an entry is missing or wrong ({error})") from None
 
 
-def _damaged(path: Path, reason: str) -> DamagedDatasetError:
+def _damaged(path: Location, reason: str) -> DamagedDatasetError:
     return DamagedDatasetError(
         f"{path}: {reason}. Restore it, convert again with --overwrite, or run `recordkit repair`."
     )

@@ -6,8 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal, Protocol
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from recordkit import memory
 from recordkit.columns import Array, Ints, Ragged
 from recordkit.format import framing
 from recordkit.schema import MAX_RECORD_BYTES
-from recordkit.storage import reading
+from recordkit.storage.paths import reading
 
 CHUNK_BYTES = 1 << 21
 
@@ -24,6 +23,10 @@ _ENDLESS = 1 << 62
 _LOOK_AHEAD = 16_000_000
 _MOST_CANDIDATES = 100_000
 _LENGTH = struct.Struct("<Q").unpack_from
+
+
+class Openable(Protocol):
+    def open(self, mode: Literal["rb"], buffering: Literal[0]) -> Any: ...
 
 
 class StreamError(Exception):
@@ -95,8 +98,11 @@ More = Callable[[Array, int], Array]
 
 
 def _from_file(file: BinaryIO, seen: Callable[[Any], None]) -> More:
+    length = file.seek(0, os.SEEK_END)
+    file.seek(0)
+
     def more(data: Array, size: int) -> Array:
-        left = max(0, os.fstat(file.fileno()).st_size - file.tell())
+        left = max(0, length - file.tell())
         buffer = memory.empty((min(size, len(data) + left),))
         buffer[: len(data)] = data
         end = len(data)
@@ -153,7 +159,7 @@ class _Window:
 
 
 def scan_file(
-    path: Path,
+    path: Openable,
     compression: str | None,
     seen: Callable[[Any], None] = lambda _: None,
     limit: int | None = None,
@@ -170,7 +176,7 @@ def scan_file(
             seen(chunk)
             yield chunk
 
-    with reading(path), open(path, "rb", buffering=0) as file:
+    with reading(path), path.open("rb", buffering=0) as file:
         if compression:
             yield from scan(_limited(inflate(chunks(file)), limit), _MOST_GARBAGE * recover)
         else:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from recordkit.errors import DamagedDatasetError, UnknownNameError
@@ -12,6 +11,8 @@ from recordkit.read.shard import Origin, Shard
 from recordkit.read.shards import ShardSet
 from recordkit.read.split import Split
 from recordkit.schema import Schema
+from recordkit.storage.paths import Location
+from recordkit.storage.url import Url
 
 
 class Dataset(Mapping[str, Split]):
@@ -19,7 +20,7 @@ class Dataset(Mapping[str, Split]):
 
     def __init__(
         self,
-        path: Path,
+        path: Location,
         manifest: Manifest,
         origin: Origin,
         *,
@@ -29,15 +30,13 @@ class Dataset(Mapping[str, Split]):
         self.path, self._foreign, self._why_opaque = path, foreign, why_opaque
         self._manifest, self._origin = manifest, origin
         self._splits = {}
+        # One listing gives every size, where asking for each would take a request a shard.
+        listed = {url.name: url for url in path.iterdir()} if isinstance(path, Url) else {}
         for name, infos in manifest.splits.items():
-            shards = [
-                Shard(
-                    info, path / info.name, path / info.index.name if info.index else None, origin
-                )
-                for info in infos
-            ]
+            shards = [Shard(info, path, origin) for info in infos]
             for shard in shards:
-                shard.check_size()
+                known = listed.get(shard.info.name)
+                shard.check_size(known.stat().st_size if known and known.is_file() else None)
             self._splits[name] = Split(name, ShardSet(manifest.layout, shards, origin))
 
     @property
@@ -68,10 +67,10 @@ class Dataset(Mapping[str, Split]):
 class Folder:
     """A dataset's folder, and the checksum at the end of the manifest that it held."""
 
-    path: Path
+    path: Location
     seal: bytes | None
 
-    def check_unchanged(self, shard: Path) -> None:
+    def check_unchanged(self, shard: Location) -> None:
         # Overwriting removes the manifest before it touches a shard. So a shard that was opened
         # before this check passes belongs to the same dataset.
         if _seal(self.path) != self.seal:
@@ -86,8 +85,12 @@ class Folder:
         return Dataset(self.path, manifest, self)
 
 
-def _seal(folder: Path) -> bytes | None:
+def _seal(folder: Location) -> bytes | None:
     try:
+        if isinstance(folder, Url):
+            return (folder / MANIFEST).read_range(
+                max(0, (folder / MANIFEST).stat().st_size - 16), 16
+            )
         with open(os.open(folder / MANIFEST, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
             file.seek(-16, os.SEEK_END)
             return file.read()
@@ -95,7 +98,7 @@ def _seal(folder: Path) -> bytes | None:
         return None
 
 
-def open_folder(folder: Path) -> Dataset:
+def open_folder(folder: Location) -> Dataset:
     """Open the dataset whose manifest is in a folder, given by its absolute path."""
     return Folder(folder, _seal(folder)).open()
 

@@ -15,6 +15,8 @@ from recordkit.columns import MASK, Batch, Ints, Ragged, blank, count_rows
 from recordkit.errors import InputError, OptionError, one_of, whole_number
 from recordkit.format.images.transform import Size, parse_image_size
 from recordkit.order import ORDER_VERSION, Permutation
+from recordkit.read.cache import CAP_SETTING, cache_cap
+from recordkit.read.groups import GroupedOrder, shards_in_a_group
 from recordkit.read.pictures import delivered_shape
 from recordkit.read.schedule import Schedule
 from recordkit.read.split import BLOCK_BYTES, Split, unpacked
@@ -187,7 +189,10 @@ class Feed:
                 values = math.prod(n or 1 for n in delivered_shape(field, self.size))
                 delivered += values * (4 if floats else 1)
         size = max(size, delivered)
-        return max(1, min(_BLOCK_RECORDS, self.block_bytes // size) // self.batch_size)
+        most = self.block_bytes
+        if self.split._shards.remote:  # Blocks that are read at once must not evict each other.
+            most = min(most, cache_cap() // 16)
+        return max(1, min(_BLOCK_RECORDS, most // size) // self.batch_size)
 
     def _block_count(self, start: int) -> int:
         schedule = self.schedule(start)
@@ -220,11 +225,21 @@ class Feed:
                 block = block._replace(step=block.step + 1, steps=block.steps - 1)
             yield block
 
+    @cached_property
+    def _group(self) -> int | None:
+        """The number of shards that are shuffled together, where the cache cannot hold all."""
+        if not self.split._shards.remote or not len(self.split):
+            return None
+        shards = self.split._shards.shards[self.split._shard_span()]
+        return shards_in_a_group([shard.info for shard in shards], cache_cap())
+
     @property
     def _order(self) -> str:
         if not self.shuffle:
             return "stored"
-        return "windowed" if self.split._shards.compressed else "exact"
+        if self.split._shards.compressed:
+            return "windowed"
+        return f"shards in groups of {self._group}" if self._group else "exact"
 
     def rows(self, block: Block) -> Ints:
         """Return the stored rows of a block, in the order of delivery."""
@@ -250,6 +265,9 @@ class Feed:
         elif self._order == "windowed":
             infos = [shard.info for shard in self.split._shards.shards]
             positions = WindowedOrder(infos, self.split._rows, *key).apply(positions)
+        elif self.shuffle and self._group:
+            order = GroupedOrder(self.split._shards.starts, self.split._rows, self._group, *key)
+            positions = order.apply(positions)
         return self.split._stored_rows(positions)
 
     def read(self, block: Block) -> Batch:
@@ -305,7 +323,7 @@ class Feed:
             raise InputError("This is not a loader's state. Pass what state_dict() returned.")
         remedies = {
             "dataset": "Open the dataset and split that it was saved from, or start without it.",
-            "order": "Set shuffle as it was when the state was saved.",
+            "order": f"Set shuffle, and for a URL {CAP_SETTING}, as when the state was saved.",
             "order_version": "Use the release of recordkit that saved it, or start without it.",
             "seed": "Pass the saved seed.",
         }

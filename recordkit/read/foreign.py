@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from recordkit.errors import DamagedDatasetError, InputError
 from recordkit.format.census import Census
@@ -10,7 +9,9 @@ from recordkit.format.discover import Collection
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import Manifest, ShardInfo
 from recordkit.read.dataset import Dataset
-from recordkit.read.survey import Mark, Survey, cache_folder, mark_of
+from recordkit.read.survey import Mark, Survey, mark_of
+from recordkit.storage.local import cache_folder
+from recordkit.storage.paths import Location, name_within
 from recordkit.tasks import Runner
 from recordkit.text import some
 
@@ -30,9 +31,9 @@ def open_foreign(collection: Collection) -> Dataset:
 @dataclass(frozen=True)
 class _Files:
     collection: Collection
-    marks: dict[Path, Mark]
+    marks: dict[Location, Mark]
 
-    def check_unchanged(self, shard: Path) -> None:
+    def check_unchanged(self, shard: Location) -> None:
         # The inode and its time differ between machines that mount the same folder.
         if shard.exists() and mark_of(shard)[:2] != self.marks[shard][:2]:
             raise DamagedDatasetError(f"{shard} changed after it was opened. Open it again.")
@@ -44,7 +45,7 @@ class _Files:
         tasks = [Survey(path, mark_of(path), cache) for path in self.marks]
         surveys = Runner(None, None, None).run("indexing", tasks, sum(map(len, tasks)), "B")
         census = Census()
-        shards: dict[Path, ShardInfo] = {}
+        shards: dict[Location, ShardInfo] = {}
         for path, (info, seen) in zip(self.marks, surveys, strict=True):
             promised = self.collection.promised.get(path, info.records)
             if info.records != promised:
@@ -54,7 +55,7 @@ class _Files:
                 )
             census.merge(seen)
             if info.records:
-                shards[path] = replace(info, name=str(path.relative_to(root)))
+                shards[path] = replace(info, name=name_within(root, path))
         empty = [str(path) for path in self.marks if path not in shards]
         if not shards:
             raise InputError(f"There are no records in {some(empty, 3)}.")

@@ -96,3 +96,20 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration the rest of the saved one. Batch size and ranks may differ."""
         self._begin(self._feed.restore(state))
+
+
+class LoaderInside:
+    """For a framework's DataLoader that is built on a Loader: its length and its state."""
+
+    _loader: Loader
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def state_dict(self, batches: int | None = None) -> dict[str, Any]:
+        """Return the state after the batches delivered, whatever the workers have read ahead."""
+        return self._loader.state_dict(batches)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration the rest of the saved one."""
+        self._loader.load_state_dict(state)

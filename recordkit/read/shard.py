@@ -4,6 +4,7 @@ import mmap
 import os
 import resource
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,10 @@ from recordkit.columns import Array, Ints, Ragged
 from recordkit.errors import DamagedDatasetError
 from recordkit.format import framing, scan, spans
 from recordkit.format.manifest import TAIL_BYTES, ShardInfo
-from recordkit.storage import map_file, reading
+from recordkit.read.cache import Copy, cache_cap
+from recordkit.storage.local import map_file
+from recordkit.storage.paths import Location, reading
+from recordkit.storage.url import Url
 
 REMEDY = "Run `recordkit verify` on the dataset to list all the damage."
 
@@ -24,7 +28,7 @@ REMEDY = "Run `recordkit verify` on the dataset to list all the damage."
 class Origin(Protocol):
     """Where a dataset was opened from. It pickles small."""
 
-    def check_unchanged(self, shard: Path) -> None:
+    def check_unchanged(self, shard: Location) -> None:
         """Raise if the shard no longer belongs to the dataset that was opened."""
 
     def open(self) -> Any:
@@ -51,15 +55,45 @@ def _may_keep_another() -> bool:
     return len(_kept) < min(limit // 4 if limit > 0 else 16384, 16384)
 
 
+_copies_in_use: "OrderedDict[weakref.ref[Shard], None]" = OrderedDict()  # The latest comes last.
+
+
+def _release_evicted() -> None:
+    """Unmap copies that have left the cache, or they would keep their room on the disk.
+
+    Those used last stay, so that processes at different places cannot evict each other for ever.
+    """
+    room = cache_cap() // 2
+    for reference in reversed(list(_copies_in_use)):
+        shard = reference()
+        room -= shard.info.bytes if shard else 0
+        if not shard or (room < 0 and any(copy.evicted for copy in shard._copies)):
+            _copies_in_use.pop(reference, None)
+            if shard:
+                shard._mapping = None
+
+
 class Shard:
     """A shard's file. It is mapped at first use, and stays so while descriptors are to spare."""
 
-    def __init__(self, info: ShardInfo, path: Path, index: Path | None, origin: Origin) -> None:
-        self.info, self.path, self.index, self._origin = info, path, index, origin
+    def __init__(self, info: ShardInfo, folder: Location, origin: Origin) -> None:
+        self.info, self.path, self._origin = info, folder / info.name, origin
         self._mapping: _Mapping | None = None
+        self.index: Location | None = None
+        if info.index:  # That of a foreign file lies in the local cache.
+            name = info.index.name
+            self.index = Path(name) if os.path.isabs(name) else folder / name
+        self._copies = [
+            Copy(place, file, self.damage)
+            for place, file in ((self.path, info), (self.index, info.index))
+            if isinstance(place, Url) and file
+        ]
 
     def damage(self, reason: str, record: int | None = None) -> DamagedDatasetError:
         """Return the error for this shard, unless the true cause is that it was replaced."""
+        for copy in self._copies:
+            copy.forget()
+            self._mapping = None
         self._origin.check_unchanged(self.path)
         where = "" if record is None else f"record {record}: "
         return DamagedDatasetError(f"{self.path}: {where}{reason}. {REMEDY}")
@@ -80,7 +114,7 @@ class Shard:
     def check(self) -> None:
         """Raise if the file is missing, has the wrong size, or comes from another conversion."""
         self.check_size()
-        with reading(self.path), open(self.path, "rb") as file:
+        with reading(self.path), self.path.open("rb") as file:
             file.seek(-TAIL_BYTES, os.SEEK_END)
             self._check_tail(file.read())
 
@@ -96,21 +130,39 @@ class Shard:
             self.check_size(mapping.file_size())
             if mapping.ends is not None and _map_of(mapping.ends).size() != mapping.ends.nbytes:
                 raise self.damage("its index was cut short")
-            return mapping
+        else:
+            mapping = self._map_copies() if self._copies else self._map_files()
+            if _may_keep_another():
+                _kept.add(mapping)
+                self._mapping = mapping
+        if self._copies:
+            for copy in self._copies:
+                copy.touch()
+            _copies_in_use.pop(reference := weakref.ref(self), None)
+            _copies_in_use[reference] = None
+        return mapping
+
+    def _map_files(self) -> _Mapping:
         self.check_size()
-        ends = None
         with reading(self.path):
-            if self.index:
-                if not self.index.is_file() or self.index.stat().st_size != 8 * self.info.records:
-                    raise self.damage(f"its index {self.index.name} is missing or cut short")
-                ends = map_file(self.index).view("<i8")
-            mapping = _Mapping(map_file(self.path), ends)
+            ends = self._local_index()
+            mapping = _Mapping(map_file(self.path.open("rb")), ends)
         self.check_size(len(mapping.data))
         self._check_tail(mapping.data[-TAIL_BYTES:].tobytes())
-        if _may_keep_another():
-            _kept.add(mapping)
-            self._mapping = mapping
         return mapping
+
+    def _map_copies(self) -> _Mapping:
+        """A copy has the manifest's checksum, which leaves nothing else to check."""
+        data, *index = (map_file(copy.open()) for copy in self._copies)
+        _release_evicted()
+        return _Mapping(data, index[0].view("<i8") if index else self._local_index())
+
+    def _local_index(self) -> Array | None:
+        if not self.index:
+            return None
+        if not self.index.is_file() or self.index.stat().st_size != 8 * self.info.records:
+            raise self.damage(f"its index {self.index.name} is missing or cut short")
+        return map_file(self.index.open("rb")).view("<i8")
 
     def content(self) -> memoryview:
         """Return the bytes of an uncompressed shard, where they are mapped."""
@@ -137,12 +189,13 @@ class Shard:
 
     def stream(self) -> Iterator[Ragged]:
         """Yield all the frames in order, checked, and no more of them than the manifest says."""
-        self.check()
-        count = 0
+        if not self._copies:
+            self.check()
+        count, file = 0, self._copies[0] if self._copies else self.path
         for part in scan.scan_file(
-            self.path, self.info.compression, limit=self.info.raw_bytes, recover=False
+            file, self.info.compression, limit=self.info.raw_bytes, recover=False
         ):
-            if not count:  # The file is open by now.
+            if not count and not self._copies:  # The file is open by now.
                 self._origin.check_unchanged(self.path)
             if isinstance(part, scan.Gap):
                 raise self.damage(part.reason, count)

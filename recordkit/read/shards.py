@@ -15,6 +15,7 @@ from recordkit.format.layout import Layout
 from recordkit.order import inverse
 from recordkit.read.shard import Origin, Shard
 from recordkit.read.windows import WindowCache
+from recordkit.storage.url import Url
 
 _PIECE_BYTES = 2_100_000
 _FEW_BYTES = 4_200_000
@@ -31,6 +32,7 @@ class ShardSet:
         self.starts = offsets_of(np.array([info.records for info in infos]))
         self._starts = self.starts.tolist()
         self.compressed = any(info.compression for info in infos)
+        self.remote = isinstance(shards[0].path, Url)
         self.mean_record_bytes = sum(info.raw_bytes for info in infos) // len(self)
         sizes = {info.record_bytes for info in infos}
         self._size = sizes.pop() if len(sizes) == 1 else None

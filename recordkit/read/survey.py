@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -14,15 +13,21 @@ from recordkit.format import framing, scan, spans
 from recordkit.format.census import Census, Tally
 from recordkit.format.discover import compression_of
 from recordkit.format.manifest import TAIL_BYTES, FileInfo, ShardInfo, shard_from_json
-from recordkit.storage import Stamp, unreadable, write_atomically
+from recordkit.storage.local import write_atomically
+from recordkit.storage.paths import Location, unreadable
+from recordkit.storage.stamp import Stamp
+from recordkit.storage.url import Url
 
 _CACHE_VERSION = 1
 
 Mark = tuple[int, int, int, int]
 
 
-def mark_of(path: Path) -> Mark:
+def mark_of(path: Location) -> Mark:
     """Return numbers that change whenever a file does, even if its time is set back."""
+    if isinstance(path, Url):
+        _, size, version = Stamp.of(str(path))  # As text, so that an old listing is not believed.
+        return size, version, 0, 0
     try:
         status = path.stat()
     except OSError as error:
@@ -30,25 +35,11 @@ def mark_of(path: Path) -> Mark:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
-def cache_folder() -> Path:
-    """Return RECORDKIT_CACHE or the user's cache; or a temporary folder, if that is read-only."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    usual = Path(os.environ.get("RECORDKIT_CACHE") or Path(home, "recordkit")).absolute()
-    for folder in usual, Path(tempfile.gettempdir(), f"recordkit-cache-{os.getuid()}"):
-        try:
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-        except OSError:
-            continue
-        if os.access(folder, os.W_OK) and (folder == usual or folder.stat().st_uid == os.getuid()):
-            return folder
-    raise InputError(f"Cannot write an index to {usual}. Set RECORDKIT_CACHE to another folder.")
-
-
 @dataclass(frozen=True)
 class Survey:
     """A task that returns a file's description, from the cache while the file is unchanged."""
 
-    path: Path
+    path: Location
     mark: Mark
     cache: Path
 
@@ -59,7 +50,7 @@ class Survey:
         place, state = (
             hashlib.blake2b(part, digest_size=12).hexdigest()
             for part in (
-                os.fsencode(self.path.resolve()),
+                os.fsencode(str(self.path.resolve())),
                 repr((self.mark, _CACHE_VERSION)).encode(),
             )
         )

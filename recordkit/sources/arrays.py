@@ -13,7 +13,9 @@ from recordkit.sources.labels import find_labels
 from recordkit.sources.npy import NPY_MAGIC, read_npy, read_npz
 from recordkit.sources.source import Source, Traits, digest
 from recordkit.sources.tables import MemoryTable, Table
-from recordkit.storage import PathLike, Stamp, local_path, reading
+from recordkit.storage.paths import PathLike, location, reading
+from recordkit.storage.stamp import Stamp
+from recordkit.storage.url import Url
 
 
 class Arrays(Source):
@@ -31,7 +33,7 @@ class Arrays(Source):
         bits: str | Sequence[str] = (),
         label: str | None = None,
     ) -> None:
-        given = named_arrays(arrays) if isinstance(arrays, str | os.PathLike) else arrays
+        given = named_arrays(arrays) if isinstance(arrays, str | os.PathLike | Url) else arrays
         if not isinstance(given, Mapping):
             raise OptionError(
                 "Expected a .npz file, or a dict of arrays such as {'image': images}."
@@ -49,9 +51,9 @@ class Arrays(Source):
             self._labels[label] = find_labels(label, tables[label].chunks())
             fields[label] = self._labels[label].field
         self.schema = Schema(fields)
-        files = [arrays] if isinstance(arrays, str | os.PathLike) else given.values()
+        files = [arrays] if isinstance(arrays, str | os.PathLike | Url) else given.values()
         self._traits = Traits(
-            inputs=[str(local_path(f)) for f in files if isinstance(f, str | os.PathLike)],
+            inputs=[str(location(f)) for f in files if isinstance(f, str | os.PathLike | Url)],
             longest={n: _longest(tables[n]) for n, f in fields.items() if f == Field("string")},
             slow_to_seek=any(table.slow_to_seek for table in tables.values()),
         )
@@ -86,9 +88,9 @@ class Arrays(Source):
 
 def named_arrays(file: PathLike) -> dict[str, Table]:
     """Return the arrays of a .npz file, or that of a .npy file under the file's name."""
-    path = local_path(file)
+    path = location(file)
     Stamp.of(path)
-    with reading(path), open(path, "rb") as stream:
+    with reading(path), path.open("rb") as stream:
         magic = stream.read(len(NPY_MAGIC))
     return read_npz(path) if magic.startswith(b"PK") else {path.stem: read_npy(path)}
 
@@ -96,7 +98,7 @@ def named_arrays(file: PathLike) -> dict[str, Table]:
 def _table(name: str, value: Any) -> Table:
     if isinstance(value, Table):
         return value
-    if isinstance(value, str | os.PathLike):
+    if isinstance(value, str | os.PathLike | Url):
         first, *others = named_arrays(value).values()
         if others:
             raise OptionError(f"{value} holds several arrays, so it cannot be the field {name!r}.")

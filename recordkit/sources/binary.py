@@ -1,7 +1,6 @@
 """Files of fixed-size records, described by a layout."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 
@@ -19,7 +18,8 @@ from recordkit.schema import (
 )
 from recordkit.sources.source import Source, Traits, digest
 from recordkit.sources.tables import ChainedTable, FileTable
-from recordkit.storage import Paths, Stamp, expand
+from recordkit.storage.paths import Location, Paths, expand
+from recordkit.storage.stamp import Stamp
 from recordkit.text import plural
 
 _REVERSED = np.packbits(np.unpackbits(np.arange(256, dtype=np.uint8)), bitorder="little")
@@ -116,7 +116,7 @@ def _read_layout(layout: str | Schema) -> tuple[Schema, dict[str, slice], int]:
     return Schema(fields), places, size
 
 
-def _arithmetic(path: Path, size: int, header: int, record: int) -> str:
+def _arithmetic(path: Location, size: int, header: int, record: int) -> str:
     if size <= header:
         after = f" after its header of {header:,}" if header else ""
         return f"{path}: {plural(size, 'byte')} leaves no records{after}."

@@ -2,12 +2,14 @@
 
 import os
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from recordkit.errors import InputError
 from recordkit.format.images.files import kind_of
-from recordkit.storage import reading
+from recordkit.storage.paths import Location, name_within, reading
+from recordkit.storage.stamp import Stamp
+from recordkit.storage.url import Url
 
 # A file with one of these endings is meant as an image: if it cannot be read, that is an error.
 _ENDINGS = frozenset(
@@ -25,15 +27,17 @@ def without_ending(name: str) -> str:
 class Listing:
     """The images under `root`: each one's name, as text with forward slashes, and its path."""
 
-    root: Path
-    images: dict[str, str]
+    root: Location
+    images: Mapping[str, str | Url]
     passed_over: int
 
 
-def list_images(root: Path) -> Listing:
+def list_images(root: Location) -> Listing:
     """Return the images at any depth, sorted by name. Hidden files and others are only counted."""
     if not root.is_dir():
         raise InputError(f"{root}: no such folder. Check the path.")
+    if isinstance(root, Url):
+        return _list_objects(root)
     images: dict[str, str] = {}
     passed_over = 0
     folders = [(str(root), "", frozenset[str]())]
@@ -44,17 +48,36 @@ def list_images(root: Path) -> Listing:
         with reading(folder), os.scandir(folder) as entries:
             for entry in entries:
                 name = prefix + name_as_text(entry.name)
-                if entry.name.startswith(".") or entry.name == "__MACOSX":
+                if _is_hidden(entry.name):
                     passed_over += 1
                 elif entry.is_dir():
                     folders.append((entry.path, f"{name}/", above | {real}))
-                elif without_ending(name) == name and not _looks_like_an_image(entry):
+                elif without_ending(name) == name and not (
+                    entry.is_file() and _looks_like_an_image(entry.path)
+                ):
                     passed_over += 1
                 elif images.setdefault(name, entry.path) != entry.path:
-                    raise InputError(
-                        f"{entry.path} has a twin that is spelled the same. Rename one."
-                    )
+                    raise _twin(entry.path)
     return Listing(root, dict(sorted(images.items())), passed_over)
+
+
+def _list_objects(root: Url) -> Listing:
+    files, images = root.files_below(), dict[str, Url]()
+    for file in files:
+        name = name_as_text(name_within(root, file))
+        hidden = any(map(_is_hidden, name.split("/")))
+        wanted = not hidden and (without_ending(name) != name or _looks_like_an_image(file))
+        if wanted and images.setdefault(name, file) != file:
+            raise _twin(file)
+    return Listing(root, dict(sorted(images.items())), len(files) - len(images))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _twin(path: str | Url) -> InputError:
+    return InputError(f"{path} has a twin that is spelled the same. Rename one.")
 
 
 def name_as_text(name: str) -> str:
@@ -64,8 +87,6 @@ def name_as_text(name: str) -> str:
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
-def _looks_like_an_image(entry: os.DirEntry[str]) -> bool:
-    if not entry.is_file() or entry.name.lower().endswith((".txt", ".md", ".csv")):
-        return False
-    with reading(entry.path), open(entry.path, "rb") as file:
-        return kind_of(file.read(32)) is not None
+def _looks_like_an_image(path: str | Url) -> bool:
+    text = str(path).lower().endswith((".txt", ".md", ".csv"))
+    return not text and kind_of(Stamp.of(path).start(32)) is not None

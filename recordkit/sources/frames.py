@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from recordkit.format.decode import decode
 from recordkit.format.layout import Layout
 from recordkit.sources.source import Source
 from recordkit.sources.spool import Spool
-from recordkit.sources.tables import CHUNK_BYTES, SMALL_ROW, FileTable
-from recordkit.storage import Stamp, read_into
+from recordkit.sources.tables import FileTable, is_slow_to_seek, shared_reads
+from recordkit.storage.stamp import ReadAt, Stamp
 
 
 @dataclass(frozen=True)
@@ -59,14 +58,13 @@ class FrameFile:
             raise self._damage(rows[wrong][0], "its entry in the index is damaged")
         offsets = offsets_of(ends - starts)
         values = memory.empty((int(offsets[-1]),))
-        apart = (starts[1:] - ends[:-1] >= SMALL_ROW) | (np.diff(starts // CHUNK_BYTES) > 0)
 
-        def read_runs(descriptor: int) -> None:
-            for a, b in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(rows)]):
+        def read_runs(read_at: ReadAt) -> None:
+            for a, b in shared_reads(self.file, starts, ends):
                 target, first = values[offsets[a] : offsets[b]], int(starts[a])
                 whole = ends[b - 1] - first == len(target)
                 run = target if whole else memory.empty((int(ends[b - 1]) - first,))
-                if read_into(descriptor, run, first) < len(run):
+                if read_at(run, first) < len(run):
                     raise SourceChangedError(self.file.path)
                 if not whole:
                     target[:] = spans.cut(run, starts[a:b] - first, ends[a:b] - first).values
@@ -108,7 +106,9 @@ class Frames:
         self._starts = offsets_of(np.array([file.records for file in files]))
         total = sum(file.file.size for file in files)
         self.record_bytes = total // max(1, len(self))
-        self.slow_to_seek = self.record_bytes < SMALL_ROW and total > CHUNK_BYTES
+        self.slow_to_seek = is_slow_to_seek(
+            [each.file for each in files], self.record_bytes, len(self)
+        )
 
     def __len__(self) -> int:
         return int(self._starts[-1])

@@ -4,7 +4,6 @@ import gzip
 import math
 import struct
 import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,17 @@ import numpy as np
 from recordkit.errors import InputError
 from recordkit.sources.spool import Spool
 from recordkit.sources.tables import CHUNK_BYTES, FileTable, SpoolTable, Table
-from recordkit.storage import Stamp, reading
+from recordkit.storage.paths import Location, reading
+from recordkit.storage.stamp import Stamp
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def read_idx(path: Path) -> Table:
+def read_idx(path: Location) -> Table:
     """Return the array in an IDX file. Whether it is gzipped is told by its content."""
     stamp = Stamp.of(path)
-    with reading(path), open(path, "rb") as file:
-        if file.peek(2)[:2] != b"\x1f\x8b":
+    with reading(path), path.open("rb") as file:
+        if stamp.start(2) != b"\x1f\x8b":
             shape, dtype = _read_header(file, path)
             _check_size(path, shape, dtype, stamp.size - file.tell())
             return FileTable(stamp, file.tell(), shape, dtype)
@@ -37,7 +37,7 @@ def read_idx(path: Path) -> Table:
     return SpoolTable(spool, shape, dtype)
 
 
-def _read_header(file: Any, path: Path) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def _read_header(file: Any, path: Location) -> tuple[tuple[int, ...], np.dtype[Any]]:
     magic = file.read(4)
     if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES or not 0 < magic[3] <= 16:
         raise InputError(
@@ -53,7 +53,7 @@ def _read_header(file: Any, path: Path) -> tuple[tuple[int, ...], np.dtype[Any]]
     return shape, np.dtype(_TYPES[magic[2]])
 
 
-def _check_size(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], found: int) -> None:
+def _check_size(path: Location, shape: tuple[int, ...], dtype: np.dtype[Any], found: int) -> None:
     needed = math.prod(shape) * dtype.itemsize
     if found != needed:
         raise InputError(

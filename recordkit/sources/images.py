@@ -1,11 +1,11 @@
 """Images with classes: in a folder for each class, or in lists of paths and labels."""
 
 import os
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,7 +27,8 @@ from recordkit.sources.pictures import (
 )
 from recordkit.sources.source import Source, Traits, digest
 from recordkit.sources.tables import MemoryTable
-from recordkit.storage import PathLike, local_path
+from recordkit.storage.paths import Location, PathLike, location
+from recordkit.storage.url import Url
 from recordkit.text import plural, some
 
 _SPLIT_FOLDER = re.compile(r"(?i)(train(ing)?|val(id(ation)?)?|eval(uation)?|dev|test(ing)?)")
@@ -39,7 +40,7 @@ Faults = dict[str, list[str]]
 class _Entry:
     split: str
     name: str
-    path: str
+    path: str | Url
     label: str | None
 
 
@@ -61,8 +62,8 @@ class Images(Source):
         channels: int | None = None,
         store: str | None = None,
     ) -> None:
-        treatment, root = Treatment(crop, resize, channels, store), local_path(path)
-        files = {check_split_name(split): local_path(file) for split, file in (lists or {}).items()}
+        treatment, root = Treatment(crop, resize, channels, store), location(path)
+        files = {check_split_name(split): location(file) for split, file in (lists or {}).items()}
         if root.is_file():
             if files:
                 raise OptionError(f"With lists, {root} must be the folder of the images.")
@@ -75,12 +76,12 @@ class Images(Source):
             listing = list_images(root)
             entries, passed_over = _from_folders(listing, faults), listing.passed_over
         kept, found = [], []
-        for entry in entries:
-            try:
-                found.append(treatment.survey(entry.path))
+        for entry, header in zip(entries, treatment.survey([e.path for e in entries]), strict=True):
+            if isinstance(header, str):
+                faults["unreadable"].append(header)
+            else:
+                found.append(header)
                 kept.append(entry)
-            except InputError as error:
-                faults["unreadable"].append(str(error))
         if not kept:
             problems = some(every_kind_first(faults), 20, "\n")
             raise InputError(f"{problems}\n{path} gives no images. Check the path.".lstrip())
@@ -165,7 +166,7 @@ def _from_folders(listing: Listing, faults: Faults) -> list[_Entry]:
     return sorted(entries, key=lambda entry: (not entry.split.startswith("train"), entry.split))
 
 
-def _from_lists(root: Path, lists: Mapping[str, Path], faults: Faults) -> list[_Entry]:
+def _from_lists(root: Location, lists: Mapping[str, Location], faults: Faults) -> list[_Entry]:
     entries: dict[str, tuple[_Entry, Line]] = {}
     contested, finder = set(), _Finder(root)
     for split, file in lists.items():
@@ -180,7 +181,7 @@ def _from_lists(root: Path, lists: Mapping[str, Path], faults: Faults) -> list[_
                         f"{line}: {line.text!r} names no one image under {root}."
                     )
                 continue
-            first, earlier = entries.setdefault(os.path.realpath(entry.path), (entry, line))
+            first, earlier = entries.setdefault(str(location(entry.path).resolve()), (entry, line))
             if earlier is not line:
                 how = "in two splits" if first.split != split else "listed twice"
                 faults[how].append(f"{entry.name} is {how}: {earlier} and {line}.")
@@ -197,20 +198,27 @@ def _from_lists(root: Path, lists: Mapping[str, Path], faults: Faults) -> list[_
 class _Finder:
     """Finds a listed image, also where the list leaves out its ending."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Location) -> None:
         self._root = root
-        self._folders: dict[str, dict[str, list[str]]] = {}
+        self._folders: dict[Location, dict[str, list[Location]]] = {}
 
-    def find(self, name: str) -> str | None:
-        path = os.path.join(self._root, name)
-        if os.path.isfile(path):
-            return path
-        folder, wanted = os.path.split(path)
-        if folder not in self._folders:
-            self._folders[folder] = defaultdict(list)
-            for file in os.listdir(folder) if os.path.isdir(folder) else ():
-                text = name_as_text(file)
+    def find(self, name: str) -> str | Url | None:
+        path: Location
+        if isinstance(self._root, Url):
+            path = replace(
+                self._root, path=posixpath.normpath(f"{self._root.path}/{name}"), listed=None
+            )
+        elif os.path.isfile(path := self._root / name):
+            return str(path)
+        if path.parent not in self._folders:
+            names = self._folders[path.parent] = defaultdict(list)
+            listable = isinstance(path, Url) or os.path.isdir(path.parent)
+            for file in path.parent.iterdir() if listable else ():
+                text = name_as_text(file.name)
                 for key in {text, without_ending(text)}:
-                    self._folders[folder][key].append(os.path.join(folder, file))
-        matches = self._folders[folder].get(wanted, [])
-        return matches[0] if len(matches) == 1 else None
+                    names[key].append(file)
+        matches = self._folders[path.parent].get(path.name, [])
+        matches = [match for match in matches if match == path and match.is_file()] or matches
+        if len(matches) != 1:
+            return None
+        return matches[0] if isinstance(matches[0], Url) else str(matches[0])

@@ -3,11 +3,11 @@
 import re
 import unicodedata
 from dataclasses import dataclass
-from pathlib import Path
 
 from recordkit.errors import InputError
 from recordkit.sources.encoding import find_encoding
-from recordkit.storage import Stamp, reading
+from recordkit.storage.paths import Location, reading
+from recordkit.storage.stamp import Stamp
 
 _HEADINGS = re.compile(
     r"(?i)\W*(file|image|img|cover)?[ _]?(name|path|id|file|image)s?\W*"
@@ -20,7 +20,7 @@ _LONGEST_LINE = 8192
 
 @dataclass(frozen=True)
 class Line:
-    file: Path
+    file: Location
     number: int
     text: str
     first: bool
@@ -55,7 +55,7 @@ def clean_path(text: str) -> str:
     return unicodedata.normalize("NFC", _unquoted(text).replace("\\", "/"))
 
 
-def read_list(path: Path) -> list[Line]:
+def read_list(path: Location) -> list[Line]:
     """Return the lines that hold something."""
     Stamp.of(path)
     with reading(path):

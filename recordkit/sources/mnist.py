@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
 from recordkit.columns import Batch, Ints
 from recordkit.errors import InputError
@@ -13,7 +12,7 @@ from recordkit.sources.idx import read_idx
 from recordkit.sources.npy import read_npz
 from recordkit.sources.source import Source
 from recordkit.sources.tables import ChainedTable, Table
-from recordkit.storage import PathLike, local_path, reading
+from recordkit.storage.paths import Location, PathLike, in_order, location, reading
 
 _NAME = re.compile(
     r"(?P<collection>.*?)[-_.]?(?P<split>train|t10k|test)[-_.](?P<part>images|labels)"
@@ -32,13 +31,13 @@ class Mnist(Source):
     """
 
     def __init__(self, path: PathLike) -> None:
-        location = local_path(path)
-        if location.is_dir() and [p.suffix for p in location.iterdir()] == [".npz"]:
-            location = next(location.iterdir())
-        if location.is_file() and not _NAME.fullmatch(location.name):
-            inputs, parts = [location], _from_npz(location)
+        given = location(path)
+        if given.is_dir() and [p.name[-4:] for p in given.iterdir()] == [".npz"]:
+            (given,) = given.iterdir()
+        if given.is_file() and not _NAME.fullmatch(given.name):
+            inputs, parts = [given], _from_npz(given)
         else:
-            files = _find_files(location)
+            files = _find_files(given)
             inputs = list(files.values())
             parts = {key: (str(file), read_idx(file)) for key, file in files.items()}
         splits = _check_parts(parts)
@@ -75,7 +74,7 @@ class Mnist(Source):
         return {name: column.astype(self.schema[name].dtype, copy=False)}
 
 
-def _from_npz(path: Path) -> dict[tuple[str, str], tuple[str, Table]]:
+def _from_npz(path: Location) -> dict[tuple[str, str], tuple[str, Table]]:
     tables = read_npz(path)
     keys = {
         (split, part): f"{letter}_{split}"
@@ -90,16 +89,16 @@ def _from_npz(path: Path) -> dict[tuple[str, str], tuple[str, Table]]:
     return {part: (f"{path}: {key}", tables[key]) for part, key in keys.items() if key in tables}
 
 
-def _find_files(location: Path) -> dict[tuple[str, str], Path]:
-    folder, wanted = (location, None) if location.is_dir() else (location.parent, location.name)
-    if wanted and (match := _NAME.fullmatch(wanted)) and location.exists():
+def _find_files(given: Location) -> dict[tuple[str, str], Location]:
+    folder, wanted = (given, None) if given.is_dir() else (given.parent, given.name)
+    if wanted and (match := _NAME.fullmatch(wanted)) and given.exists():
         wanted = match["collection"]
-    collections: dict[str, dict[tuple[str, str], Path]] = defaultdict(dict)
+    collections: dict[str, dict[tuple[str, str], Location]] = defaultdict(dict)
     # torchvision keeps the files in raw/, and some archives put each in a folder of its own name.
     with reading(folder):
         near = folder.glob("*/*") if wanted is None else ()
         nested = [p for p in near if p.parent.name == "raw" or _NAME.fullmatch(p.parent.name)]
-        for path in sorted(folder.glob("*")) + sorted(nested):
+        for path in in_order(folder.glob("*")) + in_order(nested):
             match = _NAME.fullmatch(path.name)
             if match and path.is_file() and not path.name.startswith("."):
                 key = (
@@ -109,7 +108,7 @@ def _find_files(location: Path) -> dict[tuple[str, str], Path]:
                 collections[match["collection"]].setdefault(key, path)
     if wanted is not None:
         if wanted not in collections:
-            raise InputError(f"{location}: no such file or folder. Check the path.")
+            raise InputError(f"{given}: no such file or folder. Check the path.")
         return collections[wanted]
     if not collections:
         raise InputError(

@@ -9,7 +9,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -17,24 +16,30 @@ import numpy as np
 from recordkit.errors import InputError
 from recordkit.sources.spool import Spool
 from recordkit.sources.tables import CHUNK_BYTES, FileTable, MemoryTable, SpoolTable, Table, spooled
-from recordkit.storage import Stamp, reading
+from recordkit.storage.paths import Location, reading
+from recordkit.storage.stamp import Stamp
 
 NPY_MAGIC = b"\x93NUMPY"
 _ZIP_SURPRISES = EOFError, RuntimeError, UnicodeError, IndexError, OverflowError
 _LONGEST_HEADER = 10_000  # NumPy's own limit, which it applies only after reading.
 
 
-def read_npy(path: Path) -> Table:
+def read_npy(path: Location) -> Table:
     """Return the array in a .npy file."""
     stamp = Stamp.of(path)
-    with reading(path), open(path, "rb") as file:
+    with reading(path), path.open("rb") as file:
         return _read_array(file, str(path), stamp.size, (stamp, 0))
 
 
-def read_npz(path: Path) -> dict[str, Table]:
+def read_npz(path: Location) -> dict[str, Table]:
     """Return the arrays in a .npz file, by name."""
     stamp, tables = Stamp.of(path), {}
-    with reading(path), _unzipping(path), zipfile.ZipFile(path) as archive:
+    with (
+        reading(path),
+        _unzipping(path),
+        stamp.open() as stream,
+        zipfile.ZipFile(stream) as archive,
+    ):
         for member in archive.infolist():
             if member.is_dir() or member.filename.startswith("__MACOSX/"):
                 continue
@@ -51,7 +56,7 @@ def read_npz(path: Path) -> dict[str, Table]:
 
 
 @contextmanager
-def _unzipping(path: Path) -> Iterator[None]:
+def _unzipping(path: Location) -> Iterator[None]:
     try:
         yield
     except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, *_ZIP_SURPRISES) as error:
@@ -60,9 +65,9 @@ def _unzipping(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _data_offset(path: Path, member: zipfile.ZipInfo) -> int:
+def _data_offset(path: Location, member: zipfile.ZipInfo) -> int:
     # The local header's extra field need not be the one in the central directory.
-    with open(path, "rb") as file:
+    with path.open("rb") as file:
         file.seek(member.header_offset + 26)
         return int(member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4))))
 

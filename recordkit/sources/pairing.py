@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from recordkit.sources.folders import Listing, without_ending
 from recordkit.sources.lists import Line, clean_path, read_list
+from recordkit.storage.paths import Location
+from recordkit.storage.url import Url
 from recordkit.text import plural, some
 
 
@@ -14,13 +15,13 @@ from recordkit.text import plural, some
 class Pair:
     split: str  # Empty where there are no lists.
     name: str
-    paths: tuple[str, ...]  # The cover's first.
+    paths: tuple[str | Url, ...]  # The cover's first.
 
 
 class Pairing:
     """`pairs` are those that can be converted. `faults` says, by kind, why others cannot."""
 
-    def __init__(self, folders: Sequence[Listing], lists: Mapping[str, Path]) -> None:
+    def __init__(self, folders: Sequence[Listing], lists: Mapping[str, Location]) -> None:
         self._folders = folders
         self.faults: dict[str, list[str]] = defaultdict(list)
         self.notes: list[str] = []
@@ -92,7 +93,7 @@ class Pairing:
             self.faults["missing"].append(f"{line}: {line.text!r} is missing from the folders.")
         return None
 
-    def _from_lists(self, lists: Mapping[str, Path]) -> list[Pair]:
+    def _from_lists(self, lists: Mapping[str, Location]) -> list[Pair]:
         mentions: dict[str, list[tuple[str, str, Line]]] = defaultdict(list)
         for split, file in lists.items():
             for line in read_list(file):

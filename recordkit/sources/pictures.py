@@ -22,7 +22,8 @@ from recordkit.format.images.transform import (
 )
 from recordkit.schema import Field
 from recordkit.sources.tables import MemoryTable
-from recordkit.storage import Stamp
+from recordkit.storage.stamp import Stamp, overlapped
+from recordkit.storage.url import Url
 from recordkit.tasks import SHORT_STEPS, parallel_map
 from recordkit.text import plural
 
@@ -51,8 +52,19 @@ class Treatment:
         self.crop, self.resize = parse_image_size("crop", crop), parse_image_size("resize", resize)
         self.channels, self.store = channels, store
 
-    def survey(self, path: str) -> Found:
-        """Read a file's header, or raise an `InputError` that names the file."""
+    def survey(self, paths: Sequence[str | Url]) -> list[Found | str]:
+        """Read each file's header; or say, with the file's name, why it cannot be used."""
+
+        def attempt(path: str | Url) -> Found | str:
+            try:
+                return self._survey(path)
+            except InputError as error:
+                return str(error)
+
+        remote = any(isinstance(path, Url) for path in paths)
+        return overlapped(attempt, paths) if remote else list(map(attempt, paths))
+
+    def _survey(self, path: str | Url) -> Found:
         file = Stamp.of(path)
         for size in _HEADER_BYTES:
             data = file.start(size)
@@ -121,6 +133,7 @@ class ImageColumn:
         self._treatment, self._field = treatment, field
         self._paths = MemoryTable(np.array([os.fsencode(image.file.path) for image in found]))
         self._stamps = MemoryTable(np.array([(i.file.size, i.file.modified) for i in found]))
+        self._remote = any(image.file.remote for image in found)
         # Copying a PGM's pixels is quicker than handing it to another thread.
         self._slow = bool(treatment.resize) or any(i.header.kind != "pnm" for i in found)
 
@@ -152,7 +165,9 @@ class ImageColumn:
             return data if keep else png.encode(pixels), pixels if keep_pixels else None
 
         places = range(len(rows))
-        if self._slow:
+        if self._remote:
+            loaded = overlapped(one, places)
+        elif self._slow:
             loaded = parallel_map(one, places)
         else:
             with SHORT_STEPS:

@@ -12,7 +12,9 @@ from typing import Any
 
 from recordkit.columns import Array
 from recordkit.errors import RecordkitError
-from recordkit.storage import map_file
+from recordkit.format.scan import read_chunks
+from recordkit.storage.local import map_file
+from recordkit.storage.paths import is_url, location
 
 _PREFIX = "recordkit-spool-"
 
@@ -50,11 +52,24 @@ class Spool:
     def mapped(self) -> Array:
         """Return the bytes. Nobody else writes to the file, so mapping it is safe."""
         if self._mapped is None or len(self._mapped) != self.size:
-            self._mapped = map_file(self.path)
+            with location(self.path).open("rb") as file:
+                remote = is_url(self.path)  # A worker got it through the output's store.
+                self._mapped = Spool(read_chunks(file)).mapped() if remote else map_file(file)
         return self._mapped
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path, "size": self.size, "_mapped": None}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return borrowed, (self.path, self.size)
+
+
+def borrowed(path: str, size: int) -> Spool:
+    """Return a spool that another process wrote, and owns."""
+    spool = Spool.__new__(Spool)
+    spool.path, spool.size, spool._mapped = path, size, None
+    return spool
+
+
+def is_spool(path: str) -> bool:
+    return os.path.basename(path).startswith(_PREFIX)
 
 
 def _remove(path: str, descriptor: int, owner: int) -> None:

@@ -1,7 +1,7 @@
 """Covers and their stego versions, a pair to a record."""
 
-import os
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from recordkit.sources.pictures import (
     split_ranges,
 )
 from recordkit.sources.source import Source, Traits, digest
-from recordkit.storage import PathLike, Paths, local_path
+from recordkit.storage.paths import PathLike, Paths, location, locations
 from recordkit.tasks import SHORT_STEPS
 from recordkit.text import plural, some
 
@@ -52,17 +52,20 @@ class Stego(Source):
         store: str | None = None,
     ) -> None:
         treatment = Treatment(crop, resize, channels, store)
-        stegos = [stego] if isinstance(stego, str | os.PathLike) else list(stego)
-        roots = [local_path(root) for root in (cover, *stegos)]
+        roots = [location(cover), *locations(stego)]
         if len({root.resolve() for root in roots}) < max(2, len(roots)):
             raise OptionError("Give a cover folder and one or more stego folders, all different.")
-        list_files = {check_split_name(s): local_path(file) for s, file in (lists or {}).items()}
+        list_files = {check_split_name(s): location(file) for s, file in (lists or {}).items()}
         folders = [list_images(root) for root in roots]
         for folder in folders:
             if not folder.images:
                 raise InputError(f"{folder.root} holds no images. Check the path.")
         pairing = Pairing(folders, list_files)
-        surveyed = [(pair, _survey(pair, treatment, pairing.faults)) for pair in pairing.pairs]
+        headers = iter(treatment.survey([path for pair in pairing.pairs for path in pair.paths]))
+        surveyed = [
+            (pair, _matching(pair, list(islice(headers, len(roots))), treatment, pairing.faults))
+            for pair in pairing.pairs
+        ]
         pairs = [(pair, found) for pair, found in surveyed if found]
         faults = every_kind_first(pairing.faults)
         if not pairs:
@@ -149,13 +152,13 @@ class Stego(Source):
         return notes, warnings
 
 
-def _survey(pair: Pair, treatment: Treatment, faults: dict[str, list[str]]) -> Sequence[Found]:
-    found = []
-    for path in pair.paths:
-        try:
-            found.append(treatment.survey(path))
-        except InputError as error:
-            faults["unreadable"].append(str(error))
+def _matching(
+    pair: Pair, headers: list[Found | str], treatment: Treatment, faults: dict[str, list[str]]
+) -> Sequence[Found]:
+    """Return the pair's images, if all can be read and they agree."""
+    found = [header for header in headers if isinstance(header, Found)]
+    for fault in (header for header in headers if isinstance(header, str)):
+        faults["unreadable"].append(fault)
     if len(found) < len(pair.paths):
         return ()
     kinds = [

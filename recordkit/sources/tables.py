@@ -13,11 +13,26 @@ from recordkit.columns import Array, Ints, offsets_of
 from recordkit.errors import SourceChangedError
 from recordkit.format.framing import crc32c
 from recordkit.sources.spool import Spool
-from recordkit.storage import Stamp, read_into
+from recordkit.storage.stamp import ReadAt, Stamp
+from recordkit.storage.url import RANGE_BYTES
 
 CHUNK_BYTES = 4_000_000
 SMALL_ROW = 16_000  # Under this, a read for each row costs more than copying the row does.
 CACHED_SPOOL = 256_000_000  # A spool up to this size is taken to stay in the page cache.
+
+
+def is_slow_to_seek(files: Sequence[Stamp], row_bytes: int, rows: int) -> bool:
+    """Say whether a read for each row would cost far more than reading the files in order."""
+    if any(file.remote for file in files):
+        return row_bytes < CHUNK_BYTES and rows > 1
+    return bool(files) and row_bytes < SMALL_ROW and row_bytes * rows > CHUNK_BYTES
+
+
+def shared_reads(file: Stamp, starts: Ints, ends: Ints) -> Iterator[tuple[int, int]]:
+    """Yield the bounds of each run of ascending spans that lie close enough to share a read."""
+    gap, reach = (RANGE_BYTES, 2 * RANGE_BYTES) if file.remote else (SMALL_ROW, CHUNK_BYTES)
+    apart = (starts[1:] - ends[:-1] >= gap) | (np.diff((starts - starts[0]) // reach) > 0)
+    return pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(starts)])
 
 
 class Table:
@@ -125,7 +140,7 @@ class FileTable(Table):
 
     @property
     def slow_to_seek(self) -> bool:
-        return self.row_bytes < SMALL_ROW and self.row_bytes * len(self) > CHUNK_BYTES
+        return is_slow_to_seek([self.file], self.row_bytes, len(self))
 
     def fingerprint(self) -> object:
         return self.file.size, self.file.modified, self.offset, self.shape, self.dtype.str
@@ -142,16 +157,15 @@ class FileTable(Table):
         size = self.row_bytes
         order = np.argsort(rows, kind="stable")
         rows, places = rows[order], places[order]
-        apart = (np.diff(rows) * size >= SMALL_ROW) | (np.diff(rows * size // CHUNK_BYTES) > 0)
 
-        def read_runs(descriptor: int) -> None:
-            for a, b in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(rows)]):
+        def read_runs(read_at: ReadAt) -> None:
+            for a, b in shared_reads(self.file, rows * size, (rows + 1) * size):
                 first, count, at = int(rows[a]), int(rows[b - 1] - rows[a]) + 1, int(places[a])
                 direct = b - a == 1 or (
                     (np.diff(rows[a:b]) == 1).all() and (np.diff(places[a:b]) == 1).all()
                 )
                 run = block[at : at + count] if direct else memory.empty((count, size))
-                if read_into(descriptor, run.reshape(-1), self.offset + first * size) < run.size:
+                if read_at(run.reshape(-1), self.offset + first * size) < run.size:
                     raise SourceChangedError(self.file.path)
                 if not direct:
                     block[places[a:b]] = run[rows[a:b] - first]
@@ -169,10 +183,9 @@ class ChainedTable(Table):
 
     @property
     def slow_to_seek(self) -> bool:
-        in_files = any(isinstance(part, FileTable) for part in self._parts)
-        if in_files and self.row_bytes < SMALL_ROW:
-            return self.row_bytes * len(self) > CHUNK_BYTES
-        return any(part.slow_to_seek for part in self._parts)
+        files = [part.file for part in self._parts if isinstance(part, FileTable)]
+        together = is_slow_to_seek(files, self.row_bytes, len(self))
+        return together or any(part.slow_to_seek for part in self._parts)
 
     def fingerprint(self) -> object:
         return [part.fingerprint() for part in self._parts]

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
-from pathlib import Path
 
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout
@@ -12,7 +11,8 @@ from recordkit.read.opening import absolute_paths, open_dataset, own_folder
 from recordkit.read.shard import Shard
 from recordkit.sources.frames import FrameFile, Frames, FrameSource, FrameSpool, index_table
 from recordkit.sources.source import Traits, digest
-from recordkit.storage import Paths, Stamp
+from recordkit.storage.paths import Paths
+from recordkit.storage.stamp import Stamp
 
 
 class TFRecord(FrameSource):
@@ -24,7 +24,7 @@ class TFRecord(FrameSource):
 
     def __init__(self, files: Paths) -> None:
         paths = absolute_paths(files)
-        if len(set(map(Path.resolve, paths))) < len(paths) or not paths:
+        if len({path.resolve() for path in paths}) < len(paths) or not paths:
             raise OptionError("Give each input once: naming one twice would double its records.")
         foreign = [path for path in paths if not own_folder(path)]
         datasets = [open_dataset(path) for path in paths if path not in foreign]

@@ -6,8 +6,13 @@ from contextlib import contextmanager
 
 import tensorflow as tf
 
-from recordkit.errors import DamagedDatasetError, InputError
+from recordkit.errors import DamagedDatasetError, InputError, RecordkitError
 from recordkit.read.split import Split
+
+_KINDS: dict[str, type[RecordkitError]] = {"DamagedDataset": DamagedDatasetError} | dict.fromkeys(
+    ("Input", "Option"), InputError
+)
+_KINDS |= dict.fromkeys(("Store", "Recordkit"), RecordkitError)
 
 
 @contextmanager
@@ -16,9 +21,8 @@ def naming_damage(*splits: Split) -> Iterator[None]:
     try:
         yield
     except tf.errors.OpError as error:
-        if ours := re.search(r"(DamagedDataset|Input|Option)Error: (.*)", error.message):
-            kind = DamagedDatasetError if ours[1] == "DamagedDataset" else InputError
-            raise kind(ours[2]) from None
+        if ours := re.search(rf"({'|'.join(_KINDS)})Error: (.*)", error.message):
+            raise _KINDS[ours[1]](ours[2]) from None
         reading = (
             tf.errors.DataLossError,
             tf.errors.FailedPreconditionError,

@@ -12,7 +12,7 @@ from recordkit.columns import MASK, Batch
 from recordkit.errors import OptionError
 from recordkit.order import Permutation
 from recordkit.read.feed import Feed
-from recordkit.storage import usable_cores
+from recordkit.storage.local import usable_cores
 from recordkit.tensorflow.indexed import column_specs, plain, shaped
 from recordkit.tensorflow.parsing import parser
 
@@ -90,7 +90,7 @@ def _records(feed: Feed, start: int, count: int) -> Callable[[int], Any]:
     skips = np.maximum(mine._rows.start - starts, 0)
     files = tf.data.Dataset.from_tensor_slices(
         (
-            [os.fsencode(shard.path) for shard in shards],
+            [os.fsencode(str(shard.path)) for shard in shards],
             [(shard.info.compression or "").upper() for shard in shards],
             skips,
             np.minimum(mine._rows.stop - starts, sizes) - skips,

@@ -45,7 +45,7 @@ def load(
 
     The "indexed" engine gives the Loader's batches, in its order. The "graph" engine is stock
     TensorFlow ops: it shuffles through a buffer, always checks CRCs, and cannot take a state.
-    "auto" is "graph" for our own compressed shards and otherwise "indexed".
+    "auto" is "graph" for our own compressed, local shards and otherwise "indexed".
     """
     one_of("engine", engine, ("auto", "graph", "indexed"))
     targets = Targets(x, y)
@@ -65,10 +65,15 @@ def load(
         block_bytes=_BLOCK_BYTES,
         as_float=tuple(listed(as_float)),
     )
+    remote = split._shards.remote
     if engine == "auto":
         # Someone else's gzip may have several members, and TensorFlow can stop at the first.
         ours = isinstance(split._shards.origin, Folder)
-        engine = "graph" if split._shards.compressed and ours else "indexed"
+        engine = "graph" if split._shards.compressed and ours and not remote else "indexed"
+    if engine == "graph" and remote:
+        raise OptionError(
+            "The graph engine reads local files only. For a URL, pass engine='indexed'."
+        )
     if engine == "graph" and state is not None:
         raise OptionError(
             "The graph engine shuffles through a buffer, so it cannot resume from a state. "

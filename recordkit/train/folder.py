@@ -15,7 +15,7 @@ import numpy as np
 
 from recordkit.columns import Array
 from recordkit.errors import DamagedDatasetError, InputError, OptionError
-from recordkit.storage import write_atomically
+from recordkit.storage.local import write_atomically
 from recordkit.train.progress import Progress
 from recordkit.train.settings import Settings
 

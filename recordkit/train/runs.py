@@ -12,7 +12,7 @@ import tensorflow as tf
 from recordkit.errors import InputError, OptionError
 from recordkit.read.dataset import Dataset
 from recordkit.read.split import Split
-from recordkit.storage import usable_cores, write_atomically
+from recordkit.storage.local import usable_cores, write_atomically
 from recordkit.tensorflow.faults import naming_damage
 from recordkit.train.curves import draw_curves
 from recordkit.train.folder import RunFolder

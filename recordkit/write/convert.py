@@ -1,11 +1,14 @@
 """`recordkit.convert`: from a source to a finished dataset."""
 
 import errno
+import json
 import logging
 import shutil
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,17 +19,22 @@ from recordkit.format.manifest import MANIFEST, ShardInfo
 from recordkit.read.dataset import Dataset, open_folder
 from recordkit.sources.arrays import Arrays
 from recordkit.sources.source import Source
-from recordkit.storage import PathLike, exclusive, local_path
-from recordkit.tasks import Runner
+from recordkit.storage.local import exclusive
+from recordkit.storage.paths import Location, PathLike, location
+from recordkit.storage.url import Url
+from recordkit.tasks import open_runner
 from recordkit.text import format_size, plural, some
+from recordkit.write.bucket import Bucket
 from recordkit.write.execute import Job
 from recordkit.write.options import check_options
 from recordkit.write.plan import make_plan
-from recordkit.write.publish import publish, shard_stem
+from recordkit.write.publish import publish
 from recordkit.write.resume import check_same, mend
+from recordkit.write.shardfile import shard_ending
+from recordkit.write.shipping import shipped
 from recordkit.write.splits import SplitSpec
-from recordkit.write.task import Receipt, finished_receipt
-from recordkit.write.workspace import Workspace
+from recordkit.write.task import Receipt
+from recordkit.write.workspace import LocalFolder, Workspace
 
 log = logging.getLogger("recordkit")
 
@@ -46,15 +54,17 @@ def convert(
     text_index: bool = False,
     workers: int | None = None,
     executor: Executor | None = None,
+    scheduler: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
     on_error: str = "fail",
     limit: int | None = None,
     progress: bool | None = None,
 ) -> Dataset:
-    """Write a source, or a dict of arrays, to the folder `output` as sharded TFRecords.
+    """Write a source, or a dict of arrays, to the folder or URL `output` as sharded TFRecords.
 
-    The bytes depend only on the source's content and the options, not on `workers` or `executor`.
+    The bytes depend only on the source's content and the options, not on where tasks run:
+    on `workers` threads, on `executor`, or on the Dask cluster at the address `scheduler`.
     The folder does not open as a dataset until every shard is on disk. The options are those of
     `recordkit convert`; `progress=None` shows a bar only on a terminal. Warnings go to the logger
     "recordkit".
@@ -74,7 +84,12 @@ def convert(
     )
     if resume and overwrite:
         raise OptionError("Give --resume or --overwrite, not both.")
-    runner, folder = Runner(workers, executor, progress), local_path(output).absolute()
+    folder = location(output)
+    if overwrite and isinstance(folder, Url):
+        raise OptionError(
+            f"--overwrite cannot replace {folder} safely, since an object store has no rename. "
+            + Bucket.afresh
+        )
     if isinstance(source, Mapping):
         source = Arrays(source)
     if not isinstance(source, Source):
@@ -82,18 +97,29 @@ def convert(
             f"Cannot convert a {type(source).__name__}. "
             "Pass one of recordkit.sources, or a dict of arrays."
         )
-    source._prepare(on_error == "skip", options.limit)
-    traits = source._traits
-    if traits.faults and on_error == "fail":
-        raise InputError(some(traits.faults, 40, "\n") + f"\n{traits.remedy}")
-    plan = make_plan(source, options)
-    for warning in (*traits.warnings, *plan.warnings):
-        log.warning(warning)
+    with open_runner(workers, executor, scheduler, progress) as runner:
+        source._prepare(on_error == "skip", options.limit)
+        traits = source._traits
+        if traits.faults and on_error == "fail":
+            raise InputError(some(traits.faults, 40, "\n") + f"\n{traits.remedy}")
+        runner.expect(traits.inputs)
+        with _holding(folder) as workspace:
+            with shipped(runner, workspace.work, source):
+                plan = make_plan(source, options, runner)
+            for warning in (*traits.warnings, *plan.warnings):
+                log.warning(warning)
+            _run(Job(source, plan, options, workspace, runner), resume, overwrite)
+            return open_folder(workspace.folder)
+
+
+@contextmanager
+def _holding(folder: Location) -> Iterator[Workspace[Any]]:
     try:
-        with exclusive(folder, "conversion"):
-            workspace = Workspace(folder)
-            _run(Job(source, plan, options, workspace.work, runner), workspace, resume, overwrite)
-            return open_folder(folder)
+        if isinstance(folder, Url):
+            yield Bucket(folder)
+        else:
+            with exclusive(folder.absolute(), "conversion"):
+                yield LocalFolder(folder.absolute())
     except OSError as error:
         cure = (
             "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
@@ -104,7 +130,8 @@ def convert(
         ) from None
 
 
-def _run(job: Job, workspace: Workspace, resume: bool, overwrite: bool) -> None:
+def _run(job: Job, resume: bool, overwrite: bool) -> None:
+    workspace = job.workspace
     recipe = job.options.to_json() | {"source": job.source.fingerprint()}
     saved = workspace.recipe() if resume else None
     # A commit that was begun is always carried through, whatever has become of its source.
@@ -114,26 +141,26 @@ def _run(job: Job, workspace: Workspace, resume: bool, overwrite: bool) -> None:
         if committed:
             return
     if resume and saved is None and workspace.finished:
-        mend(job, workspace)
+        mend(job)
         return
     if saved is None and not overwrite:
         workspace.check_empty()
-    counts = Counter(spec.split for spec in job.plan.shards)
-    ending = ".tfrecord.gz" if job.options.compression else ".tfrecord"
-    names = [shard_stem(s.split, s.number, counts[s.split]) + ending for s in job.plan.shards]
+    names = [stem + shard_ending(job.options.compression) for stem in job.planned_names.values()]
     names += [] if job.options.compression else tfds.describe(job.source.schema, {})
     workspace.check_replaceable([MANIFEST, *names], job.source._traits.inputs)
     if saved is None:
-        workspace.start(recipe)
-    for leftover in workspace.work.glob("*.tmp"):
-        leftover.unlink()
+        workspace.start(json.dumps(recipe).encode())
+    if isinstance(workspace.work, Path):
+        for leftover in workspace.work.glob("*.tmp"):
+            leftover.unlink(missing_ok=True)
 
-    receipts = {spec: finished_receipt(workspace.work / spec.key) for spec in job.plan.shards}
-    missing = [spec for spec, receipt in receipts.items() if receipt is None]
+    receipts = {} if saved is None else job.finished()
+    missing = [spec for spec in job.plan.shards if spec not in receipts]
     try:
-        _check_room(job, sum(len(spec.places) for spec in missing))
+        if isinstance(workspace.work, Path):
+            _check_room(job, workspace.work, sum(len(spec.places) for spec in missing))
         receipts |= dict(zip(missing, job.write(missing), strict=True))
-        _finish(job, workspace, [receipt for receipt in receipts.values() if receipt])
+        _finish(job, [receipts[spec] for spec in job.plan.shards])
     except InputError:
         # The cure is another source or other options, with which no staged shard could be reused.
         if saved is None:
@@ -141,21 +168,21 @@ def _run(job: Job, workspace: Workspace, resume: bool, overwrite: bool) -> None:
         raise
 
 
-def _check_room(job: Job, records: int) -> None:
+def _check_room(job: Job, work: Path, records: int) -> None:
     shards = 0 if job.options.compression else records * job.plan.record_bytes
     runs = len(job.plan) * (job.plan.record_bytes + 16) if job.scatters and records else 0
     # Where sizes are only sampled, refuse only what is far beyond the room.
     needed = (shards + runs) // (1 if job.plan.layout.fixed else 2)
-    free = shutil.disk_usage(job.work).free
+    free = shutil.disk_usage(work).free
     if needed > free:
         staging = f", {format_size(runs)} of it only while shuffling" if runs else ""
         raise InputError(
             f"The conversion needs about {format_size(shards + runs)}{staging}, and "
-            f"{job.work.parent} has {format_size(free)} free. Free some space, or write elsewhere."
+            f"{work.parent} has {format_size(free)} free. Free some space, or write elsewhere."
         )
 
 
-def _finish(job: Job, workspace: Workspace, receipts: Sequence[Receipt]) -> None:
+def _finish(job: Job, receipts: Sequence[Receipt]) -> None:
     traits = job.source._traits
     staged: dict[str, list[ShardInfo]] = defaultdict(list)
     observed: dict[str, list[dict[str, list[int]]]] = defaultdict(list)
@@ -166,7 +193,7 @@ def _finish(job: Job, workspace: Workspace, receipts: Sequence[Receipt]) -> None
     skipped = [*traits.faults, *(message for receipt in receipts for message in receipt.skipped)]
     if not staged:
         raise InputError("Every record was skipped:\n" + some(skipped, 5, "\n"))
-    publish(workspace, job.plan.layout, staged, job.options.to_json(), skipped, traits.inputs)
+    publish(job.workspace, job.plan.layout, staged, job.options.to_json(), skipped, traits.inputs)
     notes, warnings = job.source._review(
         {
             split: {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -1,44 +1,86 @@
 """Turn a plan into tasks, and run them."""
 
 import os
-import shutil
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from recordkit.columns import Ints
 from recordkit.order import Stretch
+from recordkit.sources.frames import FrameSource
 from recordkit.sources.source import Source
+from recordkit.storage.paths import Location, is_url, remove_tree
+from recordkit.storage.url import RANGE_BYTES, Url
 from recordkit.tasks import Runner
-from recordkit.write.fetch import Fetch
+from recordkit.write.fetch import CHUNK_BYTES, Fetch
 from recordkit.write.options import Options
 from recordkit.write.plan import Plan, Pool, ShardSpec
+from recordkit.write.publish import shard_stem
 from recordkit.write.scatter import Merge, ScatterTask, Skipped, Stage
-from recordkit.write.task import Receipt, ShardTask
+from recordkit.write.shipping import shipped
+from recordkit.write.task import Receipt, ReceiptCheck, ShardTask
+from recordkit.write.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Job:
-    """A planned conversion, and the work folder in which it stages shards."""
+    """A planned conversion, and where it stages shards."""
 
     source: Source
     plan: Plan
     options: Options
-    work: Path
+    workspace: Workspace[Any]
     runner: Runner
+
+    @cached_property
+    def _reads_remotely(self) -> bool:
+        # Workers get a stream's spool through the output's store.
+        spooled = isinstance(self.source, FrameSource) and isinstance(self.workspace.work, Url)
+        return any(map(is_url, self.source._traits.inputs)) or (
+            spooled and bool(self.runner.executor)
+        )
 
     @property
     def scatters(self) -> bool:
         """Whether the records pass through runs, which take as much room as the shards."""
-        return self.source._traits.slow_to_seek and self.options.shuffle
+        far = self._reads_remotely and isinstance(self.source, FrameSource)
+        return self.options.shuffle and (self.source._traits.slow_to_seek or far)
+
+    @cached_property
+    def planned_names(self) -> dict[ShardSpec, str]:
+        """The name of each shard, less its ending, unless some shard turns out empty."""
+        counts = Counter(spec.split for spec in self.plan.shards)
+        return {s: shard_stem(s.split, s.number, counts[s.split]) for s in self.plan.shards}
+
+    def _receipt(self, spec: ShardSpec) -> Location:
+        path: Location = self.workspace.work / f"{spec.key}.receipt"
+        return path
+
+    def finished(self) -> dict[ShardSpec, Receipt]:
+        """Return the shards that an earlier run staged whole."""
+        names = {path.name for path in self.workspace.work.iterdir()}
+        specs = [spec for spec in self.plan.shards if self._receipt(spec).name in names]
+        tasks = [
+            ReceiptCheck(self._receipt(s), self.workspace.staging, len(s.places)) for s in specs
+        ]
+        receipts = self.runner.run("checking", tasks, sum(map(len, tasks)))
+        return {spec: receipt for spec, receipt in zip(specs, receipts, strict=True) if receipt}
 
     def write(self, specs: Sequence[ShardSpec], dry: bool = False) -> list[Receipt]:
         """Stage these shards; or, if `dry`, only work out what they would be."""
-        # Runs are not synced, so those of an earlier attempt cannot be trusted.
-        shutil.rmtree(self.work / "runs", ignore_errors=True)
-        runs = self.work / "runs" / os.urandom(4).hex()
+        work = self.workspace.work
+        remove_tree(work / "runs")  # They are not synced, so earlier ones cannot be trusted.
+        with shipped(self.runner, work, self.source, self.plan.layout):
+            receipts = self._write(specs, dry, work / "runs" / os.urandom(4).hex())
+        remove_tree(work / "runs")
+        return receipts
+
+    def _write(self, specs: Sequence[ShardSpec], dry: bool, runs: Location) -> list[Receipt]:
         pools = sorted({spec.pool for spec in specs}) if self.scatters else []
         scattered = {number: self._scatter(number, runs) for number in pools}
 
@@ -52,30 +94,36 @@ class Job:
             )
             return Merge(stage, spec.places, skipped[a:b])
 
-        how = self.options.compression, self.options.text_index, dry
-        tasks = (ShardTask(records(s), len(s.places), self.work / s.key, *how) for s in specs)
-        total = sum(len(spec.places) for spec in specs)
-        receipts = self.runner.run("comparing" if dry else "writing", tasks, total)
-        shutil.rmtree(self.work / "runs", ignore_errors=True)
-        return receipts
+        def task(spec: ShardSpec) -> ShardTask:
+            stem: Location = self.workspace.stem(spec.key, self.planned_names[spec])
+            how = self.options.compression, self.options.text_index, dry
+            return ShardTask(records(spec), len(spec.places), stem, self._receipt(spec), *how)
 
-    def _scatter(self, number: int, runs: Path) -> tuple[Stage, Skipped]:
+        total = sum(len(spec.places) for spec in specs)
+        return self.runner.run("comparing" if dry else "writing", map(task, specs), total)
+
+    def _scatter(self, number: int, runs: Location) -> tuple[Stage, Skipped]:
         pool = self.plan.pools[number]
-        stage = Stage.first(runs, number, len(pool), self.plan.record_bytes)
-        for level in range(stage.passes + 1):
-            (runs / str(level)).mkdir(parents=True, exist_ok=True)
+        stage = _begun(Stage.first(runs, number, len(pool), self.plan.record_bytes))
         tasks = (
             ScatterTask(self._fetch(pool, Stretch(len(pool), None, members)), places, stage, group)
             for group, (members, places) in enumerate(stage.stretches(pool))
         )
         skipped = sorted(chain.from_iterable(self.runner.run("reading", tasks, len(pool))))
         while stage.level < stage.passes:
+            following = _begun(stage.next())
             self.runner.run("shuffling", stage.regrouping(), len(pool))
-            for path in (runs / str(stage.level)).glob(f"{number}-*"):
-                path.unlink()
-            stage = stage.next()
+            remove_tree(stage.place)
+            stage = following
         return stage, skipped
 
     def _fetch(self, pool: Pool, members: Stretch | Ints) -> Fetch:
         plan, skip = self.plan, self.options.on_error == "skip"
-        return Fetch(self.source, plan.layout, pool.ranges, members, plan.record_bytes, skip)
+        chunk = RANGE_BYTES if self._reads_remotely else CHUNK_BYTES
+        return Fetch(self.source, plan.layout, pool.ranges, members, plan.record_bytes, skip, chunk)
+
+
+def _begun(stage: Stage) -> Stage:
+    if isinstance(stage.place, Path):
+        stage.place.mkdir(parents=True)
+    return stage

@@ -34,10 +34,11 @@ class Fetch:
     members: Stretch | Ints
     record_bytes: int
     skip: bool
+    chunk_bytes: int = CHUNK_BYTES
 
     def chunks(self, log: Log, tick: Tick) -> Iterator[tuple[range, Ragged]]:
         """Yield the frames in order, each run with its place among the members."""
-        step = max(1, min(CHUNK_BYTES // self.record_bytes, self.source._traits.rows_at_once))
+        step = max(1, min(self.chunk_bytes // self.record_bytes, self.source._traits.rows_at_once))
         for first in range(0, len(self.members), _ROWS_AT_ONCE):
             rows = source_rows(self.ranges, self.members[first : first + _ROWS_AT_ONCE])
             for start in range(0, len(rows), step):

@@ -1,6 +1,6 @@
 """The plan: which rows of the source go to which shard. It depends only on content and options."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -12,6 +12,7 @@ from recordkit.format.layout import Layout
 from recordkit.format.manifest import check_split_name
 from recordkit.order import Stretch, shuffled
 from recordkit.sources.source import Source
+from recordkit.tasks import Runner
 from recordkit.write.options import Options
 from recordkit.write.splits import (
     Shares,
@@ -85,7 +86,7 @@ class Plan:
         return sum(map(len, self.pools))
 
 
-def make_plan(source: Source, options: Options) -> Plan:
+def make_plan(source: Source, options: Options, runner: Runner) -> Plan:
     """Decide the splits, the order and the shards."""
     if not len(source):
         raise InputError("The source has no records.")
@@ -113,7 +114,7 @@ def make_plan(source: Source, options: Options) -> Plan:
                 f"--split names {HELD_OUT}, so the source's own is mixed with the rest."
             )
         ranges = tuple(rows for name, rows in whole.items() if name not in kept)
-        parts.append(_divide(source, ranges, shares, options, record_bytes))
+        parts.append(_divide(source, ranges, shares, options, record_bytes, runner))
     for name, rows in kept.items():
         key = ("write", options.seed, name) if options.shuffle else None
         parts.append((Pool((rows,), key), {name: len(rows)}))
@@ -136,7 +137,12 @@ def make_plan(source: Source, options: Options) -> Plan:
 
 
 def _divide(
-    source: Source, ranges: tuple[range, ...], shares: Shares, options: Options, record_bytes: int
+    source: Source,
+    ranges: tuple[range, ...],
+    shares: Shares,
+    options: Options,
+    record_bytes: int,
+    runner: Runner,
 ) -> tuple[Pool, dict[str, int]]:
     seed = options.seed if options.shuffle else None
     pool = Pool(ranges, None if seed is None else ("write", seed))
@@ -145,25 +151,45 @@ def _divide(
     if name is None or (source.schema[name] and len(sizes) == 1):
         return pool, sizes
     assign = assign_grouped if options.group_by else assign_stratified
-    owners = assign(_codes(source, pool, name, record_bytes), list(sizes.values()), seed)
+    owners = assign(_codes(source, pool, name, record_bytes, runner), list(sizes.values()), seed)
     visit = np.arange(len(pool)) if seed is None else shuffled(len(pool), "write", seed)
     listed = visit[np.argsort(owners[visit], kind="stable")]
     return Pool(ranges, None, listed), dict(zip(sizes, np.bincount(owners).tolist(), strict=True))
 
 
-def _codes(source: Source, pool: Pool, name: str, record_bytes: int) -> Ints:
+@dataclass(frozen=True)
+class _ReadField:
+    """Returns one field of some members of a pool, and which of them have it."""
+
+    source: Source
+    name: str
+    ranges: tuple[range, ...]
+    members: range
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __call__(self, tick: Callable[[int], None]) -> tuple[Array, Array]:
+        rows = source_rows(self.ranges, np.arange(self.members.start, self.members.stop))
+        batch, optional = (
+            self.source._values(self.name, rows),
+            self.source.schema[self.name].optional,
+        )
+        present = batch[presence(self.name)] if optional else np.ones(len(rows), bool)
+        tick(len(rows))
+        return np.array(batch[self.name]).reshape(-1), present
+
+
+def _codes(source: Source, pool: Pool, name: str, record_bytes: int, runner: Runner) -> Ints:
     """Return a number for each member, equal where the field is equal. Missing is a value too."""
     field = source.schema[name]
     if field.shape not in ((), (1,)):
         raise OptionError(f"Cannot stratify or group by {name!r}: {field} is not a single value.")
-    step = max(1, 16_000_000 // record_bytes)
-    values: list[Array] = []
-    present: list[Array] = []
-    for start in range(0, len(pool), step):
-        rows = source_rows(pool.ranges, np.arange(start, min(start + step, len(pool))))
-        batch = source._values(name, rows)
-        values.append(np.array(batch[name]).reshape(-1))
-        present.append(batch[presence(name)] if field.optional else np.ones(len(rows), bool))
+    step, members = max(1, 32_000_000 // record_bytes), range(len(pool))
+    tasks = (
+        _ReadField(source, name, pool.ranges, members[at : at + step]) for at in members[::step]
+    )
+    values, present = zip(*runner.run("grouping", tasks, len(pool)), strict=True)
     codes = np.unique(np.concatenate(values), return_inverse=True)[1]
     return np.where(np.concatenate(present), codes, -1)
 

@@ -9,7 +9,7 @@ from recordkit.format import tfds
 from recordkit.format.checksums import describe
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import MANIFEST, FileInfo, Manifest, ShardInfo, dump_manifest
-from recordkit.storage import write_atomically
+from recordkit.write.shardfile import shard_ending
 from recordkit.write.workspace import Workspace
 
 
@@ -30,7 +30,7 @@ def name_shards(
         for number, shard in enumerate(shards):
             stem = shard_stem(split, number, len(shards))
             moves |= {file.name: stem + Path(file.name).suffix for file in shard.files}
-            moves[shard.name] += ".gz" if shard.compression else ""
+            moves[shard.name] = stem + shard_ending(shard.compression)
             index, text = (
                 i and replace(i, name=moves[i.name]) for i in (shard.index, shard.text_index)
             )
@@ -40,17 +40,17 @@ def name_shards(
 
 
 def stage_extras(
-    workspace: Workspace, layout: Layout, splits: Mapping[str, Sequence[ShardInfo]]
+    workspace: Workspace[Any], layout: Layout, splits: Mapping[str, Sequence[ShardInfo]]
 ) -> tuple[FileInfo, ...]:
     """Stage the files for other tools, under their final names."""
     files = tfds.describe(layout.schema, splits)
     for name, content in files.items():
-        write_atomically(workspace.work / name, content)
+        workspace.stage(name, content)
     return tuple(describe(name, content) for name, content in files.items())
 
 
 def publish(
-    workspace: Workspace,
+    workspace: Workspace[Any],
     layout: Layout,
     staged: Mapping[str, Sequence[ShardInfo]],
     options: dict[str, Any],
@@ -63,5 +63,5 @@ def publish(
     moves |= {file.name: file.name for file in extras}
     manifest = Manifest(layout, splits, options, extras, tuple(skipped))
     workspace.check_replaceable([MANIFEST, *moves.values()], inputs)
-    write_atomically(workspace.work / MANIFEST, dump_manifest(manifest))
+    workspace.stage(MANIFEST, dump_manifest(manifest))
     workspace.commit(moves)

@@ -1,26 +1,25 @@
 """Resuming: refuse a conversion that has changed, and rebuild the damaged files of a finished one."""
 
 import logging
-import os
 from collections import defaultdict
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from recordkit.errors import InputError
 from recordkit.format.checksums import file_fault
-from recordkit.format.manifest import ShardInfo
-from recordkit.storage import sync_folder
+from recordkit.format.manifest import FileInfo, ShardInfo
+from recordkit.storage.paths import Location
 from recordkit.text import plural
 from recordkit.write.execute import Job
+from recordkit.write.fetch import Tick
 from recordkit.write.plan import ShardSpec
 from recordkit.write.publish import name_shards, stage_extras
-from recordkit.write.workspace import Workspace
 
 log = logging.getLogger("recordkit")
 
 
-def check_same(saved: Mapping[str, Any], present: Mapping[str, Any], folder: Path) -> None:
+def check_same(saved: Mapping[str, Any], present: Mapping[str, Any], folder: Location) -> None:
     """Refuse to go on with other options, or another source, than those saved."""
     for key, value in present.items():
         if key == "source" and saved.get(key) != value:
@@ -32,18 +31,33 @@ def check_same(saved: Mapping[str, Any], present: Mapping[str, Any], folder: Pat
             )
 
 
-def _other_source(folder: Path) -> InputError:
+def _other_source(folder: Location) -> InputError:
     return InputError(
         f"The source has changed since {folder} was begun. Pass --overwrite to start again."
     )
 
 
-def mend(job: Job, workspace: Workspace) -> None:
+@dataclass(frozen=True)
+class _IsDamaged:
+    folder: Location
+    file: FileInfo
+
+    def __len__(self) -> int:
+        return self.file.bytes
+
+    def __call__(self, tick: Tick) -> bool:
+        fault = file_fault(self.folder, self.file)
+        tick(len(self))
+        return bool(fault)
+
+
+def mend(job: Job) -> None:
     """Rebuild what is damaged in a finished dataset, and leave the rest untouched.
 
     A manifest holds no paths or times. So the source is recognized by its content: every shard is
     worked out again, without being written, and must have the checksum in the manifest.
     """
+    workspace = job.workspace
     folder, manifest = workspace.folder, workspace.manifest()
     check_same(manifest.options, job.options.to_json(), folder)
     if manifest.layout != job.plan.layout:
@@ -59,17 +73,18 @@ def mend(job: Job, workspace: Workspace) -> None:
         splits, moves = name_shards(staged)
         if splits != manifest.splits:
             raise _other_source(folder)
-        damaged = {file.name: file for file in manifest.files if file_fault(folder, file)}
+        checks = [_IsDamaged(folder, file) for file in manifest.files]
+        found = job.runner.run("checking", checks, sum(map(len, checks)), "B")
+        damaged = {c.file.name: c.file for c, fault in zip(checks, found, strict=True) if fault}
         moves = {name: final for name, final in moves.items() if final in damaged}
-        job.write(list(dict.fromkeys(specs[name] for name in moves)))
+        receipts = job.write(list(dict.fromkeys(specs[name] for name in moves)))
         extras = stage_extras(workspace, manifest.layout, splits)
         moves |= {file.name: file.name for file in extras if file.name in damaged}
-        for name, final in moves.items():
-            os.replace(workspace.work / name, workspace.work / final)
-            if file_fault(workspace.work, damaged[final]):
+        made = [*extras, *(file for r in receipts if r.shard for file in r.shard.files)]
+        for file in (file for file in made if file.name in moves):
+            if file.crc32c != damaged[moves[file.name]].crc32c:
                 raise _other_source(folder)
-            os.replace(workspace.work / final, folder / final)
-        sync_folder(folder)
+            workspace.put(file.name, moves[file.name])
     finally:
         workspace.abandon()
     log.info(

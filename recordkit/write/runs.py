@@ -8,7 +8,6 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +15,8 @@ from recordkit import memory
 from recordkit.columns import Array, Ints, Ragged, offsets_of
 from recordkit.errors import RecordkitError
 from recordkit.format import framing, spans
-from recordkit.storage import read_ranges
+from recordkit.storage.paths import Location
+from recordkit.storage.stamp import read_ranges
 from recordkit.write.fetch import CHUNK_BYTES
 from recordkit.write.shardfile import Output
 
@@ -61,7 +61,7 @@ class Placed:
                 yield spans.take(self.frames, rows)
 
 
-def write_run(path: Path, span: range, placed: Placed) -> None:
+def write_run(path: Location, span: range, placed: Placed) -> None:
     """Write the frames that belong in `span`. Their headers are overwritten where they lie."""
     frames, order = placed.frames, placed.order(span)
     framing.numbers_at(frames.values, "<i8")[frames.offsets[:-1] + _PLACE_AT] = placed.places
@@ -75,14 +75,14 @@ def write_run(path: Path, span: range, placed: Placed) -> None:
 
 
 @lru_cache(maxsize=8)
-def _cell_offsets(paths: tuple[Path, ...]) -> Array:
+def _cell_offsets(paths: tuple[Location, ...]) -> Array:
     """No path is used for two contents, so what has been read of one stays true."""
     offsets = np.empty((len(paths), CELLS + 1), "<i8")
     read_ranges([(path, 0, row.view(np.uint8)) for path, row in zip(paths, offsets, strict=True)])
     return offsets
 
 
-def read_cells(paths: Sequence[Path], cells: range, room: int) -> Placed:
+def read_cells(paths: Sequence[Location], cells: range, room: int) -> Placed:
     """Return the checked frames in some cells of runs that have one span.
 
     `room` is their usual size. Buffers of one size are reused, where others would pile up.
@@ -117,5 +117,5 @@ def _frame_offsets(values: Array) -> Ints:
     return np.array(offsets)
 
 
-def damaged(path: Path) -> RecordkitError:
+def damaged(path: Location) -> RecordkitError:
     return RecordkitError(f"A temporary file in {path.parent} is damaged. Try --resume.")

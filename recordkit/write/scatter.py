@@ -16,12 +16,14 @@ import numpy as np
 from recordkit import memory
 from recordkit.columns import Ints, Ragged, offsets_of
 from recordkit.order import Stretch, inverse
+from recordkit.storage.paths import Location
 from recordkit.write.fetch import Fetch, Log, Tick
 from recordkit.write.plan import Pool
 from recordkit.write.runs import CELLS, Placed, cells_of, damaged, read_cells, write_run
 
-RUN_BYTES = 32_000_000
-MOST_RUNS = 256  # That one task reads from.
+# The size of a run, and the most runs that one task reads from. Their ratio is the smallest read.
+RUN_BYTES, MOST_RUNS = 32_000_000, 256
+REMOTE_RUN_BYTES, MOST_REMOTE_RUNS = 160_000_000, 128
 _BOOKKEEPING = 64  # Bytes of memory for each record, beside its frame.
 
 Skipped = list[tuple[int, str]]  # The place of each record that was left out, and why.
@@ -31,7 +33,7 @@ Skipped = list[tuple[int, str]]  # The place of each record that was left out, a
 class Stage:
     """The runs of a pool after `level` passes: `fan ** level` spans, with `groups` runs in each."""
 
-    folder: Path
+    folder: Location
     pool: int
     length: int
     room: int  # The bytes that a task holds at once,
@@ -41,8 +43,9 @@ class Stage:
     level: int = 0
 
     @classmethod
-    def first(cls, folder: Path, pool: int, length: int, record_bytes: int) -> "Stage":
-        room, most = RUN_BYTES, MOST_RUNS
+    def first(cls, folder: Location, pool: int, length: int, record_bytes: int) -> "Stage":
+        local = isinstance(folder, Path)
+        room, most = (RUN_BYTES, MOST_RUNS) if local else (REMOTE_RUN_BYTES, MOST_REMOTE_RUNS)
         step = max(1, room // (record_bytes + _BOOKKEEPING))
         runs = -(-length // step)
         levels = next(n for n in count(1) if most**n >= runs)
@@ -60,8 +63,12 @@ class Stage:
     def span(self, number: int) -> range:
         return range(self.length * number // self.spans, self.length * (number + 1) // self.spans)
 
-    def path(self, span: int, group: int) -> Path:
-        return self.folder / str(self.level) / f"{self.pool}-{span}-{group}.run"
+    @property
+    def place(self) -> Location:
+        return self.folder / f"{self.pool}-{self.level}"
+
+    def path(self, span: int, group: int) -> Location:
+        return self.place / f"{span}-{group}.run"
 
     def stretches(self, pool: Pool) -> Iterator[tuple[range, Stretch | Ints]]:
         """Yield the members of each first run, and the place of each of them."""

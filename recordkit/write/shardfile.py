@@ -5,18 +5,25 @@ import struct
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from recordkit.columns import Ragged
 from recordkit.format import framing, spans
 from recordkit.format.manifest import TAIL_BYTES, FileInfo, ShardInfo
+from recordkit.sources.spool import Spool
+from recordkit.storage.paths import Location
+from recordkit.storage.url import Url
 
 # Written by hand, since the gzip module would add a file name and a time.
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
 _GZIP_LEVEL = 4
 _WRITE_BACK_BYTES = 4_000_000
+
+
+def shard_ending(compression: str | None) -> str:
+    return ".tfrecord.gz" if compression else ".tfrecord"
 
 
 class Output:
@@ -25,11 +32,18 @@ class Output:
     If `lasting`, it is on disk by then. Leaving its context without `publish` leaves nothing.
     """
 
-    def __init__(self, path: Path, dry: bool = False, lasting: bool = True) -> None:
-        self._path, self._lasting = path, lasting
-        # A name of its own, so that a task that runs twice at once does no harm.
-        self._aside = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
-        self._file = None if dry else open(self._aside, "wb")  # noqa: SIM115
+    def __init__(self, path: Location, dry: bool = False, lasting: bool = True) -> None:
+        self._path, self._lasting = path, lasting and isinstance(path, Path)
+        self._file: IO[bytes] | None = None
+        if isinstance(path, Path):
+            # A name of its own, so that a task that runs twice at once does no harm.
+            self._aside = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
+            self._file = None if dry else open(self._aside, "wb")  # noqa: SIM115
+        elif not dry:
+            # From a local file, a failed upload can start again, and none is ever left half done.
+            self._spool = Spool()
+            self._aside = Path(self._spool.path)
+            self._file = open(self._aside, "wb")  # noqa: SIM115
         self.size = self._crc = self._written_back = 0
         self.tail = b""
 
@@ -61,7 +75,11 @@ class Output:
             if self._lasting:
                 os.fsync(self._file.fileno())
             self._file.close()
-            os.replace(self._aside, self._path)
+            if isinstance(self._path, Url):
+                self._path.upload(self._aside)
+                self._aside.unlink()
+            else:
+                os.replace(self._aside, self._path)
             self._file = None
         return FileInfo(self._path.name, self.size, f"{self._crc:08x}")
 
@@ -76,10 +94,12 @@ class Output:
 class ShardFile:
     """A context manager. Leaving it without `finish` leaves nothing on disk."""
 
-    def __init__(self, stem: Path, compression: str | None, text_index: bool, dry: bool) -> None:
+    def __init__(
+        self, stem: Location, compression: str | None, text_index: bool, dry: bool
+    ) -> None:
         self._stem, self._compression, self._dry = stem, compression, dry
-        self._data = Output(stem.with_name(f"{stem.name}.tfrecord"), dry)
-        self._text = Output(stem.with_name(f"{stem.name}.idx"), dry) if text_index else None
+        self._data = Output(stem.parent / (stem.name + shard_ending(compression)), dry)
+        self._text = Output(stem.parent / f"{stem.name}.idx", dry) if text_index else None
         self._index: Output | None = None
         self.records = self._raw_bytes = self._gzip_crc = 0
         self._size: int | None = None
@@ -119,7 +139,7 @@ class ShardFile:
             self._data.write(frames.values)
 
     def _start_index(self) -> Output:
-        index = Output(self._stem.with_name(f"{self._stem.name}.index"), self._dry)
+        index = Output(self._stem.parent / f"{self._stem.name}.index", self._dry)
         if self._size:  # The records so far had one size.
             index.write((np.arange(1, self.records + 1) * self._size).astype("<u8"))
         return index

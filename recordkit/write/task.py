@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from recordkit.format.checksums import file_fault
+from recordkit.format.checksums import file_fault, size_fault
 from recordkit.format.manifest import ShardInfo, shard_from_json
-from recordkit.storage import write_atomically
+from recordkit.storage.paths import Location
 from recordkit.write.fetch import Fetch, Log, Tick
 from recordkit.write.scatter import Merge
-from recordkit.write.shardfile import ShardFile
+from recordkit.write.shardfile import Output, ShardFile
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class ShardTask:
 
     records: Fetch | Merge
     count: int
-    stem: Path
+    stem: Location
+    receipt: Location
     compression: str | None
     text_index: bool
     dry: bool = False
@@ -48,22 +49,32 @@ class ShardTask:
         receipt = Receipt(shard, log.skipped, observed)
         if not self.dry:
             content = vars(receipt) | {"shard": shard and asdict(shard)}
-            write_atomically(_receipt_path(self.stem), json.dumps(content).encode(), sync=False)
+            with Output(self.receipt, lasting=False) as output:
+                output.write(json.dumps(content).encode())
+                output.publish()
         return receipt
 
 
-def _receipt_path(stem: Path) -> Path:
-    return stem.with_name(f"{stem.name}.receipt")
+@dataclass(frozen=True)
+class ReceiptCheck:
+    """Returns the receipt of an earlier run, if it is whole and the files in `staging` match it."""
 
+    path: Location
+    staging: Location
+    count: int
 
-def finished_receipt(stem: Path) -> Receipt | None:
-    """Return the receipt of an earlier run, if it is whole and its files match it."""
-    try:
-        content = json.loads(_receipt_path(stem).read_bytes())
-        receipt = Receipt(
-            **content | {"shard": content["shard"] and shard_from_json(content["shard"])}
-        )
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-    files = receipt.shard.files if receipt.shard else []
-    return None if any(file_fault(stem.parent, file) for file in files) else receipt
+    def __len__(self) -> int:
+        return self.count
+
+    def __call__(self, tick: Tick) -> Receipt | None:
+        try:
+            content = json.loads(self.path.read_bytes())
+            shard = content["shard"] and shard_from_json(content["shard"])
+            receipt = Receipt(**content | {"shard": shard})
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        # An object is stored whole before its receipt is, so reading it again would tell little.
+        fault = file_fault if isinstance(self.staging, Path) else size_fault
+        damaged = any(fault(self.staging, file) for file in (shard.files if shard else []))
+        tick(self.count)
+        return None if damaged else receipt

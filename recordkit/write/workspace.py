@@ -1,38 +1,51 @@
-"""The output folder during a conversion: the lock, the staged files, and the commit.
-
-Nothing outside the work folder changes until every new file is staged and on disk. The commit
-then follows a journal, so that after a crash it can be carried through from any point.
-"""
+"""The output folder during a conversion: the staged files, and the commit."""
 
 import json
 import os
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from recordkit.errors import InputError, OptionError, RecordkitError
-from recordkit.format.manifest import MANIFEST, OUR_FILE, WORK_FOLDER, Manifest, read_manifest
-from recordkit.storage import sync_folder, write_atomically
+from recordkit.format.manifest import (
+    MANIFEST,
+    OUR_FILE,
+    WORK_FOLDER,
+    Manifest,
+    looks_like_ours,
+    read_manifest,
+)
+from recordkit.storage.local import sync_folder, write_atomically
+from recordkit.storage.url import Url
 from recordkit.text import some
 
-_RECIPE, _JOURNAL = "recipe.json", "journal.json"
+Where = TypeVar("Where", Path, Url)
+
+RECIPE, _JOURNAL = "recipe.json", "journal.json"
 _HARMLESS = (".DS_Store", "Thumbs.db", "lost+found")
 
 
-class Workspace:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.work = folder / WORK_FOLDER
+class Workspace(ABC, Generic[Where]):
+    afresh: str  # What to do in place of resuming.
+
+    def __init__(self, folder: Where) -> None:
+        self.folder: Where = folder
+        self.work: Where = folder / WORK_FOLDER
+        self.staging: Where = self.work  # Where tasks put shards.
 
     @property
     def finished(self) -> bool:
         return (self.folder / MANIFEST).exists()
 
+    def manifest(self) -> Manifest:
+        return read_manifest(self.folder / MANIFEST)
+
     def recipe(self) -> dict[str, Any] | None:
         """Return the source and options of the unfinished conversion, if there is one."""
         try:
-            return dict(json.loads((self.work / _RECIPE).read_bytes()))
+            return dict(json.loads((self.work / RECIPE).read_bytes()))
         except (FileNotFoundError, ValueError):
             return None
 
@@ -41,14 +54,67 @@ class Workspace:
         names = sorted(p.name for p in self.folder.iterdir() if p.name not in _HARMLESS)
         if self.recipe() is not None:
             raise OptionError(
-                f"{self.folder} holds an unfinished conversion. "
-                "Pass --resume to finish it, or --overwrite to start again."
+                f"{self.folder} holds an unfinished conversion. Pass --resume to finish it. "
+                f"Otherwise: {self.afresh}"
             )
         if names := [name for name in names if name != WORK_FOLDER]:
             raise OptionError(
-                f"{self.folder} is not empty: it holds {some(names, 3)}. Choose another folder, or "
-                "pass --overwrite, which replaces a dataset and leaves other files alone."
+                f"{self.folder} is not empty: it holds {some(names, 3)}. {self.afresh}"
             )
+
+    @abstractmethod
+    def stem(self, key: str, planned: str) -> Where:
+        """Return where a shard is staged, less its ending. `planned` is its likely final name."""
+
+    @abstractmethod
+    def check_replaceable(self, new: Sequence[str], inputs: Sequence[str]) -> None:
+        """Refuse to destroy an input, or a file that is not ours."""
+
+    @abstractmethod
+    def start(self, recipe: bytes | None) -> None:
+        """Drop any unfinished conversion, and begin another."""
+
+    @abstractmethod
+    def stage(self, name: str, content: bytes) -> None:
+        """Stage a small file."""
+
+    @abstractmethod
+    def abandon(self) -> None:
+        """Remove all that is staged."""
+
+    @abstractmethod
+    def put(self, staged: str, name: str) -> None:
+        """Give one staged file its place in the dataset."""
+
+    @abstractmethod
+    def commit(self, moves: dict[str, str]) -> None:
+        """Publish staged files under their final names. The staged manifest goes last."""
+
+    @abstractmethod
+    def finish_commit(self) -> bool:
+        """Carry a commit through, if one was begun. Return whether there was one."""
+
+
+class LocalFolder(Workspace[Path]):
+    """Nothing outside the work folder changes until every new file is staged and on disk.
+
+    The commit then follows a journal, so that after a crash it can be carried through.
+    """
+
+    afresh = (
+        "Choose another folder, or pass --overwrite, which replaces a dataset and leaves other "
+        "files alone."
+    )
+
+    def stem(self, key: str, planned: str) -> Path:
+        return self.work / key
+
+    def stage(self, name: str, content: bytes) -> None:
+        write_atomically(self.work / name, content)
+
+    def put(self, staged: str, name: str) -> None:
+        os.replace(self.work / staged, self.folder / name)
+        sync_folder(self.folder)
 
     def old_files(self) -> set[str]:
         """Return the names of the files of the dataset that is in the folder now."""
@@ -59,13 +125,11 @@ class Workspace:
         except RecordkitError:
             # Its list is lost, so go by the names, if the manifest is a damaged one of ours.
             with open(self.folder / MANIFEST, "rb") as file:
-                start = file.read(200)
-            if start and b'"recordkit"' not in start and b'"format_version"' not in start:
-                return set()
+                if not looks_like_ours(file.read(200)):
+                    return set()
             return {path.name for path in self.folder.iterdir() if OUR_FILE.fullmatch(path.name)}
 
     def check_replaceable(self, new: Sequence[str], inputs: Sequence[str]) -> None:
-        """Refuse to destroy an input, or a file that is not ours."""
         old, real = self.old_files(), self.folder.resolve()
         doomed = {real / name for name in (*old, *new) if os.path.lexists(real / name)}
         for path in (
@@ -81,29 +145,26 @@ class Workspace:
                 "would be replaced. Move or remove that first, or choose another folder."
             )
 
-    def start(self, recipe: dict[str, Any] | None) -> None:
-        """Drop any unfinished conversion, and begin another."""
+    def start(self, recipe: bytes | None) -> None:
         self.abandon()
         self.work.mkdir()
         if recipe is not None:
             # Without a whole recipe, staged shards are never used, so it need not be synced.
-            write_atomically(self.work / _RECIPE, json.dumps(recipe).encode(), sync=False)
+            write_atomically(self.work / RECIPE, recipe, sync=False)
 
     def abandon(self) -> None:
         """Remove the work folder. The recipe goes first, so that no half of it is resumed."""
         if self.work.exists():
-            (self.work / _RECIPE).unlink(missing_ok=True)
+            (self.work / RECIPE).unlink(missing_ok=True)
             shutil.rmtree(self.work)
 
     def commit(self, moves: dict[str, str]) -> None:
-        """Publish staged files under their final names. The staged manifest goes last."""
         journal = {"moves": moves, "remove": sorted(self.old_files() - {MANIFEST, *moves.values()})}
         write_atomically(self.work / _JOURNAL, json.dumps(journal).encode())
         sync_folder(self.work)
         self.finish_commit()
 
     def finish_commit(self) -> bool:
-        """Carry a commit through, if one was begun. Return whether there was one."""
         try:
             journal = json.loads((self.work / _JOURNAL).read_bytes())
             names = [*journal["remove"], *journal["moves"], *journal["moves"].values()]
@@ -129,6 +190,3 @@ class Workspace:
             sync_folder(self.folder)
         self.abandon()
         return True
-
-    def manifest(self) -> Manifest:
-        return read_manifest(self.folder / MANIFEST)

@@ -16,7 +16,7 @@ from recordkit.sources.csv.lines import (
     open_text,
     tokenize,
 )
-from recordkit.storage import Stamp
+from recordkit.storage.stamp import Stamp
 from recordkit.text import plural
 
 _DELIMITERS = "\t;|,"

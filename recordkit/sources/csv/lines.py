@@ -7,7 +7,7 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
@@ -15,7 +15,8 @@ from typing import IO, Any
 
 from recordkit.errors import InputError, OptionError
 from recordkit.sources.encoding import find_encoding
-from recordkit.storage import Stamp, reading
+from recordkit.storage.paths import reading
+from recordkit.storage.stamp import Stamp
 
 SPACES = " \t\xa0\ufeff"
 LONGEST_ROW = 64_000_000
@@ -23,8 +24,8 @@ LONGEST_ROW = 64_000_000
 
 @contextmanager
 def _open_bytes(file: Stamp) -> Iterator[Any]:
-    opener: Any = gzip.open if file.start(2) == b"\x1f\x8b" else open
-    with reading(file.path), opener(file.path, "rb") as stream:
+    unpacking: Any = gzip.open if file.start(2) == b"\x1f\x8b" else nullcontext
+    with reading(file.path), file.open() as stored, unpacking(stored) as stream:
         try:
             yield stream
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -32,7 +33,7 @@ def _open_bytes(file: Stamp) -> Iterator[Any]:
                 f"{file.path}: the gzip is damaged ({error}). Copy it again."
             ) from None
         finally:
-            file.start(0)  # Raises if the file has changed.
+            file.check()
 
 
 def encoding_of(file: Stamp, given: str | None) -> str:

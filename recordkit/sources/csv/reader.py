@@ -23,7 +23,7 @@ from recordkit.sources.csv.dialect import Dialect, Reading, find_dialect
 from recordkit.sources.csv.survey import Miss, Survey
 from recordkit.sources.csv.types import Table, decimal_mark, infer_dtype, nearly_numeric
 from recordkit.sources.stream import Faults
-from recordkit.storage import Stamp
+from recordkit.storage.stamp import Stamp
 from recordkit.tasks import parallel_map, read_ahead
 from recordkit.text import plural, some
 

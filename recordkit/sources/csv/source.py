@@ -9,7 +9,8 @@ from recordkit.schema import NUMBERS
 from recordkit.sources.csv.dialect import Reading
 from recordkit.sources.source import Traits
 from recordkit.sources.stream import Faults, StreamSource
-from recordkit.storage import Paths, Stamp, expand
+from recordkit.storage.paths import Paths, expand
+from recordkit.storage.stamp import Stamp
 
 _TYPES = (*(dtype for dtype in NUMBERS if "complex" not in dtype), "bool", "string")
 _ALIASES = {"int": "int64", "float": "float64", "str": "string", "text": "string"}

@@ -1,0 +1,90 @@
+"""Calls to fsspec: one client for each store, retries, and errors that hold no secret."""
+
+import os
+import random
+import re
+import threading
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from recordkit.errors import OptionError, StoreError
+
+Result = TypeVar("Result")
+
+ATTEMPTS = 8
+_FIRST_WAIT, _PATIENCE = 0.1, 30  # Seconds. Clients make some attempts of their own within each.
+_LASTING = PermissionError, IsADirectoryError, NotImplementedError, ValueError, TypeError
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+_SECRET_NAME = re.compile(r"(?i)secret|token|passw|access_?key|account_?key|_key$")
+_SECRET_IN_A_URL = re.compile(r"(?<=://)[^/\s]*@|(?<=\w)\?[^\s'\"]*=[^\s'\"]*")
+
+
+@lru_cache(maxsize=64)
+def _connect(store: str, *owner: object) -> Any:
+    import fsspec
+
+    try:
+        system, _ = fsspec.core.url_to_fs(store, skip_instance_cache=True)
+    except ImportError as error:
+        extra = _EXTRAS.get(store.partition(":")[0])
+        cure = f'Install recordkit with its extra: pip install ".[{extra}]".' if extra else error
+        raise OptionError(f"{store} needs a package that is not installed. {cure}") from None
+    except ValueError as error:
+        raise OptionError(f"Cannot use {store}: {scrubbed(error)}. Check the URL.") from None
+    system.dircache.use_listings_cache = False  # Other machines write what this one lists.
+    return system
+
+
+def _client(store: str) -> Any:
+    import fsspec.config
+
+    settings = [item for item in os.environ.items() if item[0].startswith("AWS_")]
+    owner = os.getpid(), repr(fsspec.config.conf), *settings
+    shared = _connect(store, *owner)
+    # A client that is not asynchronous may hold one connection, which threads cannot share.
+    return shared if shared.async_impl else _connect(store, *owner, threading.get_ident())
+
+
+def call(store: str, url: str, doing: str, request: Callable[[Any], Result]) -> Result:
+    """Return `request(filesystem)`, trying again after an error that may pass.
+
+    A missing file raises `FileNotFoundError`. Any other failure is a `StoreError`, so that an
+    outage is never taken for a bad record and skipped.
+    """
+    deadline, attempt = time.monotonic() + _PATIENCE, 0
+    while True:
+        try:
+            return request(_client(store))
+        except OptionError:
+            raise
+        except Exception as error:  # Each client has errors of its own.
+            # The HTTP client gives every failure as a missing file, with the truth as its cause.
+            cause = error.__cause__ if url.startswith("http") and error.__cause__ else error
+            status = getattr(cause, "status", None)
+            if isinstance(cause, FileNotFoundError) or status == 404:
+                raise FileNotFoundError(2, "no such file or bucket", url) from None
+            refused = isinstance(cause, PermissionError) or status in (401, 403)
+            refused |= "Credential" in type(cause).__name__
+            attempt += 1
+            late = attempt >= ATTEMPTS or (attempt > 1 and time.monotonic() > deadline)
+            if refused or late or isinstance(cause, _LASTING):
+                cure = "the credentials and their rights" if refused else "the URL and the server"
+                raise StoreError(
+                    f"Cannot {doing} {url}: {scrubbed(cause)}. Check {cure}."
+                ) from None
+        time.sleep(_FIRST_WAIT * 2**attempt * random.SystemRandom().random())
+
+
+def scrubbed(error: BaseException) -> str:
+    """Return a client's complaint, less any credentials that it quotes."""
+    import fsspec.config
+
+    text = str(getattr(error, "strerror", None) or error) or type(error).__name__
+    settings = [*os.environ.items()]
+    settings += [item for each in fsspec.config.conf.values() for item in dict(each).items()]
+    for name, value in settings:
+        if (name == "key" or _SECRET_NAME.search(name)) and len(str(value)) > 3:
+            text = text.replace(str(value), "***")
+    return _SECRET_IN_A_URL.sub("", text).strip().rstrip(".")[:500]

@@ -1,0 +1,95 @@
+"""Mapping, locking and durably writing local files."""
+
+import fcntl
+import mmap
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from recordkit.columns import Array
+from recordkit.errors import InputError, OptionError, RecordkitError
+
+
+def map_file(file: BinaryIO) -> Array:
+    """Map a whole file as read-only bytes, and close it. The map lasts as long as any view of it."""
+    with file:
+        if not os.fstat(file.fileno()).st_size:
+            return np.empty(0, np.uint8)
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+
+def write_atomically(path: Path, content: bytes, *, sync: bool = True) -> None:
+    """Write aside, then rename: `path` never holds a part of `content`."""
+    aside = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
+    with open(aside, "wb") as file:
+        file.write(content)
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
+    os.replace(aside, path)
+
+
+def sync_folder(path: Path) -> None:
+    """Make the renames and removals in a folder survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def exclusive(folder: Path, writer: str) -> Iterator[None]:
+    """Hold the folder against other writers. A folder made in vain is removed again."""
+    if folder.exists() and not folder.is_dir():
+        raise OptionError(f"{folder} is a file. The output must be a folder.")
+    made = not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            made = False
+            raise RecordkitError(
+                f"Another {writer} is writing to {folder}. Wait for it, or choose another folder."
+            ) from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+        yield
+    finally:
+        with suppress(
+            OSError
+        ):  # Unlock by hand: a forked worker may hold a copy of the descriptor.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+        if made:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cache_folder() -> Path:
+    """Return RECORDKIT_CACHE or the user's cache; or a temporary folder, if that is read-only."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    usual = Path(os.environ.get("RECORDKIT_CACHE") or Path(home, "recordkit")).absolute()
+    for folder in usual, Path(tempfile.gettempdir(), f"recordkit-cache-{os.getuid()}"):
+        try:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError:
+            continue
+        if os.access(folder, os.W_OK) and (folder == usual or folder.stat().st_uid == os.getuid()):
+            return folder
+    raise InputError(f"Cannot write to the cache {usual}. Set RECORDKIT_CACHE to another folder.")

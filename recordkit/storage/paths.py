@@ -1,0 +1,141 @@
+"""What users name: paths, patterns and URLs."""
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+from urllib.parse import unquote
+
+from recordkit.errors import InputError, OptionError
+from recordkit.storage.url import Url
+
+Location: TypeAlias = Path | Url
+PathLike: TypeAlias = str | os.PathLike[str] | Url
+Paths: TypeAlias = PathLike | Iterable[PathLike]
+
+
+def is_url(text: str) -> bool:
+    return "://" in text
+
+
+def is_one_path(given: object) -> bool:
+    return isinstance(given, str | os.PathLike | Url)
+
+
+def location(path: PathLike) -> Location:
+    """Return a URL, or a local path with `~` expanded."""
+    if isinstance(path, Url):
+        return path
+    # Other libraries' paths for object stores give their URL as text, and refuse `fspath`.
+    text = str(path) if is_url(str(path)) else os.fspath(path)
+    if text.startswith("file://"):
+        text = text.removeprefix("file://")
+        return Path(text if os.path.exists(text) else unquote(text))
+    if not text:
+        raise OptionError("A path is empty. Use . for the current folder.")
+    return Url.parse(text) if is_url(text) else Path(os.path.expanduser(text))
+
+
+def local_path(path: PathLike) -> Path:
+    """Return a path with `~` expanded. A URL is refused, not taken for a folder's name."""
+    if isinstance(found := location(path), Url):
+        raise OptionError(f"{found}: only inputs and datasets can be URLs. Use a local path.")
+    return found
+
+
+def absolute(path: PathLike) -> Location:
+    found = location(path)
+    return found if isinstance(found, Url) else Path(os.path.abspath(found))
+
+
+def locations(paths: Paths) -> list[Location]:
+    """Return one path, or several, as a list."""
+    given = [paths] if isinstance(paths, str | os.PathLike | Url) else paths
+    return [location(path) for path in given]
+
+
+def in_order(paths: Iterable[Location]) -> list[Location]:
+    """Sort by name, folder by folder."""
+    return sorted(paths, key=lambda path: str(path).split("/"))
+
+
+def common_folder(files: Sequence[Location]) -> Location:
+    """Return the innermost folder that holds all the files."""
+    folder = files[0].parent
+    while not all(str(file).startswith(_prefix(folder)) for file in files):
+        if folder == folder.parent:
+            raise OptionError(f"{files[0]} and the other files must lie in one store.")
+        folder = folder.parent
+    return folder
+
+
+def _prefix(folder: Location) -> str:
+    return str(folder / "\0").partition("\0")[0]
+
+
+def name_within(folder: Location, file: Location) -> str:
+    """Return what leads from a folder to a file below it."""
+    text = file.protocol + file.path if isinstance(file, Url) else str(file)
+    return text.removeprefix(_prefix(folder))
+
+
+def _matches(pattern: Location) -> Iterable[Location]:
+    if isinstance(pattern, Path):
+        return map(Path, glob.glob(str(pattern), recursive=True))
+    folder = pattern
+    while re.search(r"[*?\[]", folder.path):
+        folder = folder.parent
+    return () if folder == pattern else folder.glob(name_within(folder, pattern))
+
+
+def expand(paths: Paths) -> list[Location]:
+    """Return the files named, in order. A pattern or a folder gives its files, sorted by name."""
+    found: list[Location] = []
+    for path in locations(paths):
+        matches: list[Location]
+        if path.is_dir():
+            matches = [p for p in path.iterdir() if not p.name.startswith(".") and not p.is_dir()]
+        elif path.exists():  # A name that exists is never a pattern, brackets or not.
+            matches = [path]
+        else:
+            matches = [match for match in _matches(path) if not match.is_dir()]
+        if not matches:
+            problem = "the folder has no files" if path.is_dir() else "no such file"
+            raise InputError(f"{path}: {problem}. Check the path.")
+        found += in_order(matches)
+    if not found:
+        raise OptionError("No input files were given.")
+    seen: set[Location] = set()
+    for path in found:
+        if (real := path.resolve()) in seen:
+            raise InputError(
+                f"{path} is given twice, which would double its records. Name it once."
+            )
+        seen.add(real)
+    return found
+
+
+def remove_tree(folder: Location) -> None:
+    """Remove a folder of temporary files, if it is there."""
+    if isinstance(folder, Url):
+        folder.remove_tree()
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def unreadable(path: object, error: OSError) -> InputError:
+    """Return the error for the system's complaint about an input file."""
+    return InputError(f"{path}: cannot read it: {error.strerror or error}.")
+
+
+@contextmanager
+def reading(path: object) -> Iterator[None]:
+    """Turn the system's complaint about an input file into an `InputError`."""
+    try:
+        yield
+    except OSError as error:
+        raise unreadable(path, error) from None

@@ -1,0 +1,241 @@
+"""`Url`: the part of `pathlib.Path` that recordkit uses, for any fsspec URL."""
+
+import hashlib
+import io
+import posixpath
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, NamedTuple, TypeVar
+
+from recordkit.errors import OptionError
+from recordkit.storage.client import call
+
+Result = TypeVar("Result")
+
+RANGE_BYTES = 16_000_000
+
+# Protocols, a path, and then a query or the rest of a chain such as zip://a.csv::s3://b/c.zip.
+_PARTS = re.compile(r"(?s)(https?://)([^?]*)(.*)|((?:[\w+.-]+::)*[\w+.-]+://)(.*?)(::\w+://.*|)$")
+_CREDENTIALS = re.compile(
+    r"(?i)://[^/@:]*:(?!\d*/)[^@]*@|[?&][\w-]*(sig(nature)?|token|key|secret|password|credential)="
+)
+_VERSIONS = (
+    "ETag",
+    "etag",
+    "generation",
+    "mtime",
+    "LastModified",
+    "last_modified",
+    "modify",
+    "created",
+)
+
+
+class Status(NamedTuple):
+    """The names are those of `os.stat_result`. The time is any number that a change alters."""
+
+    is_dir: bool
+    st_size: int
+    st_mtime_ns: int
+
+    @classmethod
+    def of(cls, info: dict[str, Any]) -> "Status":
+        version = next((info[key] for key in _VERSIONS if info.get(key)), "")
+        version = version.timestamp() if isinstance(version, datetime) else version
+        digest = hashlib.blake2b(str(version).strip('"').encode(), digest_size=7).digest()
+        size = -1 if info.get("size") is None else int(info["size"])
+        return cls(info["type"] == "directory", size, int.from_bytes(digest))
+
+
+@dataclass(frozen=True, order=True)
+class Url:
+    """One that comes from a listing remembers its status, and so saves a request."""
+
+    protocol: str
+    path: str
+    tail: str = ""
+    listed: Status | None = field(default=None, compare=False)
+
+    @classmethod
+    def parse(cls, text: str) -> "Url":
+        """Refuse credentials, so that a URL is safe to show, and to store, everywhere after."""
+        if _CREDENTIALS.search(text):
+            raise OptionError(
+                "A URL holds a password or a signature, which would show in messages and files. "
+                "Leave it out, and set the store's environment variables or fsspec's configuration."
+            )
+        if not (match := _PARTS.fullmatch(text)):
+            raise OptionError(f"{text} is not a URL. Write it like s3://bucket/folder.")
+        protocol, path, tail = (part for part in match.groups() if part is not None)
+        return cls(protocol, path.rstrip("/"), tail)
+
+    def __str__(self) -> str:
+        return self.protocol + self.path + self.tail
+
+    def __truediv__(self, name: str) -> "Url":
+        return Url(self.protocol, f"{self.path}/{name}" if self.path else name, self.tail)
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.name).stem
+
+    @property
+    def parent(self) -> "Url":
+        return Url(self.protocol, posixpath.dirname(self.path), self.tail)
+
+    def resolve(self) -> "Url":
+        return self
+
+    def _call(self, doing: str, request: Callable[[Any, str], Result]) -> Result:
+        store = self.protocol + self.path.partition("/")[0] + self.tail
+
+        def on_path(system: Any) -> Result:
+            whole = self.protocol.startswith("http")
+            own = self.protocol.rpartition("::")[2] + self.path
+            return request(system, str(self) if whole else system._strip_protocol(own))
+
+        return call(store, str(self), doing, on_path)
+
+    def stat(self) -> Status:
+        return self.listed or Status.of(self._call("read", lambda system, at: system.info(at)))
+
+    def _status(self) -> Status | None:
+        with suppress(FileNotFoundError):
+            return self.stat()
+        return None
+
+    def exists(self) -> bool:
+        return self._status() is not None
+
+    def is_file(self) -> bool:
+        return (status := self._status()) is not None and not status.is_dir
+
+    def is_dir(self) -> bool:
+        return (status := self._status()) is not None and status.is_dir
+
+    def _below(self, list_all: Callable[[Any, str], Iterable[dict[str, Any]]]) -> list["Url"]:
+        """Return what a listing finds; nothing, for a folder that does not exist. Clients page it."""
+
+        def request(system: Any, at: str) -> list["Url"]:
+            found, start = [], at.strip("/") and at.strip("/") + "/"
+            for info in list_all(system, at):
+                # Consoles mark a folder with an empty object whose name ends in a slash.
+                marker = info["name"].endswith("/") and info["type"] != "directory"
+                if (name := info["name"].strip("/")).startswith(start) and not marker:
+                    path = (self / name.removeprefix(start)).path
+                    status = Status.of(info)
+                    known = status.is_dir or status.st_size >= 0
+                    found.append(Url(self.protocol, path, self.tail, status if known else None))
+            return sorted(found)
+
+        with suppress(FileNotFoundError):
+            return self._call("list", request)
+        return []
+
+    def iterdir(self) -> list["Url"]:
+        return self._below(lambda system, at: system.ls(at, detail=True))
+
+    def files_below(self) -> list["Url"]:
+        """Return the files at any depth."""
+        return self._below(lambda system, at: system.find(at, detail=True).values())
+
+    def glob(self, pattern: str) -> list["Url"]:
+        return self._below(lambda system, at: system.glob(f"{at}/{pattern}", detail=True).values())
+
+    def read_range(self, start: int, size: int) -> bytes:
+        """Return `size` bytes with one request; fewer, only if the file ends."""
+        data: bytes = b""
+        if size > 0:
+            data = self._call("read", lambda fs, at: fs.cat_file(at, start=start, end=start + size))
+        # A web server may ignore the range, and send the whole file.
+        return data[start : start + size] if len(data) > size else data
+
+    def read_bytes(self) -> bytes:
+        data: bytes = self._call("read", lambda system, at: system.cat_file(at))
+        return data
+
+    def open(self, mode: str = "rb", buffering: int = -1) -> BinaryIO:
+        return io.BufferedReader(_Stream(self, self.stat().st_size))
+
+    def _write(self, write: Callable[[Any, str], object]) -> None:
+        def request(system: Any, at: str) -> None:
+            if (
+                not system.async_impl
+            ):  # An object store has no folders, and this would make a bucket.
+                system.makedirs(posixpath.dirname(at), exist_ok=True)
+            write(system, at)
+
+        self._call("write", request)
+
+    def write_bytes(self, content: bytes) -> None:
+        self._write(lambda system, at: system.pipe_file(at, content))
+
+    def upload(self, file: Path) -> None:
+        """Store a local file. An object appears whole, or not at all."""
+        self._write(lambda system, at: system.put_file(str(file), at))
+
+    def remove_all(self, files: Iterable["Url"]) -> None:
+        """Remove files of this store, in as few requests as it allows."""
+        names = [file.protocol + file.path for file in files]
+
+        def request(system: Any, _: str) -> None:
+            paths = [system._strip_protocol(name) for name in names]
+            plain = {
+                path for path in paths if not re.search(r"[*?\[]", path)
+            }  # `rm` takes patterns.
+            for start in range(0, len(plain) if system.async_impl else 0, 1000):
+                system.rm(sorted(plain)[start : start + 1000])
+            for path in set(paths) - plain if system.async_impl else paths:
+                with suppress(FileNotFoundError):
+                    system.rm_file(path)
+
+        with suppress(FileNotFoundError):
+            self._call("remove", request)
+
+    def remove_tree(self) -> None:
+        def remove_folders(system: Any, at: str) -> None:
+            # An object store has none. Elsewhere, an empty one that stays does no harm.
+            for folder, _, _ in [] if system.async_impl else reversed([*system.walk(at)]):
+                with suppress(OSError):
+                    system.rmdir(folder)
+
+        self.remove_all(self.files_below())
+        self._call("remove", remove_folders)
+
+
+class _Stream(io.RawIOBase):
+    """Reads little at first, for those who want a header, and then ever larger ranges."""
+
+    def __init__(self, url: Url, size: int) -> None:
+        self._url, self._size = url, size
+        self._at, self._start, self._held = 0, 0, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = max(0, offset + (0, self._at, self._size)[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        within = self._at - self._start
+        if not 0 <= within < len(self._held):
+            ahead = 8 * len(self._held) if within == len(self._held) else 0
+            size = min(max(ahead, 8 * len(buffer)), RANGE_BYTES, self._size - self._at)
+            self._held = memoryview(self._url.read_range(self._at, size))
+            self._start, within = self._at, 0
+        part = self._held[within : within + len(buffer)]
+        memoryview(buffer).cast("B")[: len(part)] = part
+        self._at += len(part)
+        return len(part)

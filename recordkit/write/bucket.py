@@ -1,0 +1,68 @@
+"""An output URL during a conversion. With no rename, shards go straight to their final names.
+
+Nothing there is ever replaced, so the manifest alone commits, and no journal is needed.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from recordkit.errors import OptionError
+from recordkit.format.manifest import MANIFEST, OUR_FILE
+from recordkit.format.scan import read_chunks
+from recordkit.storage.url import Url
+from recordkit.write.workspace import RECIPE, Workspace
+
+
+class Bucket(Workspace[Url]):
+    afresh = "Choose another URL, or remove what is there."
+
+    def __init__(self, folder: Url) -> None:
+        super().__init__(folder)
+        self.staging = folder
+        self._held: dict[str, bytes] = {}
+
+    def stem(self, key: str, planned: str) -> Url:
+        return self.folder / planned
+
+    def check_replaceable(self, new: Sequence[str], inputs: Sequence[str]) -> None:
+        """There is nothing to replace: the conversion began in an empty folder."""
+
+    def start(self, recipe: bytes | None) -> None:
+        self.work.remove_tree()
+        if recipe is not None:
+            (self.work / RECIPE).write_bytes(recipe)
+
+    def stage(self, name: str, content: bytes) -> None:
+        self._held[name] = content
+
+    def abandon(self) -> None:
+        """Remove the work folder, and the shards that no manifest lists."""
+        if self.recipe() is not None:
+            listed = (
+                {MANIFEST, *(f.name for f in self.manifest().files)} if self.finished else set()
+            )
+            ours = (file for file in self.folder.iterdir() if OUR_FILE.fullmatch(file.name))
+            self.folder.remove_all(file for file in ours if file.name not in listed)
+        self.work.remove_tree()
+
+    def put(self, staged: str, name: str) -> None:
+        if staged in self._held:
+            (self.folder / name).write_bytes(self._held[staged])
+        elif staged != name:  # Every record of some shard was skipped, which renumbers the others.
+            with NamedTemporaryFile() as copy, (self.folder / staged).open() as file:
+                copy.writelines(read_chunks(file))
+                copy.flush()
+                (self.folder / name).upload(Path(copy.name))
+
+    def commit(self, moves: dict[str, str]) -> None:
+        if self.finished:
+            raise OptionError(f"Another conversion has finished {self.folder}. {self.afresh}")
+        for staged, name in (moves | {MANIFEST: MANIFEST}).items():
+            self.put(staged, name)
+        self.abandon()
+
+    def finish_commit(self) -> bool:
+        if begun := self.finished and self.recipe() is not None:
+            self.abandon()
+        return begun
