@@ -61,6 +61,9 @@ def _race(
     return iter(sorted((row(work, rates, name, target) for name in _PEERS), key=lambda r: r.ratio))
 
 
-def read_formats(setting: Setting) -> Iterator[Row]:
-    yield from _race(setting, "NumPy MNIST, batch 256", inputs.mnist(setting), 256, 20)
-    yield from _race(setting, "NumPy packed bitmaps, batch 32", inputs.bitmaps(setting), 32, 3.5)
+def read_small(setting: Setting) -> Iterator[Row]:
+    return _race(setting, "NumPy MNIST, batch 256", inputs.mnist(setting), 256, 20)
+
+
+def read_large(setting: Setting) -> Iterator[Row]:
+    return _race(setting, "NumPy packed bitmaps, batch 32", inputs.bitmaps(setting), 32, 3.5)

@@ -49,7 +49,7 @@ class SlotColumns:
             column.view(item)[:, 0][places] = values
 
     def fill_singly(self, frames: Iterable[memoryview]) -> None:
-        """Copy the values of each frame, in order, before the next frame is asked for."""
+        """Copy the values of each frame, in order, while it is in the processor's cache."""
         layout, copies = self._layout, []
         for name, column in self._bytes.items():
             start, size = layout.slots_start + layout.slots.places[name].start, column.shape[1]

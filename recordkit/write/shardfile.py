@@ -19,7 +19,6 @@ from recordkit.storage.url import Url
 # Written by hand, since the gzip module would add a file name and a time.
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
 _GZIP_LEVEL = 4
-_WRITE_BACK_BYTES = 4_000_000
 
 
 def shard_ending(compression: str | None) -> str:
@@ -44,7 +43,7 @@ class Output:
             self._spool = Spool()
             self._aside = Path(self._spool.path)
             self._file = open(self._aside, "wb")  # noqa: SIM115
-        self.size = self._crc = self._written_back = 0
+        self.size = self._crc = 0
         self.tail = b""
 
     def __enter__(self) -> "Output":
@@ -58,16 +57,8 @@ class Output:
         self._crc = framing.crc32c(view, self._crc)
         self.size += len(view)
         self.tail = (self.tail + bytes(view[-TAIL_BYTES:]))[-TAIL_BYTES:]
-        if not self._file:
-            return
-        self._file.write(view)
-        pending = self.size - self._written_back
-        if self._lasting and pending >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-            # This starts the disk on dirty pages without waiting, so the last sync has little to do.
-            os.posix_fadvise(
-                self._file.fileno(), self._written_back, pending, os.POSIX_FADV_DONTNEED
-            )
-            self._written_back = self.size
+        if self._file:
+            self._file.write(view)
 
     def publish(self) -> FileInfo:
         if self._file:
