@@ -21,13 +21,18 @@ def connected(address: str) -> Iterator[Executor]:
     """Yield an executor on the Dask scheduler at an address."""
     try:
         from distributed import Client
+        from distributed.comm import get_address_host
     except ImportError:
         raise OptionError(
             '--scheduler needs Dask. Install recordkit with its extra: pip install ".[dask]".'
         ) from None
-    if "@" in address or not address.strip():
+    try:
+        usable = "@" not in address and get_address_host(address)
+    except ValueError:
+        usable = False
+    if not usable:
         raise OptionError(
-            "Write --scheduler as tcp://HOST:PORT. Dask's configuration holds its keys."
+            "Write --scheduler as tcp://HOST:PORT. Dask's configuration holds any keys."
         )
     try:
         client = Client(address, set_as_default=False)

@@ -7,10 +7,14 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
-from awscrt import checksums
 
 from recordkit.columns import Array, Ints, Ragged
 from recordkit.format import spans
+
+try:
+    from awscrt import checksums
+except ImportError:  # An install with --no-deps may lack it, and only loses speed.
+    checksums = None
 
 HEADER = 12
 FOOTER = 4
@@ -28,7 +32,7 @@ _CLOSING = np.uint32(0x9BE09BAB)
 def crc32c(data: Any, so_far: int = 0) -> int:
     """Return the CRC32C of contiguous bytes, carrying on from the CRC32C `so_far`."""
     # google_crc32c keeps the GIL. That is quicker for short data, but would stall other threads.
-    if len(data) < _LONG:
+    if len(data) < _LONG or not checksums:
         return int(google_crc32c.extend(so_far, data))
     return int(checksums.crc32c(data, so_far))
 

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from recordkit.errors import DamagedDatasetError, UnknownNameError
+from recordkit.errors import DamagedDatasetError, StoreError, UnknownNameError
 from recordkit.format.manifest import MANIFEST, Manifest, read_manifest
 from recordkit.read.shard import Origin, Shard
 from recordkit.read.shards import ShardSet
@@ -31,7 +32,9 @@ class Dataset(Mapping[str, Split]):
         self._manifest, self._origin = manifest, origin
         self._splits = {}
         # One listing gives every size, where asking for each would take a request a shard.
-        listed = {url.name: url for url in path.iterdir()} if isinstance(path, Url) else {}
+        listed: dict[str, Url] = {}
+        with suppress(StoreError):  # A store may allow reading, and not listing.
+            listed = {url.name: url for url in path.iterdir()} if isinstance(path, Url) else {}
         for name, infos in manifest.splits.items():
             shards = [Shard(info, path, origin) for info in infos]
             for shard in shards:

@@ -63,7 +63,7 @@ def _release_evicted() -> None:
 
     Those used last stay, so that processes at different places cannot evict each other for ever.
     """
-    room = cache_cap() // 2
+    room = cache_cap() * 2 // 3  # Two groups of shards.
     for reference in reversed(list(_copies_in_use)):
         shard = reference()
         room -= shard.info.bytes if shard else 0

@@ -18,6 +18,10 @@ class Bucket(Workspace[Url]):
     afresh = "Choose another URL, or remove what is there."
 
     def __init__(self, folder: Url) -> None:
+        if (
+            folder.is_file() and folder.stat().st_size
+        ):  # Some stores give a folder as an empty file.
+            raise OptionError(f"{folder} is a file. The output must be a folder.")
         super().__init__(folder)
         self.staging = folder
         self._held: dict[str, bytes] = {}

@@ -14,7 +14,7 @@ import recordkit as rk
 import recordkit.tensorflow as rktf
 from recordkit.demo import data
 from recordkit.read.groups import GroupedOrder
-from tests.oracles import as_lists, every_kind, flip, ids
+from tests.oracles import as_lists, every_kind, flip, ids, run_python
 
 SIZE = 24 * 104_200  # Of the shards of `large`, roughly.
 
@@ -60,6 +60,18 @@ def test_the_commands_print_what_they_print_locally(s3, cli, tmp_path):
 
 def test_opening_takes_no_request_for_each_shard(s3, large):
     assert len(s3.gate.log) < 15
+    s3.gate.refuse = lambda request: 403 if request.method == "LIST" else None
+    assert rk.open(f"{s3.url}/large")["train"][99]["id"] == 99
+
+
+def test_pytorch_workers_read_a_url_after_a_fork(s3, large):
+    script = """
+import sys, recordkit as rk, recordkit.torch as rkt
+batches = rkt.load(rk.open(sys.argv[1])["train"], 16, shuffle=True, x="id", num_workers=2)
+print(*(int(n) for batch in batches for n in batch))
+"""
+    printed = run_python("-c", script, f"{s3.url}/large")
+    assert [*map(int, printed.split())] == ids(rk.Loader(large, 16, shuffle=True))
 
 
 @pytest.mark.parametrize("load", [rk.Loader, rktf.load])

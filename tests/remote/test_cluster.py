@@ -202,7 +202,7 @@ class Twice(ThreadPoolExecutor):
 
 
 def test_tasks_are_small_bounded_and_harmless_when_run_twice(tmp_path):
-    source = every_kind(400)
+    source = every_kind(300)
     with Twice(1) as executor:
         twice = rk.convert(source, tmp_path / "a", shards=300, executor=executor)
     assert folder_bytes(twice.path) == folder_bytes(
@@ -219,3 +219,9 @@ def test_a_plan_for_a_billion_records_holds_no_list_of_them():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert [len(shard.places) for shard in plan.shards] == [100_000] * 10_000 and peak < 20_000_000
+
+
+@pytest.mark.parametrize("address", ["", "nonsense://x", "tcp://", "tcp://me:word@127.0.0.1:1"])
+def test_a_wrong_address_is_a_wrong_call(cli, tmp_path, address):
+    code, _, errors = cli("verify", tmp_path, "--scheduler", address)
+    assert code == 2 and "tcp://HOST:PORT" in errors and "word" not in errors

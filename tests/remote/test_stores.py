@@ -155,6 +155,8 @@ def test_nothing_in_a_store_is_replaced(s3):
     for options, message in ({"overwrite": True}, "no rename"), ({}, "not empty"):
         with pytest.raises(rk.InputError, match=message):
             rk.convert({"x": np.arange(5)}, s3.url, **options)
+    with pytest.raises(rk.InputError, match="is a file"):
+        rk.convert({"x": np.arange(5)}, f"{s3.url}/manifest.json")
     assert s3.content(s3.url) == before
 
 
