@@ -13,8 +13,6 @@ from pathlib import Path
 
 import numpy as np
 
-from recordkit.bench.trial import drop_from_cache
-
 RECORDKIT = sys.executable, "-m", "recordkit"
 
 
@@ -26,7 +24,10 @@ def main(work: Path, limiter: list[str]) -> None:
     def convert(name: str, prefix: list[str], *options: str) -> bytes:
         shutil.rmtree(out, ignore_errors=True)
         os.sync()
-        drop_from_cache([str(source)] if prefix else [])
+        if prefix:
+            subprocess.run(
+                ["dd", f"if={source}", "iflag=nocache", "count=0", "status=none"], check=True
+            )
         command = "convert", "binary", source, "--layout", "x:uint8[200]", "-o", out, *options
         started = time.perf_counter()
         subprocess.run([*prefix, *RECORDKIT, *command], check=True, stdout=subprocess.DEVNULL)

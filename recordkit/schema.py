@@ -159,6 +159,11 @@ def array_dtype(field: Field) -> np.dtype[Any]:
     return np.dtype({"bits": "uint8", "string": "O", "bytes": "O"}.get(field.dtype, field.dtype))
 
 
+def is_reserved(name: str) -> bool:
+    """Say whether a name is kept for columns such as `__mask__`."""
+    return bool(re.fullmatch(r"__.*__", name, re.DOTALL))
+
+
 def is_list(field: Field) -> bool:
     """Say whether the field's column is a `Ragged`."""
     return None in field.shape and field.encoding != "image"
@@ -179,7 +184,7 @@ class Schema(Mapping[str, Field]):
         for name, field in self._fields.items():
             if not isinstance(name, str) or not isinstance(field, Field):
                 raise OptionError(f"A schema maps names to Fields, not {name!r} to {field!r}.")
-            if re.fullmatch(r"__.*__", name, re.DOTALL) or re.search("[\ud800-\udfff]", name):
+            if is_reserved(name) or re.search("[\ud800-\udfff]", name):
                 raise OptionError(
                     f"A field cannot be called {name!r}: a name is valid Unicode, and names "
                     "between double underscores are kept for columns such as __mask__."

@@ -52,8 +52,7 @@ class Runner:
     def __init__(
         self, workers: int | None, executor: futures.Executor | None, progress: bool | None
     ) -> None:
-        default = min(usable_cores() + 2, 16)  # A few more than cores, to cover waits for the disk.
-        self._workers = default if workers is None else whole_number("workers", workers, 1)
+        self._workers = None if workers is None else whole_number("workers", workers, 1)
         self.executor, self._progress, self._cluster = executor, progress, Cluster.behind(executor)
         self._sight = Sight.of([])
         self._shared: object = None
@@ -75,9 +74,18 @@ class Runner:
             self._shared = self._reducer = None
 
     def run(
-        self, what: str, tasks: Iterable[Task[Result]], total: int, unit: str = " records"
+        self,
+        what: str,
+        tasks: Iterable[Task[Result]],
+        total: int,
+        unit: str = " records",
+        waits: bool = True,
     ) -> list[Result]:
-        """Return the results in the order of the tasks. The first failure stops the others."""
+        """Return the results in the order of the tasks. The first failure stops the others.
+
+        Where tasks have `waits`, for a sync or a store, a few more threads than cores cover them.
+        """
+        threads = self._workers or min(usable_cores() + 2 * waits, 16)
         stopped, lock = threading.Event(), threading.Lock()
 
         def tick(count: int) -> None:
@@ -95,10 +103,12 @@ class Runner:
             bar = stack.enter_context(
                 tqdm(None, what, total, False, unit=unit, unit_scale=True, disable=hidden)
             )
-            pool = self.executor or stack.enter_context(futures.ThreadPoolExecutor(self._workers))
+            pool = self.executor or stack.enter_context(futures.ThreadPoolExecutor(threads))
             try:
                 while True:
-                    for number, task in islice(waiting, max(0, self._in_flight() - len(running))):
+                    for number, task in islice(
+                        waiting, max(0, self._in_flight(threads) - len(running))
+                    ):
                         if self.executor:
                             running[pool.submit(self._parcel(task))] = number, len(task)
                         else:
@@ -118,10 +128,10 @@ class Runner:
                 stopped.set()
                 futures.wait([future for future in running if not future.cancel()])
 
-    def _in_flight(self) -> int:
+    def _in_flight(self, threads: int) -> int:
         if self._cluster:
             return self._cluster.in_flight()
-        return 256 if self.executor else 2 * self._workers
+        return 256 if self.executor else 2 * threads
 
     def _parcel(self, task: Task[Result]) -> Callable[[], Result]:
         parcel = Parcel(task, self._sight.brief(), self._reducer)

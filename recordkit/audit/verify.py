@@ -17,6 +17,7 @@ from recordkit.format.manifest import MANIFEST, FileInfo, ShardInfo, read_manife
 from recordkit.read.opening import locate
 from recordkit.storage.paths import Location, Paths, name_within
 from recordkit.storage.stamp import Stamp
+from recordkit.storage.url import Url
 from recordkit.tasks import Runner, open_runner
 
 
@@ -73,7 +74,7 @@ def audit(path: Paths, runner: Runner) -> Audit:
     tasks = [_ShardCheck(folder, shard, manifest.layout) for shard in manifest.shards]
     records = sum(map(len, tasks))
     runner.expect([str(folder / MANIFEST)])
-    found = runner.run("verifying", tasks, records)
+    found = runner.run("verifying", tasks, records, waits=isinstance(folder, Url))
     found += [_whole_file(folder, file) for file in manifest.extras]
     return Audit([fault for faults in found for fault in faults], records, len(tasks))
 
@@ -82,7 +83,7 @@ def _audit_foreign(collection: Collection, runner: Runner) -> Audit:
     root = collection.root
     tasks = [_FileCheck(root, path, collection.promised.get(path)) for path in collection.files]
     runner.expect([str(path) for path in collection.files])
-    results = runner.run("verifying", tasks, sum(map(len, tasks)), "B")
+    results = runner.run("verifying", tasks, sum(map(len, tasks)), "B", isinstance(root, Url))
     records = sum(count for count, _ in results)
     faults = [fault for _, faults in results for fault in faults]
     if not records and not faults:

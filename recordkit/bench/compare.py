@@ -15,6 +15,7 @@ from recordkit.bench.pipelines import INDEXED, LIMIT, LOADER, PIPELINES, Work
 from recordkit.bench.trial import Trial, drop_from_cache, run_trial, watching_memory
 from recordkit.columns import Ragged
 from recordkit.errors import RecordkitError
+from recordkit.read.feed import Feed
 from recordkit.read.split import Split
 from recordkit.tensorflow.faults import naming_damage
 
@@ -55,7 +56,8 @@ def compare(split: Split, sizes: Sequence[int], seconds: float, cold: bool) -> l
                     return run_trial(warm[name], seconds)
                 batches = PIPELINES[name](replace(work, split=_reopened(split)))
                 drop_from_cache(split.files)
-                return run_trial(batches, seconds, len(split))
+                block = Feed(split, work.batch_size, **work.options).block_steps * work.batch_size
+                return run_trial(batches, seconds, range(min(block, len(split) - 1), len(split)))
 
             peaks = {}
             for name in names:  # This round warms up, so watching it slows nothing that counts.

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import os
 import threading
 import time
@@ -26,24 +27,25 @@ class Trial:
     records_per_second: float
 
 
-def run_trial(batches: Iterable[Batch], seconds: float, most: int | None = None) -> Trial:
-    """Read for `seconds` after the first batch. With `most`, stop at that many records instead.
+def run_trial(batches: Iterable[Batch], seconds: float, cold: range | None = None) -> Trial:
+    """Read for `seconds` after the first batch, but for a number of records within `cold`.
 
-    A cold trial passes `most`, since a second epoch would come from the cache. Its rate includes
-    the wait for the first batch, in which a shuffle buffer does much of its reading.
+    A cold trial takes at least what was read from the disk for it, and at most an epoch. Its rate
+    includes the wait for the first batch, in which a shuffle buffer does much of its reading.
     """
     started = time.perf_counter()
     iterator = iter(batches)
     first = count_records(next(iterator))
     moments, records = [time.perf_counter()], 0
+    least, most = (cold.start, cold.stop) if cold else (0, math.inf)
     while len(moments) < 3 or (
-        moments[-1] - moments[0] < seconds and (not most or first + records < most)
+        first + records < (most if moments[-1] - moments[0] < seconds else least)
     ):
         records += count_records(next(iterator))
         moments.append(time.perf_counter())
     rate = (
         (first + records) / (moments[-1] - started)
-        if most
+        if cold
         else records / (moments[-1] - moments[0])
     )
     return Trial(moments[0] - started, np.diff(moments), rate)

@@ -1,6 +1,5 @@
 """Inferring a schema from all the records of files that came with none."""
 
-import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +9,7 @@ from recordkit.errors import BadRecordError
 from recordkit.format import spans, wire
 from recordkit.format.features import Features
 from recordkit.format.layout import PADDING_TAG
-from recordkit.schema import Field, Schema
+from recordkit.schema import Field, Schema, is_reserved
 
 OPAQUE = Schema({"record": Field("bytes", encoding="record")})
 
@@ -94,7 +93,7 @@ class Census:
             )
 
     def why_opaque(self) -> str | None:
-        if reserved := [name for name in self.keys if re.fullmatch("__.*__", name, re.DOTALL)]:
+        if reserved := [name for name in self.keys if is_reserved(name)]:
             return (
                 self.opaque or f"the key {reserved[0]!r} is a name that batches keep for themselves"
             )

@@ -155,6 +155,14 @@ class FileTable(Table):
         if not len(rows):
             return
         size = self.row_bytes
+        if size >= SMALL_ROW and not self.file.remote:  # Looking for neighbours would cost more.
+            reads = zip(places.tolist(), rows.tolist(), strict=True)
+            counts = self.file.use(
+                lambda read: [read(block[at], self.offset + row * size) for at, row in reads]
+            )
+            if min(counts) < size:
+                raise SourceChangedError(self.file.path)
+            return
         order = np.argsort(rows, kind="stable")
         rows, places = rows[order], places[order]
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -105,3 +106,10 @@ def test_bench_names_the_damaged_shard(cli, numbered, compression):
     code, _, errors = cli("bench", file.rpartition("/")[0], "--seconds", 0.02)
     assert code == 1
     assert f"{file}: record" in errors
+
+
+def test_a_cold_trial_counts_the_whole_block_that_it_waited_for():
+    from recordkit.bench.trial import run_trial
+
+    trial = run_trial(itertools.repeat({"x": [0] * 10}), 0, range(500, 9000))
+    assert len(trial.batch_times) == 49
