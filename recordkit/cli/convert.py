@@ -60,7 +60,10 @@ _OPTIONS = [
 
 @click.group()
 def convert() -> None:
-    """Convert a source to sharded TFRecords."""
+    """Convert a source to sharded TFRecords.
+
+    Inputs and the output may be URLs, such as s3://bucket/folder.
+    """
 
 
 def _source_command(make_source: Callable[..., sources.Source]) -> click.Command:
@@ -266,7 +269,7 @@ def csv(files: tuple[str, ...], **options: Any) -> sources.Source:
 @_source_command
 @click.argument("files", nargs=-1, required=True, metavar="FILE...|DATASET...")
 def tfrecord(files: tuple[str, ...]) -> sources.Source:
-    """TFRecords, ours or anyone's: re-shard, re-split, shuffle or merge them.
+    """Any TFRecords, to re-shard, re-split, shuffle or merge.
 
     Payloads are copied byte for byte.
     """

@@ -41,7 +41,10 @@ from recordkit.text import plural, printable
 )
 @json_option
 def info(path: tuple[str, ...], as_code: bool, as_json: bool) -> None:
-    """Show the fields and the splits of a dataset, or of any TFRecord files."""
+    """Show the fields and the splits.
+
+    PATH is a dataset or any TFRecord files, local or at a URL.
+    """
     dataset = open_dataset(path)
     skipped = dataset._manifest.skipped
     no_tfds = tfds.obstacle(dataset.schema, main_split(dataset)._shards.compressed)
@@ -115,7 +118,7 @@ def verify(path: tuple[str, ...], workers: int | None, scheduler: str | None, as
 @click.option("-o", "--output", required=True, metavar="OUT", help="The folder to write.")
 @click.option("--overwrite", is_flag=True, help="Replace the dataset in OUT.")
 def repair(path: tuple[str, ...], output: str, overwrite: bool) -> None:
-    """Save every intact record in a new dataset, and list what was lost."""
+    """Save every intact record, and list what was lost."""
     dataset = repair_dataset(path, output, overwrite=overwrite)
     lost = dataset._manifest.skipped
     click.echo("\n".join(f"Lost: {printable(line)}" for line in lost) or "Nothing was lost.")
@@ -129,7 +132,10 @@ def repair(path: tuple[str, ...], output: str, overwrite: bool) -> None:
 @click.option("-o", "--output", default="report.html", show_default=True, metavar="FILE")
 @click.option("--run", metavar="RUN", help="Add a run's curves and confusion matrix.")
 def report(path: tuple[str, ...], output: str, run: str | None) -> None:
-    """Write a page of splits, classes, histograms and samples, and flag what spoils training."""
+    """Write a page that shows a dataset.
+
+    It has splits, classes, histograms and samples, and flags what spoils training.
+    """
     dataset, file = open_dataset(path), local_path(output)
     if file.exists() and not (file.is_file() and file.suffix.lower() in (".html", ".htm")):
         raise OptionError(f"{file} exists, and is not a page. Name a file such as report.html.")

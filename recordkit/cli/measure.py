@@ -34,7 +34,12 @@ def _sizes(context: click.Context, option: click.Option, given: tuple[str, ...])
     help="Give several to compare them. [default: 256; 32 for large records]",
 )
 @click.option(
-    "--seconds", type=click.FloatRange(0, min_open=True), default=0.5, help="For each timing."
+    "--seconds",
+    type=click.FloatRange(0, min_open=True),
+    default=0.5,
+    metavar="S",
+    show_default=True,
+    help="The length of each timing.",
 )
 @click.option("--cold", is_flag=True, help="Drop the files from the page cache before each timing.")
 @click.option("--plot", metavar="FILE", help="Save a chart: .png, .svg or .pdf.")
@@ -48,7 +53,10 @@ def bench(
     plot: str | None,
     as_json: bool,
 ) -> None:
-    """Measure how fast a dataset is read, beside the tf.data pipelines that people write."""
+    """Measure how fast a dataset is read.
+
+    recordkit's engines run beside the tf.data pipelines that people write.
+    """
     file = None if plot is None else local_path(plot)
     if file and (file.suffix.lower() not in (".png", ".svg", ".pdf") or not file.parent.is_dir()):
         raise OptionError(f"--plot {plot} must end in .png, .svg or .pdf, in a folder that exists.")

@@ -22,10 +22,6 @@ def is_url(text: str) -> bool:
     return "://" in text
 
 
-def is_one_path(given: object) -> bool:
-    return isinstance(given, str | os.PathLike | Url)
-
-
 def location(path: PathLike) -> Location:
     """Return a URL, or a local path with `~` expanded."""
     if isinstance(path, Url):
