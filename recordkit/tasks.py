@@ -9,8 +9,7 @@ from functools import cache, partial
 from itertools import islice
 from typing import Protocol, TypeVar
 
-from tqdm import tqdm
-
+from recordkit.bars import Bar
 from recordkit.cluster import Cluster, LostError, connected
 from recordkit.errors import HOW_TO_RESUME, OptionError, RecordkitError, whole_number
 from recordkit.parcels import Parcel, Reducer, Sight
@@ -101,7 +100,7 @@ class Runner:
             stack.enter_context(_naming_losses())
             hidden = None if self._progress is None else not self._progress
             bar = stack.enter_context(
-                tqdm(None, what, total, False, unit=unit, unit_scale=True, disable=hidden)
+                Bar(None, what, total, False, unit=unit, unit_scale=True, disable=hidden)
             )
             pool = self.executor or stack.enter_context(futures.ThreadPoolExecutor(threads))
             try:

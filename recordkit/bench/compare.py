@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
+from recordkit.bars import Bar
 from recordkit.bench.pipelines import INDEXED, LIMIT, LOADER, PIPELINES, Work
 from recordkit.bench.trial import Trial, drop_from_cache, run_trial, watching_memory
 from recordkit.columns import Ragged
@@ -44,7 +44,7 @@ def compare(split: Split, sizes: Sequence[int], seconds: float, cold: bool) -> l
     """Return the figures of each pipeline at each batch size, shuffled and with CRC checks."""
     sizes = sizes or [256 if split._shards.mean_record_bytes < 16_000 else 32]
     results = []
-    bar = tqdm(None, "timing", len(sizes) * (REPEATS + 1) * len(PIPELINES), False, disable=None)
+    bar = Bar(None, "timing", len(sizes) * (REPEATS + 1) * len(PIPELINES), False, disable=None)
     with bar, naming_damage(split):
         names = _agreeing(Work(_reopened(split), min(*sizes, 32), False))
         for work in (Work(split, size, True) for size in dict.fromkeys(sizes)):

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
-from tqdm import tqdm
 
+from recordkit.bars import Bar
 from recordkit.errors import RecordkitError
 from recordkit.read.dataset import Dataset
 from recordkit.schema import Field, Schema
@@ -45,7 +45,7 @@ class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = harmless(record.getMessage())
         if record.levelno >= logging.WARNING:
-            tqdm.write(f"warning: {message}", sys.stderr)
+            Bar.write(f"warning: {message}", sys.stderr)
         else:
             self.waiting.append(message)
 

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tqdm import tqdm
-
+from recordkit.bars import Bar
 from recordkit.errors import RecordkitError
 from recordkit.read.loader import Loader
 from recordkit.read.split import Split
@@ -46,7 +45,7 @@ class Loop:
             load(self.train, size, unpack=False, state=state, engine="indexed", **options)
         )
         stretch, warm, saved = 1, False, time.monotonic()
-        bar = tqdm(
+        bar = Bar(
             None,
             "training",
             settings.max_steps,

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import recordkit as rk
-from tests.oracles import Columns, every_kind, everything, flip, folder_bytes
+from tests.oracles import Columns, every_kind, everything, flip, folder_bytes, run_python
 
 OLD, NEW = {"id": np.arange(30)}, {"id": np.arange(30) + 100}
 
@@ -187,3 +187,18 @@ def test_a_file_system_that_is_really_full(small_disk, tmp_path):
     (small_disk / "filler").unlink()
     rk.convert(noise, out, resume=True, **options)
     assert folder_bytes(out) == folder_bytes(rk.convert(noise, tmp_path / "roomy", **options).path)
+
+
+def test_a_child_killed_while_it_draws_a_bar_does_not_hang_its_parent(tmp_path):
+    script = """
+import os, signal, numpy as np, recordkit as rk
+from recordkit.bars import Bar
+signal.alarm(30)
+lock = Bar.get_lock()
+if not os.fork():
+    lock.acquire()
+    os._exit(0)
+os.wait()
+print(len(rk.convert({"x": np.arange(10)}, "out")["train"]))
+"""
+    assert run_python("-c", script, cwd=tmp_path).strip() == "9"

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-from tqdm import tqdm
 
+from recordkit.bars import Bar
 from recordkit.columns import Array, Batch, presence
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout
@@ -200,7 +200,7 @@ class Reader:
 
 def _with_progress(what: str, dialect: Dialect, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
     total = None if dialect.file.start(2) == b"\x1f\x8b" else dialect.file.size
-    with tqdm(None, what, total, False, unit="B", unit_scale=True, disable=None, delay=0.5) as bar:
+    with Bar(None, what, total, False, unit="B", unit_scale=True, disable=None, delay=0.5) as bar:
         for chunk in read_ahead(chunks):
             yield chunk
             bar.update(chunk.bytes_read)
