@@ -62,7 +62,7 @@ def seaweed() -> str | None:
 
 def _s3_command(folder: Path, port: int) -> list[object]:
     if not (weed := seaweed()):
-        return [sys.executable, "-m", "moto.server", "--host", HOST, "--port", port]
+        return [BIN.parent / "moto/bin/moto_server", "--host", HOST, "--port", port]
     keys = [{"accessKey": user, "secretKey": SECRET} for user in ("driver", "worker")]
     identity = {"name": "tester", "credentials": keys, "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
@@ -110,7 +110,8 @@ def s3_server(folder: Path) -> Iterator[int]:
 
         def writable() -> bool:
             with suppress(OSError):
-                client.makedirs(BUCKET, exist_ok=True)
+                if not client.exists(BUCKET):  # `mkdir` names a region that moto refuses.
+                    client.call_s3("create_bucket", Bucket=BUCKET)
                 client.pipe_file(f"{BUCKET}/ready", b"yes")
                 return True
             return False
