@@ -29,6 +29,7 @@ from recordkit.tasks import Runner
 def shipped(runner: Runner, work: Location, *shared: object) -> Iterator[None]:
     """Let the runner's tasks refer to these objects in place of holding them."""
     shipment = _Shipment(work / f"shipped-{os.urandom(4).hex()}", shared)
+    had_work = isinstance(work, Url) or work.exists()
     try:
         with runner.sharing(shared, shipment.refer):
             yield
@@ -36,7 +37,7 @@ def shipped(runner: Runner, work: Location, *shared: object) -> Iterator[None]:
         if shipment.begun:
             with suppress(StoreError, OSError):  # The work folder goes in the end, with all in it.
                 remove_tree(shipment.folder)
-                if isinstance(work, Path):
+                if isinstance(work, Path) and not had_work:
                     work.rmdir()
 
 

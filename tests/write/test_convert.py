@@ -25,6 +25,13 @@ def test_processes_write_the_same_bytes_as_threads(new_folder):
     assert folder_bytes(apart.path) == folder_bytes(here.path)
 
 
+def test_processes_resume_a_finished_dataset_and_leave_it_as_it_is(tmp_path):
+    before = folder_bytes(rk.convert(ARRAYS, tmp_path).path)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        rk.convert(ARRAYS, tmp_path, resume=True, executor=pool)
+    assert folder_bytes(tmp_path) == before
+
+
 @pytest.mark.parametrize("options", [{}, {"stratify": "kind"}, {"group_by": "text"}, {"limit": 77}])
 @pytest.mark.parametrize("most_runs", [3, 256])
 def test_the_scatter_stage_writes_the_same_bytes(new_folder, monkeypatch, options, most_runs):
