@@ -89,13 +89,11 @@ class Copy:
     def __str__(self) -> str:
         return str(self.url)
 
-    def touch(self) -> bool:
-        """Mark the copy as in use. Return whether it is still in the cache."""
-        try:
-            os.utime(self._place or "", ns=(time.time_ns(),) * 2)
-        except FileNotFoundError:
-            return False
-        return True
+    def touch(self) -> None:
+        """Mark the copy as in use, if it is still in the cache."""
+        if self._place:
+            with suppress(FileNotFoundError):
+                os.utime(self._place, ns=(time.time_ns(),) * 2)
 
     @property
     def evicted(self) -> bool:

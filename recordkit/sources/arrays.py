@@ -13,7 +13,7 @@ from recordkit.sources.labels import find_labels
 from recordkit.sources.npy import NPY_MAGIC, read_npy, read_npz
 from recordkit.sources.source import Source, Traits, digest
 from recordkit.sources.tables import MemoryTable, Table
-from recordkit.storage.paths import PathLike, location, reading
+from recordkit.storage.paths import PathLike, location
 from recordkit.storage.stamp import Stamp
 from recordkit.storage.url import Url
 
@@ -89,9 +89,7 @@ class Arrays(Source):
 def named_arrays(file: PathLike) -> dict[str, Table]:
     """Return the arrays of a .npz file, or that of a .npy file under the file's name."""
     path = location(file)
-    Stamp.of(path)
-    with reading(path), path.open("rb") as stream:
-        magic = stream.read(len(NPY_MAGIC))
+    magic = Stamp.of(path).start(len(NPY_MAGIC))
     return read_npz(path) if magic.startswith(b"PK") else {path.stem: read_npy(path)}
 
 

@@ -188,12 +188,11 @@ class Url:
 
         def request(system: Any, _: str) -> None:
             paths = [system._strip_protocol(name) for name in names]
-            plain = {
-                path for path in paths if not re.search(r"[*?\[]", path)
-            }  # `rm` takes patterns.
-            for start in range(0, len(plain) if system.async_impl else 0, 1000):
-                system.rm(sorted(plain)[start : start + 1000])
-            for path in set(paths) - plain if system.async_impl else paths:
+            # `rm` takes many names at once from an object store, but reads each as a pattern.
+            plain = sorted({p for p in paths if system.async_impl and not re.search(r"[*?\[]", p)})
+            for start in range(0, len(plain), 1000):
+                system.rm(plain[start : start + 1000])
+            for path in set(paths).difference(plain):
                 with suppress(FileNotFoundError):
                     system.rm_file(path)
 
