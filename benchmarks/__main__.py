@@ -9,12 +9,14 @@ from pathlib import Path
 import click
 
 from benchmarks.chart import draw
-from benchmarks.harness import HEADER, Setting, run_group
+from benchmarks.harness import HEADER, Row, Setting, lowest, run_group
+from recordkit import native
 
 GROUPS = {
     "write-mnist": "writing",
     "write-bitmaps": "disk",
     "read-mnist": "reading",
+    "read-mnist-32": "reading",
     "read-bitmaps": "reading",
     "train-step": "steps",
     "read-small": "formats",
@@ -29,6 +31,12 @@ GROUPS = {
 }
 
 
+def _run(name: str, setting: Setting) -> list[Row]:
+    # A process for each: the `tfrecord` package cannot share one with TensorFlow.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(run_group, GROUPS[name], name, setting).result()
+
+
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(GROUPS)))
 @click.option(
@@ -40,23 +48,29 @@ GROUPS = {
 @click.option(
     "--work", type=click.Path(path_type=Path), help="Scratch space, on the disk to measure."
 )
-@click.option("--repeats", default=5, show_default=True)
+@click.option("--repeats", default=3, show_default=True, help="Rounds that count in a run.")
+@click.option(
+    "--runs", default=1, show_default=True, help="Separate runs. The lowest ratio counts."
+)
 @click.option("--chart", type=click.Path(path_type=Path), help="Draw the rows that have a goal.")
 def main(
-    names: tuple[str, ...], data: Path, work: Path | None, repeats: int, chart: Path | None
+    names: tuple[str, ...],
+    data: Path,
+    work: Path | None,
+    repeats: int,
+    runs: int,
+    chart: Path | None,
 ) -> None:
     rows = []
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with tempfile.TemporaryDirectory() as scratch:
         setting = Setting(data.resolve(), (work or Path(scratch)).resolve(), repeats)
         setting.work.mkdir(exist_ok=True)
-        click.echo(HEADER)
+        click.echo(f"Kernels: {native.DESCRIPTION}.\n\n{HEADER}")
         for name in names or GROUPS:
-            # A process for each: the `tfrecord` package cannot share one with TensorFlow.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                for row in pool.submit(run_group, GROUPS[name], name, setting).result():
-                    click.echo(str(row))
-                    rows.append(row)
+            for repeated in zip(*(_run(name, setting) for _ in range(runs)), strict=True):
+                rows.append(lowest(repeated))
+                click.echo(str(rows[-1]))
     if chart:
         draw("\n".join(map(str, rows)), chart)
 

@@ -10,11 +10,11 @@ _ROW = re.compile(r"(?m)^\| (.*?) \| (.*?) \|.*\*\*([\d.]+)x\*\*.*\| *([\d.]*)x?
 
 
 def draw(table: str, path: Path) -> None:
-    """Draw each row that has a goal."""
+    """Draw each row that has a goal, and a peer other than the machine's limit."""
     labels, ratios, work = [], [], ""
     for name, peer, ratio, goal in _ROW.findall(table):
         work = work if name.startswith("the same") else name
-        if goal:
+        if goal and "memset" not in peer:
             labels.append(f"{name.replace('the same', work)}  |  {peer}".replace("`", ""))
             ratios.append(float(ratio))
     figure = Figure((11, 0.9 + 0.24 * len(ratios)), 100, layout="constrained")

@@ -20,6 +20,7 @@ def write_bitmaps(setting: Setting) -> Iterator[Row]:
     def into_fresh_folder(work) -> float:
         out = setting.fresh("written")
         out.mkdir()
+        subprocess.run(["cat", *files], stdout=subprocess.DEVNULL, check=True)  # Into the cache.
         os.sync()
         return timed(lambda: work(out), megabytes)
 

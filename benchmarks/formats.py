@@ -1,6 +1,7 @@
 """NumPy batches, beside the loaders of other formats. Each runs in a process of its own."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -12,8 +13,9 @@ import numpy as np
 import recordkit as rk
 from benchmarks import inputs
 from benchmarks.harness import ROOT, Row, Setting, row, take_turns, timed
+from benchmarks.limits import MEMSET, memset
 
-EPOCHS = 5  # One of ours is too short to time.
+EPOCHS = 20  # One of ours is too short to time.
 _PEERS = {
     "LitData": "lit",
     "Mosaic Streaming": "mosaic",
@@ -57,13 +59,15 @@ def _race(
             stack.enter_context(peer)
             tunings = [_asking(peer, tuning) for tuning in json.loads(peer.stdout.readline())]
             contenders[name] = max(tunings, key=lambda measure: measure())
-        rates = take_turns(contenders, min(setting.repeats, 3))
-    return iter(sorted((row(work, rates, name, target) for name in _PEERS), key=lambda r: r.ratio))
+        limit = memset(os.path.getsize(file) // len(split))
+        rates = take_turns(contenders | {MEMSET: limit}, min(setting.repeats, 3))
+    yield from (row(work, rates, name, target) for name in _PEERS)
+    yield row(work, rates, MEMSET)
 
 
 def read_small(setting: Setting) -> Iterator[Row]:
-    return _race(setting, "NumPy MNIST, batch 256", inputs.mnist(setting), 256, 20)
+    return _race(setting, "NumPy MNIST, batch 256", inputs.mnist(setting), 256, 40)
 
 
 def read_large(setting: Setting) -> Iterator[Row]:
-    return _race(setting, "NumPy packed bitmaps, batch 32", inputs.bitmaps(setting), 32, 3.5)
+    return _race(setting, "NumPy packed bitmaps, batch 32", inputs.bitmaps(setting), 32, 5)

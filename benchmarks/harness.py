@@ -5,8 +5,8 @@ import os
 import shutil
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -34,6 +34,7 @@ class Row:
     ours: list[float]
     theirs: list[float]
     target: float | None = None
+    other_runs: tuple[float, ...] = ()  # Their ratios, where this is the lowest of several.
 
     @property
     def ratio(self) -> float:
@@ -41,19 +42,28 @@ class Row:
 
     def __str__(self) -> str:
         ratios = [a / b for a, b in zip(self.ours, self.theirs, strict=True)]
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        if self.other_runs:
+            spread = "also " + ", ".join(f"{ratio:.2f}" for ratio in self.other_runs)
         cells = [
             self.work,
             self.peer,
             f"{statistics.median(self.ours):,.0f}",
             f"{statistics.median(self.theirs):,.0f}",
             self.unit,
-            f"**{self.ratio:.2f}x** ({min(ratios):.2f} to {max(ratios):.2f})",
+            f"**{self.ratio:.2f}x** ({spread})",
             f"{self.target:g}x" if self.target else "",
         ]
         return f"| {' | '.join(cells)} |"
 
 
 HEADER = "| Work | Peer | recordkit | Peer | Unit | Ratio (range) | Goal |\n|---|---|--:|--:|---|---|--:|"
+
+
+def lowest(runs: Sequence[Row]) -> Row:
+    """Return the run of a row that has the lowest ratio."""
+    worst, *others = sorted(runs, key=lambda run: run.ratio)
+    return replace(worst, other_runs=tuple(run.ratio for run in others))
 
 
 def run_group(module: str, name: str, setting: Setting) -> list[Row]:
@@ -73,9 +83,25 @@ def timed(work: Callable[[], object], amount: float) -> float:
 def take_turns(
     contenders: Mapping[str, Callable[[], float]], repeats: int
 ) -> dict[str, list[float]]:
-    """Return each contender's rates, after one round that warms up and is not counted."""
-    rounds = [[measure() for measure in contenders.values()] for _ in range(repeats + 1)]
-    return {name: [rates[i] for rates in rounds[1:]] for i, name in enumerate(contenders)}
+    """Return each contender's rates, after one round that warms up and is not counted.
+
+    Names that start with the same words before a comma are tunings of one peer. A tuning that is
+    far behind another in both of the first two rounds is left out.
+    """
+    rates = {name: [measure()] for name, measure in contenders.items()}
+    for _ in range(repeats):
+        for name, found in rates.items():
+            found.append(contenders[name]())
+        rates = {name: found for name, found in rates.items() if not _far_behind(name, rates)}
+    return {name: found[1:] for name, found in rates.items()}
+
+
+def _far_behind(name: str, rates: Mapping[str, list[float]]) -> bool:
+    def peer(tuning: str) -> tuple[str, bool]:
+        return tuning.partition(",")[0], "tuned malloc" in tuning
+
+    rivals = [found for other, found in rates.items() if peer(other) == peer(name)]
+    return any(max(rates[name][:2]) < 0.7 * min(found[:2]) for found in rivals)
 
 
 def row(

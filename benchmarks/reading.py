@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,15 @@ import recordkit as rk
 import recordkit.tensorflow as rktf
 from benchmarks import inputs, tfds
 from benchmarks.harness import Row, Setting, row, take_turns
+from benchmarks.isolated import Contenders, race
+from benchmarks.limits import MEMSET, memset
 from scripts.make_bitmaps import LAYOUT, RECORD
 
 tf.get_logger().setLevel("ERROR")
 
 AUTO = tf.data.AUTOTUNE
 TUNED, GENERATOR = "tuned tf.data", "`from_generator`"
+LOOPED = "tf.data tuned for that loop"
 
 _TABLE = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
 
@@ -75,34 +79,59 @@ def _digits(serialized: Any) -> Any:
     return tf.cast(pixels, tf.float32), example["label"]
 
 
+def _our_digits(split: rk.Split, size: int) -> Contenders:
+    def load(**options: Any) -> Any:
+        return rktf.load(split, size, shuffle=True, epochs=None, **options)
+
+    def cast(batch: Any) -> Any:
+        return tf.cast(batch["image"], tf.float32), batch["label"]
+
+    unread = tf.data.Dataset.from_tensors(next(iter(load()))).repeat()  # The bound on any reader.
+    return {
+        "recordkit": drained(load(as_float="image"), 7500),
+        "map": drained(load().map(cast), 7500),
+        "unread": drained(unread.map(cast), 7500),
+        "graph": drained(load(as_float="image", engine="graph"), 240_000 // size),
+        "loop": drained(load(as_float="image"), 1000, in_graph=False),
+    }
+
+
+def _their_digits(split: rk.Split, size: int, stored: dict[str, Path]) -> Contenders:
+    pipelines = tuned(split, size, 10_000, _digits)
+    contenders = {name: drained(p, 240_000 // size) for name, p in pipelines.items()}
+    if stored:
+        contenders |= {f"{LOOPED}, {n}": drained(p, 1000, False) for n, p in pipelines.items()}
+    for kind, folder in stored.items():
+        contenders[f"TFDS, {kind}"] = drained(tfds.batches(folder, size), 120)
+    return contenders
+
+
+def _digit_rates(setting: Setting, size: int, stored: dict[str, Path]) -> dict[str, list[float]]:
+    split = inputs.mnist(setting)
+    with race(
+        partial(_our_digits, split, size), partial(_their_digits, split, size, stored)
+    ) as both:
+        return take_turns(both | {MEMSET: memset(28 * 28 * 4)}, setting.repeats)
+
+
 def read_mnist(setting: Setting) -> Iterator[Row]:
-    split, arrays = inputs.mnist(setting), inputs.mnist_arrays(setting)
-    builders = {kind: tfds.write(arrays, kind, setting.fresh(kind)) for kind in tfds.STORED}
+    arrays = inputs.mnist_arrays(setting)
+    stored = {kind: tfds.write(arrays, kind, setting.fresh(kind)) for kind in tfds.STORED}
+    work, rates = "TensorFlow MNIST as float32, batch 256", _digit_rates(setting, 256, stored)
+    yield row(work, rates, TUNED, 7)
+    yield row("the same", rates, "TFDS", 40)
+    yield row("the same", rates, MEMSET)
+    yield row("the same, cast in a `map`", rates, TUNED, 7, ours="map")
+    yield row("the same, graph engine", rates, TUNED, 1, ours="graph")
+    yield row("the same, in a Python loop", rates, LOOPED, ours="loop")
+    yield row("one batch in memory, cast in a `map`", rates, TUNED, ours="unread")
 
-    def ours(batch_size: int, **options: Any) -> Any:
-        return rktf.load(split, batch_size, shuffle=True, epochs=None, **options)
 
-    for size, target in (256, 7), (32, 4):
-        work, peers = (
-            f"TensorFlow MNIST as float32, batch {size}",
-            tuned(split, size, 10_000, _digits),
-        )
-        slower = {"graph": ours(size, as_float="image", engine="graph"), **peers}
-        mapped = ours(size).map(lambda batch: (tf.cast(batch["image"], tf.float32), batch["label"]))
-        faster = {"recordkit": ours(size, as_float="image"), "map": mapped}
-        contenders = {name: drained(p, 240_000 // size) for name, p in slower.items()}
-        contenders |= {name: drained(p, 960_000 // size) for name, p in faster.items()}
-        for kind, builder in builders.items() if size == 256 else ():
-            contenders[f"TFDS, {kind}"] = drained(tfds.batches(builder, size), 120)
-        rates = take_turns(contenders, setting.repeats)
-        yield row(work, rates, TUNED, target)
-        yield from [row(work, rates, "TFDS", 40)] if size == 256 else []
-        yield row("the same, cast in a `map`", rates, TUNED, ours="map")
-        yield row("the same, graph engine", rates, TUNED, 1, ours="graph")
-    pipelines = {"recordkit": ours(256, as_float="image"), **tuned(split, 256, 10_000, _digits)}
-    contenders = {name: drained(p, 1000, in_graph=False) for name, p in pipelines.items()}
-    work = "TensorFlow MNIST as float32, batch 256, in a Python loop"
-    yield row(work, take_turns(contenders, setting.repeats), TUNED)
+def read_mnist_32(setting: Setting) -> Iterator[Row]:
+    rates = _digit_rates(setting, 32, {})
+    yield row("TensorFlow MNIST as float32, batch 32", rates, TUNED, 4)
+    yield row("the same, cast in a `map`", rates, TUNED, ours="map")
+    yield row("the same, graph engine", rates, TUNED, 1, ours="graph")
 
 
 def packed_bitmaps(serialized: Any) -> Any:
@@ -133,22 +162,31 @@ def _generated(raw: Path) -> Any:
     return singly.repeat().batch(32).prefetch(AUTO)
 
 
+def _our_bitmaps(split: rk.Split, unpack: bool, steps: int) -> Contenders:
+    load = partial(rktf.load, split, 32, shuffle=True, epochs=None, unpack=unpack)
+    return {"recordkit": drained(load(), 4 * steps), "graph": drained(load(engine="graph"), steps)}
+
+
+def _their_bitmaps(split: rk.Split, unpack: bool, steps: int, raw: Path) -> Contenders:
+    pipelines = tuned(split, 32, 1000, float_bitmaps if unpack else packed_bitmaps)
+    contenders = {name: drained(p, steps) for name, p in pipelines.items()}
+    return contenders | ({GENERATOR: drained(_generated(raw), 16)} if unpack else {})
+
+
 def read_bitmaps(setting: Setting) -> Iterator[Row]:
     files = inputs.collection(setting, 16_000)
     source = rk.sources.Binary(files, layout=LAYOUT)
     split = rk.convert(source, setting.fresh("written"), split="train=1", progress=False)["train"]
-    for unpack, steps, target in (True, 64, 2), (False, 1000, 3):
-        options = {"shuffle": True, "epochs": None, "unpack": unpack}
-        pipelines = {
-            "recordkit": rktf.load(split, 32, **options),
-            "graph": rktf.load(split, 32, engine="graph", **options),
-            **tuned(split, 32, 1000, float_bitmaps if unpack else packed_bitmaps),
-        }
-        contenders = {name: drained(p, steps) for name, p in pipelines.items()}
-        if unpack:
-            contenders[GENERATOR] = drained(_generated(files[0]), 16)
-        rates = take_turns(contenders, setting.repeats)
+    for unpack, steps, target in (True, 64, 2.5), (False, 1000, 3.5):
+        ours = partial(_our_bitmaps, split, unpack, steps)
+        with race(ours, partial(_their_bitmaps, split, unpack, steps, files[0])) as contenders:
+            limit = memset(RECORD.itemsize * (32 if unpack else 1))
+            rates = take_turns(contenders | {MEMSET: limit}, setting.repeats)
         work = f"TensorFlow {'bitmaps as float32' if unpack else 'packed bitmaps'}, batch 32"
         yield row(work, rates, TUNED, target)
-        yield from [row(work, rates, GENERATOR, 6)] if unpack else []
+        yield row("the same", rates, MEMSET, 0.5 if unpack else None)
+        if unpack:
+            untuned = {name: rate for name, rate in rates.items() if "tuned malloc" not in name}
+            yield row("the same, with no `MALLOC_` settings on either side", untuned, TUNED)
+            yield row("the same", rates, GENERATOR, 6)
         yield row("the same, graph engine", rates, TUNED, 1, ours="graph")

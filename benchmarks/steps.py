@@ -1,41 +1,50 @@
 """Whole training steps of the `grid` model, beside stock `fit` on labels that tf.data unpacks."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import recordkit as rk
 import recordkit.tensorflow as rktf
 from benchmarks import inputs
 from benchmarks.harness import Row, Setting, row, take_turns, timed
+from benchmarks.isolated import Contenders, race
 from benchmarks.reading import float_bitmaps, tuned
 from recordkit.train.learner import Learner
-from recordkit.train.models import make_recipe
+from recordkit.train.models import Recipe, make_recipe
 from recordkit.train.objective import try_model
-from recordkit.train.problem import find_problem
+from recordkit.train.problem import Problem, find_problem
 
 BATCH, STEPS = 32, 16
+PLAIN, COMPILED = "stock `fit`", "`fit` with XLA"
 
 
-def train_step(setting: Setting) -> Iterator[Row]:
-    split = inputs.bitmaps(setting)
-    problem = find_problem(rk.open(setting.work / "bitmaps"), "grid", None, None)
+def _recipe(dataset: rk.Dataset) -> tuple[Problem, Recipe]:
+    problem = find_problem(dataset, "grid", None, None)
+    return problem, make_recipe("grid", problem, dataset["train"], 0)
 
-    def ours() -> Callable[[], float]:
-        recipe = make_recipe("grid", problem, split, 0)
-        learner = Learner(try_model(problem, recipe.model, split), recipe, 0)
-        batches = rktf.load(split, BATCH, shuffle=True, epochs=None, unpack=False)
-        return lambda: timed(lambda: learner.run(iter(batches), STEPS), STEPS * BATCH)
 
+def _ours(dataset: rk.Dataset) -> Contenders:
+    (problem, recipe), split = _recipe(dataset), dataset["train"]
+    learner = Learner(try_model(problem, recipe.model, split), recipe, 0)
+    batches = rktf.load(split, BATCH, shuffle=True, epochs=None, unpack=False)
+    return {"recordkit": lambda: timed(lambda: learner.run(iter(batches), STEPS), STEPS * BATCH)}
+
+
+def _theirs(dataset: rk.Dataset) -> Contenders:
     def stock(xla: bool) -> Callable[[], float]:
-        recipe = make_recipe("grid", problem, split, 0)
+        _, recipe = _recipe(dataset)
         recipe.model.compile(recipe.optimizer, "binary_crossentropy", jit_compile=xla)
-        batches = tuned(split, BATCH, 1000, float_bitmaps)["tuned tf.data, 2 calls"]
+        batches = tuned(dataset["train"], BATCH, 1000, float_bitmaps)["tuned tf.data, 2 calls"]
         options = {"steps_per_epoch": STEPS, "verbose": 0, "shuffle": False}
         return lambda: timed(lambda: recipe.model.fit(batches, **options), STEPS * BATCH)
 
-    plain, compiled = "stock `fit`", "`fit` with XLA"
-    rates = take_turns(
-        {"recordkit": ours(), plain: stock(False), compiled: stock(True)}, setting.repeats
-    )
-    work = "a training step, 14 floats to 512,000 labels"
-    yield row(work, rates, plain, 3)
-    yield row(work, rates, compiled, 1.4)
+    return {PLAIN: stock(False), COMPILED: stock(True)}
+
+
+def train_step(setting: Setting) -> Iterator[Row]:
+    inputs.bitmaps(setting)
+    dataset = rk.open(setting.work / "bitmaps")
+    with race(partial(_ours, dataset), partial(_theirs, dataset)) as contenders:
+        rates = take_turns(contenders, setting.repeats)
+    yield row("a training step, 14 floats to 512,000 labels", rates, PLAIN, 3)
+    yield row("the same", rates, COMPILED, 1.4)

@@ -43,8 +43,8 @@ class Digits(tfds.core.GeneratorBasedBuilder):
             yield number, {"image": self._arrays["image"][number, :, :, None], "label": label}
 
 
-def write(arrays: dict[str, Any], stored: str, folder: Path) -> Any:
-    """Return the builder. TFDS shuffles as it writes."""
+def write(arrays: dict[str, Any], stored: str, folder: Path) -> Path:
+    """Return the dataset's folder. TFDS shuffles as it writes."""
     builder, config = (
         Digits(arrays, stored, folder),
         tfds.download.DownloadConfig(try_download_gcs=False),
@@ -52,12 +52,13 @@ def write(arrays: dict[str, Any], stored: str, folder: Path) -> Any:
     with redirect_stdout(None):
         builder.download_and_prepare(download_config=config)
     sync_tree(folder)
-    return builder
+    return Path(builder.data_dir)
 
 
-def batches(builder: Any, batch_size: int) -> Any:
+def batches(folder: Path, batch_size: int) -> Any:
     """Follow TFDS's performance tips, but for caching: every contender reads its files."""
     config = tfds.ReadConfig(try_autocache=False)
+    builder = tfds.builder_from_directory(folder)
     records = builder.as_dataset("train", shuffle_files=True, read_config=config)
     batched = records.repeat().shuffle(10_000).batch(batch_size)
     as_floats = batched.map(

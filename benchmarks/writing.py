@@ -1,7 +1,10 @@
 """Writing shards, beside the loop that TensorFlow's guide teaches."""
 
-from collections.abc import Iterator
+import os
+import statistics
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -9,63 +12,78 @@ import tensorflow as tf
 import recordkit as rk
 from benchmarks import inputs, tfds
 from benchmarks.harness import Row, Setting, row, sync_file, take_turns, timed
+from benchmarks.isolated import Contenders, race
+
+LOOP, REUSED = "`Example` loop", "one reused `Example`"
+BARE = "writing and syncing the bare pixels"
+
+
+def _arrays(setting: Setting, count: int) -> dict[str, np.ndarray]:
+    return {n: np.resize(a, (count, *a.shape[1:])) for n, a in inputs.mnist_arrays(setting).items()}
+
+
+def _into_new_folder(setting: Setting, write: Callable[[Path], object], count: int) -> float:
+    out = setting.fresh("written")
+    out.mkdir()
+    os.sync()  # Or this contender's first sync would pay for the removal of the last one's files.
+    return timed(lambda: write(out), count)
+
+
+def _ours(setting: Setting, count: int) -> Contenders:
+    arrays = _arrays(setting, count)
+
+    def convert(out: Path) -> None:
+        rk.convert(arrays, out, split="train=1", progress=False)
+
+    def bare(out: Path) -> None:
+        (out / "raw").write_bytes(arrays["image"].data)
+        sync_file(out / "raw")
+
+    def median(write: Callable[[Path], None]) -> float:  # One write is too short to time.
+        return statistics.median(_into_new_folder(setting, write, count) for _ in range(5))
+
+    return {"recordkit": partial(median, convert), BARE: partial(median, bare)}
+
+
+def _theirs(setting: Setting, count: int, with_tfds: bool) -> Contenders:
+    arrays = _arrays(setting, count)
+    images, labels = arrays["image"], arrays["label"]
+
+    def loop(reuse: bool, out: Path) -> None:
+        example = make_example(image=b"", label=0)
+        image, label = (example.features.feature[name] for name in ("image", "label"))
+        pixels, number = image.bytes_list.value, label.int64_list.value
+        order = np.random.default_rng(0).permutation(count)
+        for shard, rows in enumerate(np.array_split(order, 8)):
+            with tf.io.TFRecordWriter(str(out / f"{shard}.tfrecord")) as writer:
+                for i in rows.tolist():
+                    if reuse:
+                        pixels[0], number[0] = images[i].tobytes(), labels[i]
+                    else:
+                        example = make_example(image=images[i].tobytes(), label=int(labels[i]))
+                    writer.write(example.SerializeToString())
+            sync_file(out / f"{shard}.tfrecord")
+
+    timing, part = partial(_into_new_folder, setting), {n: a[:20_000] for n, a in arrays.items()}
+    contenders: Contenders = {LOOP: partial(timing, partial(loop, False), count)}
+    if with_tfds:
+        contenders[REUSED] = partial(timing, partial(loop, True), count)
+        for kind in tfds.STORED:
+            contenders[f"TFDS, {kind}"] = partial(timing, partial(tfds.write, part, kind), 20_000)
+    return contenders
 
 
 def write_mnist(setting: Setting) -> Iterator[Row]:
     """Both sides shuffle arrays in memory into 8 shards, and sync them to disk."""
-    arrays = inputs.mnist_arrays(setting)
-    images, labels = arrays["image"], arrays["label"]
-
-    def ours() -> float:
-        out = setting.fresh("written")
-        return timed(lambda: rk.convert(arrays, out, split="train=1", progress=False), len(labels))
-
-    def example_loop(reuse: bool) -> float:
-        out = setting.fresh("written")
-        out.mkdir()
-
-        def write() -> None:
-            example = tf.train.Example()
-            image, label = (example.features.feature[name] for name in ("image", "label"))
-            image.bytes_list.value.append(b"")
-            label.int64_list.value.append(0)
-            pixels, number = image.bytes_list.value, label.int64_list.value
-            order = np.random.default_rng(0).permutation(len(labels))
-            for shard, rows in enumerate(np.array_split(order, 8)):
-                with tf.io.TFRecordWriter(str(out / f"{shard}.tfrecord")) as writer:
-                    for i in rows.tolist():
-                        if reuse:
-                            pixels[0], number[0] = images[i].tobytes(), labels[i]
-                        else:
-                            example = make_example(image=images[i].tobytes(), label=int(labels[i]))
-                        writer.write(example.SerializeToString())
-                sync_file(out / f"{shard}.tfrecord")
-
-        return timed(write, len(labels))
-
-    def with_tfds(stored: str) -> float:
-        out, part = setting.fresh("written"), {name: a[:20_000] for name, a in arrays.items()}
-        return timed(lambda: tfds.write(part, stored, out), 20_000)
-
-    def raw_bytes() -> float:
-        out = setting.fresh("written")
-        out.mkdir()
-        return timed(lambda: (images.tofile(out / "raw"), sync_file(out / "raw")), len(labels))
-
-    disk = "writing and syncing the bare pixels"
-    loop, reused = "`Example` loop", "one reused `Example`"
-    contenders = {
-        "recordkit": ours,
-        loop: lambda: example_loop(False),
-        reused: lambda: example_loop(True),
-    }
-    contenders |= {f"TFDS, {stored}": partial(with_tfds, stored) for stored in tfds.STORED}
-    contenders[disk] = raw_bytes
-    rates = take_turns(contenders, setting.repeats)
-    yield row("write MNIST", rates, loop, 12)
-    yield row("write MNIST", rates, reused)
-    yield row("write MNIST", rates, "TFDS", 20)
-    yield row("write MNIST", rates, disk)
+    for work, count in ("write MNIST", 60_000), ("write 200,000 such records", 200_000):
+        theirs = partial(_theirs, setting, count, with_tfds=count == 60_000)
+        with race(partial(_ours, setting, count), theirs) as contenders:
+            rates = take_turns(contenders, setting.repeats)
+        yield row(work, rates, LOOP, 12)
+        yield row("the same", rates, BARE)
+        if count == 60_000:
+            yield row("the same", rates, REUSED)
+            yield row("the same", rates, "TFDS", 20)
 
 
 def make_example(**values: bytes | int) -> tf.train.Example:

@@ -14,12 +14,15 @@ import numpy as np
 from recordkit.columns import Array
 
 _SMALLEST = 64_000
-_IDLE_BYTES = 270_000_000
+_IDLE_BYTES = 270_000_000  # Past this, only the sizes that are in use are kept.
+_MOST_IDLE_BYTES = 1_100_000_000
 _IDLE_OF_ONE_SIZE = 8
+_RECENT_REQUESTS = 64  # A size is in use if one of these asked for it.
 _ALIGNMENT = 64  # TensorFlow takes an array without a copy only if it is aligned so.
 
 # Finalizers can run in any thread at any time, so this uses only atomic steps and no lock.
 _idle: defaultdict[int, deque[memoryview]] = defaultdict(deque)
+_recent: deque[int] = deque(maxlen=_RECENT_REQUESTS)
 
 
 def empty(shape: tuple[int, ...], dtype: Any = np.uint8) -> Array:
@@ -29,6 +32,7 @@ def empty(shape: tuple[int, ...], dtype: Any = np.uint8) -> Array:
         return np.empty(shape, dtype)
     grain = 1 << size.bit_length() - 3
     capacity = -(-size // grain) * grain
+    _recent.append(capacity)
     try:
         block = _idle[capacity].pop()
     except IndexError:
@@ -41,13 +45,16 @@ def empty(shape: tuple[int, ...], dtype: Any = np.uint8) -> Array:
 
 
 def _give_back(block: memoryview) -> None:
-    idle = sum(capacity * len(blocks) for capacity, blocks in _idle.copy().items())
-    if idle + len(block) > _IDLE_BYTES:
-        for capacity in _idle.copy().keys() - {len(block)}:  # Sizes that have gone out of use.
+    if _idle_bytes() + len(block) > _IDLE_BYTES:
+        for capacity in _idle.copy().keys() - set(_recent.copy()):
             _idle[capacity].clear()
     blocks = _idle[len(block)]
-    if len(blocks) < _IDLE_OF_ONE_SIZE and (len(blocks) + 1) * len(block) <= _IDLE_BYTES:
+    if len(blocks) < _IDLE_OF_ONE_SIZE and _idle_bytes() + len(block) <= _MOST_IDLE_BYTES:
         blocks.append(block)
+
+
+def _idle_bytes() -> int:
+    return sum(capacity * len(blocks) for capacity, blocks in _idle.copy().items())
 
 
 def release() -> None:

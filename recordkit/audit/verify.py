@@ -196,7 +196,8 @@ def misfit(layout: Layout, frames: Ragged) -> tuple[int, str] | None:
         if spans.one_length(frames) != layout.frame_size:
             return int((frames.lengths != layout.frame_size).argmax()), "it has the wrong size"
         rows = frames.values.reshape(len(frames), -1)[:, layout.slots_start :]
-        for at, prefix in layout.slots.constants:
+        for name, prefix in layout.slots.prefixes.items():
+            at = layout.slots.places[name].start - len(prefix)
             found = rows[:, at : at + len(prefix)]
             # As one item, a short value is copied without an inner loop.
             if found.view(f"V{len(prefix)}").tobytes() != prefix * len(rows):

@@ -104,7 +104,11 @@ def _agreeing(work: Work) -> list[str]:
     for name in list(PIPELINES)[1:]:
         try:
             same = name == LIMIT or start(name) == expected
-        except (tf.errors.FailedPreconditionError, tf.errors.DataLossError):
+        except (
+            tf.errors.InvalidArgumentError,
+            tf.errors.DataLossError,
+            tf.errors.FailedPreconditionError,
+        ):
             # This raises if the fault is in the files, and not in how TensorFlow reads them.
             work.split._shards.scan()
             same = False

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from recordkit import native
 from recordkit.cli.output import echo_json, json_option, paths_argument, quiet_tensorflow
 from recordkit.errors import OptionError
 from recordkit.read.dataset import main_split
@@ -74,9 +75,11 @@ def bench(
     advice = present.advice(records, results, cold)
     if as_json:
         figures = [asdict(result) for result in results]
-        echo_json({"split": records.name, "cold": cold, "results": figures, "advice": advice})
+        setting = {"split": records.name, "cold": cold, "kernels": native.DESCRIPTION}
+        echo_json(setting | {"results": figures, "advice": advice})
     else:
-        click.echo("\n".join([present.result_tables(results), "", *advice]))
+        kernels = f"Kernels: {native.DESCRIPTION}."
+        click.echo("\n".join([present.result_tables(results), "", kernels, *advice]))
     if file:
         write_atomically(file, present.chart(results, file.suffix.lower()[1:]))
 

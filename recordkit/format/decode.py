@@ -1,21 +1,19 @@
 """Framed Examples to columns."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from recordkit import memory
+from recordkit import memory, native
 from recordkit.columns import Array, Batch, Ints, Ragged, blank, presence
 from recordkit.errors import BadRecordError
 from recordkit.format import framing, spans, wire
 from recordkit.format.features import Features
-from recordkit.format.layout import Layout, slot_bytes, varint_width
+from recordkit.format.layout import Layout, varint_width
+from recordkit.native.reference import fill_columns
 from recordkit.schema import Field, array_dtype, fixed_shape, is_list, value_bytes, value_count
-
-BYTE_TO_FLOATS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
-_BYTES_AT_ONCE = 1 << 16  # NumPy widens each to an index of eight bytes, which should stay cached.
 
 
 def decode(layout: Layout, frames: Ragged, names: Sequence[str]) -> Batch:
@@ -29,37 +27,36 @@ def decode(layout: Layout, frames: Ragged, names: Sequence[str]) -> Batch:
 
 
 class SlotColumns:
-    """Those of the named fields that lie at fixed offsets, filled from frames a few at a time."""
+    """Those of the named fields that lie at fixed offsets, to be filled from frames.
 
-    def __init__(self, layout: Layout, names: Sequence[str], count: int) -> None:
+    A field of bytes that is named in `as_float` comes as float32.
+    """
+
+    def __init__(
+        self, layout: Layout, names: Sequence[str], count: int, as_float: Collection[str] = ()
+    ) -> None:
         self._layout = layout
-        fields = layout.slots.fields if layout.fixed else {}
-        self._bytes = {
-            n: memory.empty((count, slot_bytes(fields[n]))) for n in names if n in fields
-        }
-        self.others = [name for name in names if name not in fields]
+        places = layout.slots.places if layout.fixed else {}
+        self.others = [name for name in names if name not in places]
+        self.columns: dict[str, native.Column] = {}
+        for name in (name for name in names if name in places):
+            field, place = layout.schema[name], places[name]
+            cast = name in as_float and field.dtype == "uint8" and field.encoding != "int64_list"
+            rows = memory.empty((count, place.stop - place.start), np.float32 if cast else np.uint8)
+            self.columns[name] = layout.slots_start + place.start, rows.shape[1], cast, rows
 
     def fill(self, frames: Ragged, places: Ints | slice) -> None:
         """Copy the values of each frame to its place in the columns."""
-        layout = self._layout
-        for name, column in self._bytes.items() if len(frames) else ():
-            item = f"V{column.shape[1]}"
-            offset = layout.slots_start + layout.slots.places[name].start
-            values = np.ndarray(len(frames), item, frames.values, offset, (layout.frame_size,))
-            column.view(item)[:, 0][places] = values
-
-    def fill_singly(self, frames: Iterable[memoryview]) -> None:
-        """Copy the values of each frame, in order, while it is in the processor's cache."""
-        layout, copies = self._layout, []
-        for name, column in self._bytes.items():
-            start, size = layout.slots_start + layout.slots.places[name].start, column.shape[1]
-            copies.append((column.reshape(-1).data, size, slice(start, start + size)))
-        for row, frame in enumerate(frames):
-            for target, size, place in copies:
-                target[row * size : row * size + size] = frame[place]
+        if self.columns and len(frames):
+            matrix = frames.values.reshape(-1, self._layout.frame_size)
+            fill_columns(matrix, self.columns.values(), places)
 
     def finish(self) -> Batch:
-        return {n: _from_slot(self._layout.schema[n], rows) for n, rows in self._bytes.items()}
+        batch = {}
+        for name, (_, _, cast, rows) in self.columns.items():
+            field = self._layout.schema[name]
+            batch[name] = rows.reshape(len(rows), *field.shape) if cast else _from_slot(field, rows)
+        return batch
 
 
 def decode_others(layout: Layout, frames: Ragged, names: Sequence[str]) -> Batch:
@@ -77,15 +74,9 @@ def decode_others(layout: Layout, frames: Ragged, names: Sequence[str]) -> Batch
 
 def unpack_bits(packed: Array, shape: tuple[int, ...]) -> Array:
     """Return each row of bytes as float32 0 and 1, in `shape`. The high bit comes first."""
-    count, flat = math.prod(shape), packed.reshape(-1)
-    bits = memory.empty((len(packed) * count,), np.float32)
-    if count % 8:
-        bits.reshape(len(packed), count)[:] = np.unpackbits(packed, axis=1, count=count)
-    else:
-        for at in range(0, len(flat), _BYTES_AT_ONCE):
-            target = bits[8 * at : 8 * (at + _BYTES_AT_ONCE)].reshape(-1, 8)
-            BYTE_TO_FLOATS.take(flat[at : at + _BYTES_AT_ONCE], 0, target, "clip")
-    return bits.reshape(len(packed), *shape)
+    bits = memory.empty((len(packed), *shape), np.float32)
+    native.unpack_bits(np.ascontiguousarray(packed), math.prod(shape), bits)
+    return bits
 
 
 def _from_slot(field: Field, rows: Array) -> Array:

@@ -1,14 +1,23 @@
 """Columns to framed Examples."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from recordkit import memory
+from recordkit import memory, native
 from recordkit.columns import Array, Batch, Ragged, count_rows, offsets_of, presence
 from recordkit.errors import BadRecordError, InputError
 from recordkit.format import framing, spans, wire
-from recordkit.format.layout import PADDING_HEADER, PADDING_TAG, Layout, Slots, varint_width
+from recordkit.format.layout import (
+    PADDING_HEADER,
+    PADDING_TAG,
+    Layout,
+    Slots,
+    slot_bytes,
+    varint_width,
+)
+from recordkit.native.reference import join_rows
 from recordkit.schema import (
     MAX_RECORD_BYTES,
     Field,
@@ -37,7 +46,7 @@ def encode(layout: Layout, batch: Batch) -> Ragged:
     if not count:
         return spans.from_matrix(np.empty((0, 0), np.uint8))
     rows = np.empty((count, layout.slots.size), np.uint8)
-    _fill_slots(layout.slots, batch, rows)
+    join_rows(rows, _slot_pieces(layout.slots, batch, count))
     features = [spans.from_matrix(rows), *_other_entries(layout, batch, count)]
     payloads = spans.join(_wrap(wire.FIRST, features))
     if payloads.lengths.max(initial=0) > MAX_RECORD_BYTES:
@@ -77,47 +86,46 @@ def _check_column(name: str, field: Field, batch: Batch, count: int) -> None:
 
 
 def _encode_fixed(layout: Layout, batch: Batch, count: int) -> Ragged:
-    rows = memory.empty((count, layout.frame_size))
-    start, end = layout.slots_start, layout.slots_start + layout.slots.size
-    opening = framing.header(layout.frame_size - framing.OVERHEAD) + bytes([wire.FIRST])
-    rows[:, :start] = np.frombuffer(opening + wire.varint(layout.features_size), np.uint8)
-    _fill_slots(layout.slots, batch, rows[:, start:end])
+    length, tail = _constant(wire.varint(layout.features_size)), []
     if layout.others:
         strings = spans.join(_other_entries(layout, batch, count))
-        spare = layout.features_size - layout.slots.size - strings.lengths
+        room = layout.features_size - layout.slots.size
+        spare = room - strings.lengths
         if (spare < 0).any():
             raise BadRecordError(
                 int(spare.argmin()), "has a longer string than the source declared"
             )
-        rows[:, len(opening) : start] = wire.padded_varints(
-            layout.features_size - spare, start - len(opening)
-        )
-        tail = np.zeros((count, layout.frame_size - framing.FOOTER - end), np.uint8)
-        tail[np.arange(tail.shape[1]) < strings.lengths[:, None]] = strings.values
+        length = wire.padded_varints(layout.features_size - spare, length.shape[1])
+        text = np.zeros((count, room + PADDING_HEADER), np.uint8)
+        text[np.arange(text.shape[1]) < strings.lengths[:, None]] = strings.values
         padding = np.column_stack([np.full(count, PADDING_TAG), wire.padded_varints(spare, 2)])
-        np.put_along_axis(tail, strings.lengths[:, None] + np.arange(PADDING_HEADER), padding, 1)
-        rows[:, end : -framing.FOOTER] = tail
-    framing.seal(rows)
+        np.put_along_axis(text, strings.lengths[:, None] + np.arange(PADDING_HEADER), padding, 1)
+        tail = [text]
+    rows, slots = memory.empty((count, layout.frame_size)), _slot_pieces(layout.slots, batch, count)
+    native.frame(rows, (_constant(bytes([wire.FIRST])), length, *slots, *tail))
     return spans.from_matrix(rows)
 
 
-def _fill_slots(slots: Slots, batch: Batch, rows: Array) -> None:
-    slots.write_constants(rows)
+def _constant(content: bytes) -> Array:
+    return np.frombuffer(content, np.uint8)[None]
+
+
+def _slot_pieces(slots: Slots, batch: Batch, count: int) -> Iterator[Array]:
+    """Yield matrices of bytes: for each slot, the one row that comes before it, and its values."""
     for name, field in slots.fields.items():
-        target, column = rows[:, slots.places[name]], np.asarray(batch[name])
+        column, size = np.asarray(batch[name]), slot_bytes(field)
         if field.encoding == "int64_list":
             values = wire.padded_varints(_integers(column), varint_width(field))
         elif field.dtype == "bool":
-            values = np.packbits(column.reshape(len(rows), value_count(field)), axis=1)
+            values = np.packbits(column.reshape(count, value_count(field)), axis=1)
         else:
-            values = _row_bytes(column.reshape(len(rows), column[:1].size))
-        values = values.reshape(target.shape)
-        if target.shape[1] <= 16:  # As one item, a short value is copied without an inner loop.
-            target.view(f"V{target.shape[1]}")[:] = values.view(f"V{target.shape[1]}")
-        else:
-            target[:] = values
-        if field.dtype == "bits" and value_count(field) % 8:
-            target[:, -1] &= 0xFF00 >> value_count(field) % 8 & 0xFF
+            values = _row_bytes(column.reshape(count, size // column.itemsize))
+        values = values.reshape(count, size)
+        yield _constant(slots.prefixes[name])
+        if field.dtype == "bits" and value_count(field) % 8:  # The spare bits are stored as 0.
+            yield from [values[:, :-1]] if size > 1 else []
+            values = values[:, -1:] & (0xFF00 >> value_count(field) % 8 & 0xFF)
+        yield values
 
 
 def _integers(column: Array) -> Array:

@@ -1,57 +1,20 @@
 """TFRecord framing: an 8-byte length, its checksum, the payload, and the payload's checksum."""
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
-import google_crc32c
 import numpy as np
 
 from recordkit.columns import Array, Ints, Ragged
 from recordkit.format import spans
-
-try:
-    from awscrt import checksums
-except ImportError:  # An install with --no-deps may lack it, and only loses speed.
-    checksums = None
-
-HEADER = 12
-FOOTER = 4
-OVERHEAD = HEADER + FOOTER
-
-_FOOTER = struct.Struct("<I")
-_LONG = 256_000
-_MASK_DELTA = 0xA282EAD8
-
-# After a message and then its CRC32C xor this constant, the CRC register is back at its initial
-# value. So any run of messages closed that way has the CRC32C 0, and one call checks them all.
-_CLOSING = np.uint32(0x9BE09BAB)
-
-
-def crc32c(data: Any, so_far: int = 0) -> int:
-    """Return the CRC32C of contiguous bytes, carrying on from the CRC32C `so_far`."""
-    # google_crc32c keeps the GIL. That is quicker for short data, but would stall other threads.
-    if len(data) < _LONG or not checksums:
-        return int(google_crc32c.extend(so_far, data))
-    return int(checksums.crc32c(data, so_far))
-
-
-def mask(crc: Any) -> Any:
-    """Return what TFRecord stores for a CRC32C: of one int, or of a uint32 array."""
-    return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
-
-
-def _unmask(stored: Array) -> Array:
-    rotated = stored - np.uint32(_MASK_DELTA)
-    crcs: Array = rotated >> 17 | rotated << 15
-    return crcs
-
-
-def header(length: int) -> bytes:
-    """Return the 12 bytes that precede a payload of this length."""
-    size = struct.pack("<Q", length)
-    return size + struct.pack("<I", mask(crc32c(size)))
+from recordkit.native import crc
+from recordkit.native.crc import FOOTER as FOOTER
+from recordkit.native.crc import HEADER as HEADER
+from recordkit.native.crc import OVERHEAD as OVERHEAD
+from recordkit.native.crc import crc32c as crc32c
+from recordkit.native.crc import header as header
+from recordkit.native.crc import mask as mask
 
 
 @lru_cache(maxsize=1)
@@ -82,25 +45,11 @@ def numbers_at(buffer: Array, dtype: str) -> Array:
     return np.ndarray(count, dtype, buffer, strides=(1,))
 
 
-def _checksums(payloads: Any, count: int) -> Array:
-    stored: Array = mask(np.fromiter(map(google_crc32c.value, payloads), "<u4", count))
-    return stored.view(np.uint8).reshape(count, FOOTER)
-
-
-def seal(rows: Array) -> None:
-    """Write the payload checksum of each row of a matrix of frames."""
-    payloads = rows[:, HEADER:-FOOTER]
-    # Making a bytes object of a small row is quicker than making a view of it.
-    small = 0 < payloads.shape[1] < 2048
-    items = payloads.view(f"V{payloads.shape[1]}")[:, 0].tolist() if small else payloads
-    rows[:, -FOOTER:] = _checksums(items, len(rows))
-
-
 def frame(payloads: Ragged) -> Ragged:
     """Return each payload with its header and checksum."""
     headers = np.zeros((len(payloads), 3), "<u4")
     headers[:, 0], headers[:, 2] = payloads.lengths, length_checksums(payloads.lengths)
-    footers = _checksums(spans.to_objects(payloads), len(payloads))
+    footers = crc.footers(spans.to_objects(payloads), len(payloads))
     return spans.join(
         [spans.from_matrix(headers.view(np.uint8)), payloads, spans.from_matrix(footers)]
     )
@@ -123,47 +72,19 @@ def all_intact(frames: Ragged, size: int | None = None) -> bool:
     """
     if not len(frames):
         return True
-    data, words = frames.values, numbers_at(frames.values, "<u4")
     if size:
-        footers = words[size - FOOTER :: size]
-        stored = footers.copy()
-        footers[:] = _unmask(stored) ^ _closing_of_frame(size)
-        intact = crc32c(data) == 0
-        footers[:] = stored
-        return intact
-    lengths = frames.lengths
+        return crc.rows_intact(frames.values.reshape(-1, size))
+    data, words, lengths = frames.values, numbers_at(frames.values, "<u4"), frames.lengths
     if lengths.min() < OVERHEAD:
         return False
     places = np.concatenate([frames.offsets[:-1] + 8, frames.offsets[1:] - FOOTER])
     stored = words[places]
-    words[places] = _unmask(stored) ^ _CLOSING
+    words[places] = crc.unmask(stored) ^ crc.CLOSING
     intact = crc32c(data) == 0
     words[places] = stored
     return intact and bool(
         (numbers_at(data, "<i8")[frames.offsets[:-1]] + OVERHEAD == lengths).all()
     )
-
-
-@lru_cache(maxsize=64)
-def _closing_of_frame(size: int) -> np.uint32:
-    """Return the constant that closes a whole frame of this size, with its header as it must be."""
-    # A CRC is affine, so a header changes the CRC of any payload as it changes that of zeros.
-    with_header, without, zeros = crc32c(header(size - OVERHEAD)), 0, bytes(min(size, 1 << 16))
-    for done in range(0, size - OVERHEAD, len(zeros)):
-        run = zeros[: size - OVERHEAD - done]
-        with_header, without = crc32c(run, with_header), crc32c(run, without)
-    return np.uint32(with_header ^ without) ^ _CLOSING
-
-
-def frame_checker(size: int) -> Callable[[memoryview], bool]:
-    """Return a test of one frame of this size, which may be read-only."""
-    start, value, stored = header(size - OVERHEAD), google_crc32c.value, _FOOTER.unpack_from
-
-    def intact(frame: memoryview) -> bool:
-        crc = mask(value(frame[HEADER:-FOOTER]))
-        return bool(crc == stored(frame, size - FOOTER)[0]) and frame[:HEADER].tobytes() == start
-
-    return intact
 
 
 def damaged(frames: Ragged) -> Iterator[tuple[int, str]]:

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from recordkit.errors import OptionError
 from recordkit.format import framing, wire
 from recordkit.schema import MAX_RECORD_BYTES, Field, Schema, value_bytes, value_count
@@ -52,24 +50,15 @@ class Slots:
 
     def __init__(self, fields: dict[str, Field]) -> None:
         self.fields = fields
-        self.constants: list[tuple[int, bytes]] = []
+        self.prefixes: dict[str, bytes] = {}
         self.places: dict[str, slice] = {}
         self.size = 0
         for name, field in fields.items():
             prefix = entry_prefix(name, wire.kind_of(field.encoding), slot_bytes(field))
-            self.constants.append((self.size, prefix))
+            self.prefixes[name] = prefix
             start = self.size + len(prefix)
             self.size = start + slot_bytes(field)
             self.places[name] = slice(start, self.size)
-
-    def write_constants(self, rows: np.ndarray) -> None:
-        """Fill in everything but the values."""
-        # Where the values are small, copying a whole row is quicker than a pass for each field.
-        target = np.zeros((1, self.size), np.uint8) if self.size < 64 * len(self.fields) else rows
-        for at, prefix in self.constants:
-            target[:, at : at + len(prefix)] = np.frombuffer(prefix, np.uint8)
-        if target is not rows:
-            rows[:] = target
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,8 @@ def check_split(split: object) -> Split:
 def _as_float(column: Any) -> Any:
     if isinstance(column, Ragged):
         return Ragged(_as_float(column.values), column.offsets)
+    if column.dtype == np.float32:
+        return column
     floats = memory.empty(column.shape, np.float32)
     floats[...] = column
     return floats
@@ -272,7 +274,8 @@ class Feed:
 
     def read(self, block: Block) -> Batch:
         """Return the batches of a block end to end, with bits still packed."""
-        batch = self.split._columns(self.rows(block), self.names, self.check_crc, self.size)
+        rows = self.rows(block)
+        batch = self.split._columns(rows, self.names, self.check_crc, self.size, self.as_float)
         for name in self.names if self._sizes_vary else ():
             if is_image(self.split.schema[name]):
                 batch[name] = batch[name][0][None]

@@ -164,13 +164,9 @@ class Shard:
             raise self.damage(f"its index {self.index.name} is missing or cut short")
         return map_file(self.index.open("rb")).view("<i8")
 
-    def content(self) -> memoryview:
+    def content(self) -> Array:
         """Return the bytes of an uncompressed shard, where they are mapped."""
-        return self._mapped().data.data
-
-    def matrix(self) -> Array:
-        """Return all the frames of an uncompressed shard whose records have one size."""
-        return self._mapped().data.reshape(self.info.records, -1)
+        return self._mapped().data
 
     def frames(self, records: Ints) -> Ragged:
         """Return a copy of the frames of ascending records of an uncompressed shard."""

@@ -1,12 +1,12 @@
 """The shards of a split, as one table of records."""
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from recordkit import memory
+from recordkit import memory, native
 from recordkit.columns import Batch, Ints, Ragged, concatenate, offsets_of, presence
 from recordkit.errors import BadRecordError, DamagedDatasetError
 from recordkit.format import framing, spans
@@ -18,9 +18,7 @@ from recordkit.read.windows import WindowCache
 from recordkit.storage.url import Url
 
 _PIECE_BYTES = 2_100_000
-_FEW_BYTES = 4_200_000
-_LARGE_FIELD = 16_000
-_MOST_MAPS = 16
+_MOST_MAPS = 64  # Held by one call of the kernel. Each may hold a descriptor.
 
 
 class ShardSet:
@@ -37,18 +35,24 @@ class ShardSet:
         sizes = {info.record_bytes for info in infos}
         self._size = sizes.pop() if len(sizes) == 1 else None
         self._windows = WindowCache()
-        per_field = self.mean_record_bytes // len(layout.schema)
-        self._large = layout.fixed and not self.compressed and per_field >= _LARGE_FIELD
 
     def __len__(self) -> int:
         return int(self.starts[-1])
 
-    def columns(self, rows: Ints, names: Sequence[str], check_crc: bool = True) -> Batch:
-        """Return fields of the rows, with bits packed and images still encoded."""
-        slots = SlotColumns(self.layout, names, len(rows))
-        # This saves a copy, but keeps the GIL: with more to read, threads do better with pieces.
-        if self._large and not slots.others and len(rows) * self.mean_record_bytes <= _FEW_BYTES:
-            slots.fill_singly(self._mapped_frames(rows, check_crc))
+    def columns(
+        self,
+        rows: Ints,
+        names: Sequence[str],
+        check_crc: bool = True,
+        as_float: Collection[str] = (),
+    ) -> Batch:
+        """Return fields of the rows, with bits packed and images still encoded.
+
+        Those in `as_float` come as float32 where that saves a pass.
+        """
+        slots = SlotColumns(self.layout, names, len(rows), as_float)
+        if not slots.others and not self.compressed:
+            self._fill(rows, self.layout.frame_size, tuple(slots.columns.values()), check_crc)
             return slots.finish()
         places = np.argsort(rows)  # Read in file order, and restore the order asked for in copying.
         rows = rows[places]
@@ -78,36 +82,33 @@ class ShardSet:
         number = int(np.searchsorted(self.starts, row, "right")) - 1
         return self.shards[number].damage(reason, int(row - self.starts[number]))
 
-    def _mapped_frames(self, rows: Ints, check_crc: bool) -> Iterator[memoryview]:
-        size, starts = self.layout.frame_size, self._starts
-        intact, maps = framing.frame_checker(size), dict[int, memoryview]()
-        for row in rows.tolist():
-            number = bisect.bisect_right(starts, row) - 1
-            if number not in maps:
-                if len(maps) == _MOST_MAPS:  # Each may hold a descriptor.
-                    maps.clear()
-                maps[number] = self.shards[number].content()
-            at = (row - starts[number]) * size
-            frame = maps[number][at : at + size]
-            yield frame  # Copying brings it in from memory faster than the CRC would.
-            if check_crc and not intact(frame):
-                _, reason = next(framing.damaged(spans.from_matrix(np.array([frame]))))
-                raise self.damage(row, reason)
+    def _fill(
+        self, rows: Ints, size: int, columns: tuple[native.Column, ...], check_crc: bool
+    ) -> None:
+        """Fill the columns from uncompressed frames of one size, straight from the maps."""
+        numbers = self.starts.searchsorted(rows, "right") - 1
+        for group, owners, places in _shard_groups(numbers):
+            files = tuple(self.shards[number].content() for number in group.tolist())
+            records = rows[places] - self.starts[group][owners]
+            bad = native.gather(files, size, owners, records, places, columns, check_crc)
+            if bad >= 0:
+                frame = files[owners[bad]].reshape(-1, size)[records[bad]][None]
+                faults = framing.damaged(spans.from_matrix(frame))
+                _, reason = next(faults, (0, "it changed while it was being read"))
+                raise self.damage(rows[places[bad]], reason)
 
     def _checked(self, rows: Ints, check_crc: bool) -> Ragged:
+        if not len(rows) or (self._size and not self.compressed):
+            block = memory.empty((len(rows), size := self._size or framing.OVERHEAD))
+            self._fill(rows, size, ((0, size, False, block),), check_crc)
+            return spans.from_matrix(block)
         frames = self._gather(rows)
-        if check_crc and not self.compressed and not framing.all_intact(frames, self._size):
+        if check_crc and not self.compressed and not framing.all_intact(frames):
             index, reason = next(framing.damaged(frames))
             raise self.damage(rows[index], reason)
         return frames
 
     def _gather(self, rows: Ints) -> Ragged:
-        if not len(rows) or (self._size and not self.compressed):
-            block = memory.empty((len(rows), self._size or 0))
-            for shard, part, records in self._by_shard(rows):
-                # With the default mode, NumPy would gather into a buffer and copy that.
-                shard.matrix().take(records, 0, block[part], "clip")
-            return spans.from_matrix(block)
         parts = [
             self._windows.frames(shard, at) if shard.info.compression else self._plain(shard, at)
             for shard, _, at in self._by_shard(rows)
@@ -123,8 +124,6 @@ class ShardSet:
         return frames
 
     def _by_shard(self, rows: Ints) -> Iterator[tuple[Shard, slice, Ints]]:
-        if not len(rows):
-            return
         first, last = (bisect.bisect_right(self._starts, int(rows[i])) for i in (0, -1))
         cuts = [0, *rows.searchsorted(self.starts[first:last]).tolist(), len(rows)]
         for number, (start, stop) in enumerate(pairwise(cuts), first - 1):
@@ -134,3 +133,16 @@ class ShardSet:
                     slice(start, stop),
                     rows[start:stop] - self._starts[number],
                 )
+
+
+def _shard_groups(numbers: Ints) -> Iterator[tuple[Ints, Ints, Ints]]:
+    """Yield a few shards, each row's shard among them, and where those rows stand in `numbers`."""
+    if len(numbers) and numbers.max() < _MOST_MAPS:  # The usual case needs no sorting.
+        used = np.bincount(numbers) > 0
+        yield used.nonzero()[0], (used.cumsum() - 1)[numbers], np.arange(len(numbers))
+        return
+    places = np.argsort(numbers, kind="stable")
+    touched, owners = np.unique(numbers[places], return_inverse=True)
+    for first in range(0, len(touched), _MOST_MAPS):
+        part = slice(*owners.searchsorted([first, first + _MOST_MAPS]))
+        yield touched[first : first + _MOST_MAPS], owners[part] - first, places[part]

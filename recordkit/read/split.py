@@ -103,9 +103,10 @@ class Split:
         names: Sequence[str],
         check_crc: bool = True,
         image_size: tuple[int, int] | None = None,
+        as_float: Sequence[str] = (),
     ) -> Batch:
         """Return fields of stored rows, with images decoded and bits still packed."""
-        batch = self._shards.columns(rows, names, check_crc)
+        batch = self._shards.columns(rows, names, check_crc, () if image_size else as_float)
         try:
             return batch | {
                 name: decoded(name, self.schema[name], batch, image_size)

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from recordkit.columns import check_packed_size
-from recordkit.format.decode import BYTE_TO_FLOATS
+from recordkit.native.reference import BYTE_TO_FLOATS
 
 
 def unpack_bits(packed: Any, shape: Sequence[int]) -> Any:

@@ -12,7 +12,11 @@ from recordkit.columns import MASK, Batch
 from recordkit.errors import OptionError
 from recordkit.order import Permutation
 from recordkit.read.feed import Feed
+from recordkit.read.shard import REMEDY
+from recordkit.read.split import Split
+from recordkit.schema import fixed_shape
 from recordkit.storage.local import usable_cores
+from recordkit.tensorflow.bits import unpack_bits
 from recordkit.tensorflow.indexed import column_specs, plain, shaped
 from recordkit.tensorflow.parsing import parser
 
@@ -34,7 +38,7 @@ def graph_batches(feed: Feed, select: Callable[[Batch], Any]) -> Any:
     size, extra = divmod(len(feed.split), feed.world_size)
     start = feed.rank * size + min(feed.rank, extra)
     count = size + (feed.rank < extra)
-    batched, specs = _records(feed, start, count), column_specs(feed)
+    specs, schema = column_specs(feed), feed.split.schema
     steps, batch_size = feed.schedule().steps, feed.batch_size
     ragged = any(isinstance(spec, tf.RaggedTensorSpec) for spec in specs.values())
     even = steps == (count // batch_size if feed.remainder == "drop" else -(-count // batch_size))
@@ -42,7 +46,11 @@ def graph_batches(feed: Feed, select: Callable[[Batch], Any]) -> Any:
     together = replace(feed, block_bytes=_PARSED_BYTES).block_steps
     if ragged or feed.remainder == "pad" or not even:
         together = 1
-    batches = batched(together * batch_size)
+    # Each move of a serialized record allocates a string. Columns move in bulk, so parse first.
+    shards = feed.split._shards
+    early = together > 1 and shards.layout.fixed and _is_small(feed.split) and not feed.size
+    packed = parser(schema, fields=feed.names, unpack=False) if early else None
+    batches = _records(feed, start, count, together * batch_size, packed)
     if together == 1 and feed.remainder == "drop":
         batches = batches.take(steps)
     elif not even and feed.remainder == "pad":
@@ -50,10 +58,14 @@ def graph_batches(feed: Feed, select: Callable[[Batch], Any]) -> Any:
     elif not even:  # Another rank has one record more, and so one step more: part the last batch.
         batches = batches.enumerate().flat_map(_parting(steps - 2))
 
-    parse = parser(feed.split.schema, fields=feed.names, unpack=feed.unpack, image_size=feed.size)
+    parse = parser(schema, fields=feed.names, unpack=feed.unpack, image_size=feed.size)
+    bits = [name for name in feed.names if schema[name].dtype == "bits" and feed.unpack]
+
+    def unpacked(batch: Batch) -> Batch:
+        return batch | {name: unpack_bits(batch[name], fixed_shape(schema[name])) for name in bits}
 
     def finish(serialized: Any) -> Any:
-        batch = parse(serialized)
+        batch = unpacked(serialized) if early else parse(serialized)
         batch |= {name: tf.cast(batch[name], tf.float32) for name in feed.as_float}
         if feed.remainder == "pad":
             batch[MASK] = tf.ones_like(serialized, tf.bool)
@@ -67,19 +79,24 @@ def graph_batches(feed: Feed, select: Callable[[Batch], Any]) -> Any:
         return whole.rebatch(batch_size, feed.remainder == "drop")
 
     # Reading goes on, into the next epoch too, while what is waiting is parsed.
-    waiting = _WAITING_BYTES // (together * batch_size * feed.split._shards.mean_record_bytes)
+    waiting = _WAITING_BYTES // (together * batch_size * shards.mean_record_bytes)
     batches = batches.repeat(feed.epochs).prefetch(max(1, min(waiting, 64)))
     parsed = batches.map(plain(finish), tf.data.AUTOTUNE, True).prefetch(2)
     return parsed.flat_map(plain(cut)) if together > 1 else parsed
 
 
-def _records(feed: Feed, start: int, count: int) -> Callable[[int], Any]:
-    """Return a function from a size to batches of this rank's serialized records."""
+def _is_small(split: Split) -> bool:
+    """Each iterator costs about a microsecond an element, so small records travel in runs."""
+    return split._shards.mean_record_bytes < _SMALL_RECORD
+
+
+def _records(
+    feed: Feed, start: int, count: int, size: int, parse: Callable[[Any], Batch] | None
+) -> Any:
+    """Return this rank's records, `size` at a time: serialized, or with `parse` as columns."""
     mine = feed.split[start : start + count]
     if not count:
-        return lambda size: tf.data.Dataset.from_tensor_slices(tf.constant([], tf.string)).batch(
-            size
-        )
+        return tf.data.Dataset.from_tensor_slices(tf.constant([], tf.string)).batch(size)
     if mine._rows.step != 1:
         raise OptionError("The graph engine cannot read a slice with a step. Use engine='indexed'.")
     span, shard_set = mine._shard_span(), mine._shards
@@ -97,51 +114,71 @@ def _records(feed: Feed, start: int, count: int) -> Callable[[int], Any]:
         )
     )
 
-    # Each iterator costs about a microsecond an element, so small records travel in runs.
-    small = shard_set.mean_record_bytes < _SMALL_RECORD
+    small = _is_small(mine)
     unbuffered = shard_set.mean_record_bytes >= _UNBUFFERED_FROM and not shard_set.compressed
 
     def read(path: Any, compression: Any, skip: Any, take: Any) -> Any:
         records = tf.data.TFRecordDataset(path, compression, 0 if unbuffered else _READ_BUFFER)
         records = records if count == sizes.sum() else records.skip(skip).take(take)
         # TensorFlow ends a file that is cut at a record's edge with no error, so count.
-        if small:
-            return _counted(records.batch(_RUN), take)
-        return records.apply(tf.data.experimental.assert_cardinality(take))
+        return _runs(records, take, path) if small else _counted(records, take, path)
+
+    def checked(stream: Any) -> Any:
+        def one(run: Any, expected: Any, path: Any) -> Any:
+            run = _unless_short(run, tf.size(run, tf.int64) == expected, path)
+            return parse(run) if parse else run
+
+        return stream.map(plain(one)) if small else stream
 
     if not feed.shuffle:
-        stream = files.flat_map(plain(read))
+        stream = checked(files.flat_map(plain(read)))
     else:
         # Neighbouring seeds and ranks must not share orders, so the seed goes through a hash.
         seed = int(Permutation(2**20, "graph", feed.seed, feed.rank).apply(np.array([0]))[0]) + 1
         files, open_shards = files.shuffle(len(shards), seed), min(len(shards), _OPEN_SHARDS)
-        stream = files.interleave(
-            plain(read), open_shards, 1, min(open_shards, usable_cores()), True
-        )
+        readers = min(open_shards, usable_cores())
+        stream = checked(files.interleave(plain(read), open_shards, 1, readers, True))
         room = max(2, min(SHUFFLE_BYTES // shard_set.mean_record_bytes, SHUFFLE_RECORDS, count))
         stream = _mixed(stream, room, seed + 2**20) if small else stream.shuffle(room, seed + 2**20)
-    return lambda size: stream.rebatch(size) if small else stream.batch(size)
+    return stream.rebatch(size) if small else stream.batch(size)
 
 
 def _mixed(runs: Any, room: int, seed: int) -> Any:
     """Shuffle runs through a buffer of `room` records, and then the records in windows as large."""
     windows = runs.shuffle(-(-room // _RUN), seed).rebatch(room)
     keys = tf.data.Dataset.random(seed + 1, rerandomize_each_iteration=True).batch(2)
-    shuffled = tf.data.Dataset.zip(windows, keys)
-    return shuffled.map(
-        plain(lambda records, key: tf.random.experimental.stateless_shuffle(records, key))
+
+    def shuffled(window: Any, key: Any) -> Any:
+        rows = tf.range(tf.shape(tf.nest.flatten(window)[0])[0])
+        order = tf.random.experimental.stateless_shuffle(rows, key)
+        return tf.nest.map_structure(lambda column: tf.gather(column, order), window)
+
+    return tf.data.Dataset.zip(windows, keys).map(plain(shuffled))
+
+
+def _runs(records: Any, count: Any, path: Any) -> Any:
+    """Return the records in runs, each beside the length that it should have, and its file.
+
+    This holds no function, which TensorFlow would have to set up anew for each shard.
+    """
+    lengths = tf.minimum(tf.range(count, 0, -_RUN), _RUN)
+    runs = records.batch(_RUN).concatenate(tf.data.Dataset.from_tensors(tf.constant([], tf.string)))
+    paths = tf.data.Dataset.from_tensors(path).repeat()
+    return tf.data.Dataset.zip(runs, tf.data.Dataset.from_tensor_slices(lengths), paths)
+
+
+def _counted(records: Any, count: Any, path: Any) -> Any:
+    """Fail if the records end early: only once, since `ignore_errors` asks again."""
+    failure = tf.data.Dataset.from_tensors(False).map(
+        plain(lambda no: _unless_short(path, no, path))
     )
+    return records.concatenate(failure).take(count)
 
 
-def _counted(runs: Any, count: Any) -> Any:
-    """Fail unless the runs hold `count` records."""
-
-    def whole(number: Any, records: Any) -> Any:
-        # A short run is the last of its file. Dropping it makes the count of runs fall short.
-        return tf.size(records, tf.int64) == tf.minimum(count - number * _RUN, _RUN)
-
-    kept = runs.enumerate().filter(plain(whole)).map(plain(lambda _, records: records))
-    return kept.apply(tf.data.experimental.assert_cardinality(-(-count // _RUN)))
+def _unless_short(value: Any, whole: Any, path: Any) -> Any:
+    reason = tf.strings.join(["DamagedDatasetError: ", path, f": the shard ends early. {REMEDY}"])
+    with tf.control_dependencies([tf.Assert(whole, [reason])]):
+        return tf.identity(value)
 
 
 def _parting(last: int) -> Any:

@@ -12,6 +12,8 @@ from recordkit.read.feed import Feed, Tour
 from recordkit.read.pictures import delivered_shape
 from recordkit.schema import array_dtype, is_list, value_bytes
 
+_MOST_SIZES = 100_000  # The steps of an epoch that are worth listing.
+
 
 def column_specs(feed: Feed) -> dict[str, Any]:
     """Return the TensorSpec or RaggedTensorSpec of each column of a batch."""
@@ -79,13 +81,12 @@ def indexed_batches(feed: Feed, first: Tour, select: Callable[[Batch], Any]) -> 
         if ragged:
             starts = tf.data.Dataset.range(0, block[min(ragged)].nrows(), size[0])
             return starts.map(plain(lambda at: select(_rows(block, specs, at, at + size[0]))))
+        return cut_evenly(tf.data.Dataset.from_tensors(select(block)), size)
+
+    def cut_evenly(blocks: Any, sizes: Any) -> Any:
         # Unlike `unbatch`, this hands out slices with no copy; unlike `map`, it runs no function.
-        whole = tf.data.Dataset.from_tensors(select(block))
-        return (
-            whole.rebatch(size)
-            if feed.remainder == "keep"
-            else whole.rebatch(feed.batch_size, True)
-        )
+        keep = feed.remainder == "keep"
+        return blocks.rebatch(sizes) if keep else blocks.rebatch(feed.batch_size, True)
 
     def blocks(_: Any) -> Any:
         iteration, count = tf.unstack(tf.numpy_function(begin, [], tf.int64), 2)
@@ -93,7 +94,14 @@ def indexed_batches(feed: Feed, first: Tour, select: Callable[[Batch], Any]) -> 
         return tf.data.Dataset.zip(same, tf.data.Dataset.range(count))
 
     numbers = tf.data.Dataset.range(1).flat_map(plain(blocks))
-    return numbers.map(plain(read_block), 2, True).flat_map(plain(cut))
+    schedule = feed.schedule()
+    if ragged or (feed.remainder == "keep" and (first.position or schedule.steps > _MOST_SIZES)):
+        return numbers.map(plain(read_block), 2, True).flat_map(plain(cut))
+    # A dataset for each block costs as much as reading it, so one `rebatch` serves where it can.
+    last = [schedule.positions(step).size for step in range(schedule.full_steps, schedule.steps)]
+    sizes = np.array([feed.batch_size] * min(schedule.full_steps, _MOST_SIZES) + last)
+    selected = numbers.map(plain(lambda *at: select(read_block(*at)[1])), 2, True)
+    return cut_evenly(selected, tf.identity(sizes))
 
 
 def _rows(block: Batch, specs: dict[str, Any], start: Any, stop: Any) -> Batch:

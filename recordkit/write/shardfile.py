@@ -13,12 +13,14 @@ from recordkit.columns import Ragged
 from recordkit.format import framing, spans
 from recordkit.format.manifest import TAIL_BYTES, FileInfo, ShardInfo
 from recordkit.sources.spool import Spool
+from recordkit.storage.local import start_write_back
 from recordkit.storage.paths import Location
 from recordkit.storage.url import Url
 
 # Written by hand, since the gzip module would add a file name and a time.
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
 _GZIP_LEVEL = 4
+_WRITE_BACK_BYTES = 1_000_000
 
 
 def shard_ending(compression: str | None) -> str:
@@ -43,7 +45,7 @@ class Output:
             self._spool = Spool()
             self._aside = Path(self._spool.path)
             self._file = open(self._aside, "wb")  # noqa: SIM115
-        self.size = self._crc = 0
+        self.size = self._crc = self._sent = 0
         self.tail = b""
 
     def __enter__(self) -> "Output":
@@ -59,6 +61,9 @@ class Output:
         self.tail = (self.tail + bytes(view[-TAIL_BYTES:]))[-TAIL_BYTES:]
         if self._file:
             self._file.write(view)
+            if self._lasting and self.size - self._sent >= _WRITE_BACK_BYTES:
+                start_write_back(self._file.fileno(), self._sent, self.size - self._sent)
+                self._sent = self.size
 
     def publish(self) -> FileInfo:
         if self._file:

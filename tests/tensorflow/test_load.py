@@ -165,5 +165,5 @@ def test_the_graph_engine_notices_a_shard_cut_between_records(tmp_path, width, l
     ]
     dataset = rktf.load(split, 700, shuffle=True, engine="graph")
     os.truncate(split.files[0], os.path.getsize(split.files[0]) // 600 * left)
-    with pytest.raises(tf.errors.FailedPreconditionError):
+    with pytest.raises(tf.errors.OpError, match=f"{split.files[0]}: the shard ends early"):
         list(dataset)

@@ -1,0 +1,23 @@
+"""The loops that NumPy runs far under the machine's limit: in C if that was built, else in NumPy.
+
+`reference` says what each does. `DESCRIPTION` says which of the two is in use.
+"""
+
+import os
+from importlib import import_module
+
+from recordkit.native import reference
+from recordkit.native.reference import Column, frame, gather, unpack_bits
+
+__all__ = ["DESCRIPTION", "Column", "frame", "gather", "reference", "unpack_bits"]
+
+if os.environ.get("RECORDKIT_NATIVE") == "0":
+    DESCRIPTION = "NumPy, since RECORDKIT_NATIVE is 0"
+else:
+    try:
+        _kernels = import_module("recordkit.native._kernels")
+    except ImportError:
+        DESCRIPTION = "NumPy. For the faster C kernels, install recordkit again with a C compiler"
+    else:
+        DESCRIPTION = f"C ({_kernels.instruction_sets()[-1]})"
+        frame, gather, unpack_bits = _kernels.frame, _kernels.gather, _kernels.unpack_bits

@@ -1,0 +1,373 @@
+/* recordkit.native._kernels. Each function checks every size and index that it is given, and then
+ * works without the GIL. reference.py says what each returns, and gives the same results. */
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "loops.h"
+
+#define HEADER 12
+#define FOOTER 4
+#define LONG_PAYLOAD 4096 /* From here on, one payload is cut up to fill the CRC's lanes. */
+#define STREAM_FROM (8 << 20) /* An output this large would only push other data out of the cache. */
+#define PREFETCH_ROWS 8
+
+static const Loops *loops;
+
+/* ---- CRC32C ---- */
+
+/* Multiply two polynomials modulo the CRC's. The highest bit is x**0. */
+static uint32_t multiply(uint32_t a, uint32_t b) {
+    uint32_t product = 0;
+    for (; a; a <<= 1) {
+        product ^= -(a >> 31) & b;
+        b = b >> 1 ^ (-(b & 1) & POLYNOMIAL);
+    }
+    return product;
+}
+
+/* Return the factor that advances a CRC over `size` zero bytes. */
+static uint32_t shift_over(size_t size) {
+    uint32_t factor = 1u << 31;
+    for (uint32_t power = 1u << 23; size; size >>= 1, power = multiply(power, power))
+        if (size & 1) factor = multiply(factor, power);
+    return factor;
+}
+
+static inline uint32_t masked(uint32_t crc) { return (crc >> 15 | crc << 17) + 0xA282EAD8u; }
+
+/* What all frames of one size have in common. */
+typedef struct {
+    size_t size, payload;
+    size_t group; /* The frames whose CRCs are taken at once. */
+    uint32_t lane_shift;
+    uint8_t header[HEADER];
+} Framing;
+
+static Framing framing_of(size_t size) {
+    Framing framing = {size, size - HEADER - FOOTER, LANES, 0, {0}};
+    uint64_t length = framing.payload;
+    uint32_t crc = masked(~crc_word(~0u, length));
+    memcpy(framing.header, &length, 8);
+    memcpy(framing.header + 8, &crc, 4);
+    if (framing.payload >= LONG_PAYLOAD) {
+        framing.group = 1;
+        framing.lane_shift = shift_over(framing.payload / LANES);
+    }
+    return framing;
+}
+
+/* Give the CRC32C of the payloads of `count` frames, one group at most. */
+static void payload_crcs(const Framing *framing, const uint8_t *const *frames, size_t count,
+                         uint32_t crcs[LANES]) {
+    const uint8_t *lanes[LANES];
+    size_t part = framing->group == 1 ? framing->payload / LANES : framing->payload;
+    for (size_t i = 0; i < LANES; i++) {
+        lanes[i] = HEADER + (framing->group == 1 ? frames[0] + i * part : frames[i % count]);
+        crcs[i] = framing->group == 1 && i ? 0 : ~0u;
+    }
+    loops->crc(lanes, part, crcs);
+    if (framing->group == 1) {
+        for (size_t i = 1; i < LANES; i++) crcs[0] = multiply(crcs[0], framing->lane_shift) ^ crcs[i];
+        for (size_t at = LANES * part; at < framing->payload; at++)
+            crcs[0] = crc_byte(crcs[0], frames[0][HEADER + at]);
+    }
+    for (size_t i = 0; i < count; i++) crcs[i] = ~crcs[i];
+}
+
+/* ---- Arguments ---- */
+
+/* The buffers that one call holds, so that none can move or shrink while the GIL is released. */
+typedef struct {
+    Py_buffer *views;
+    Py_ssize_t count;
+} Held;
+
+static int make_room(Held *held, Py_ssize_t most) {
+    held->views = PyMem_Calloc((size_t)most, sizeof(Py_buffer));
+    return held->views ? 1 : (PyErr_NoMemory(), 0);
+}
+
+static Py_buffer *hold(Held *held, PyObject *object, int flags) {
+    Py_buffer *view = &held->views[held->count];
+    if (PyObject_GetBuffer(object, view, flags) < 0) return NULL;
+    held->count++;
+    return view;
+}
+
+static void let_go(Held *held) {
+    while (held->count) PyBuffer_Release(&held->views[--held->count]);
+    PyMem_Free(held->views);
+}
+
+static int require(int truth, const char *complaint) {
+    if (!truth) PyErr_SetString(PyExc_ValueError, complaint);
+    return truth;
+}
+
+static int lies_within(Py_ssize_t offset, Py_ssize_t size, Py_ssize_t end) {
+    return require(offset >= 0 && size > 0 && offset <= end && size <= end - offset,
+                   "a value lies outside its frame");
+}
+
+static inline size_t index_at(const Py_buffer *indices, size_t i) {
+    return (size_t)word_at((const uint8_t *)indices->buf + 8 * i); /* A negative one becomes huge. */
+}
+
+static inline void copy(uint8_t *to, const uint8_t *from, size_t size) {
+    if (size == 1) *to = *from;
+    else memcpy(to, from, size);
+}
+
+/* A value that lies at one offset in every frame, and its row in a matrix of values. */
+typedef struct {
+    size_t offset, size;
+    uint8_t *rows;
+    Py_ssize_t stride;
+    int as_float, stream;
+} Slot;
+
+/* ---- gather ---- */
+
+typedef struct {
+    const uint8_t *frame;
+    size_t place;
+} Pick;
+
+static Py_ssize_t gather_picks(const Pick *picks, size_t count, const Slot *slots, size_t slot_count,
+                               const Framing *framing, int check) {
+    for (size_t first = 0; first < count; first += framing->group) {
+        const uint8_t *frames[LANES];
+        uint32_t crcs[LANES];
+        size_t size = count - first < framing->group ? count - first : framing->group;
+        for (size_t i = 0; i < size; i++) {
+            const Pick *pick = &picks[first + i];
+            frames[i] = pick->frame;
+            if (framing->group > 1 && first + i + PREFETCH_ROWS < count)
+                for (size_t at = 0; at < framing->size + 63; at += 64)
+                    __builtin_prefetch((const void *)((uintptr_t)pick[PREFETCH_ROWS].frame + at));
+            for (const Slot *slot = slots; slot < slots + slot_count; slot++) {
+                uint8_t *out = slot->rows + pick->place * (size_t)slot->stride;
+                const uint8_t *value = pick->frame + slot->offset;
+                if (slot->as_float) loops->bytes_to_floats(value, slot->size, out, slot->stream);
+                else copy(out, value, slot->size);
+            }
+        }
+        if (!check) continue;
+        payload_crcs(framing, frames, size, crcs);
+        for (size_t i = 0; i < size; i++) {
+            uint32_t footer = masked(crcs[i]);
+            if (memcmp(frames[i], framing->header, HEADER) ||
+                memcmp(frames[i] + framing->size - FOOTER, &footer, FOOTER))
+                return (Py_ssize_t)(first + i);
+        }
+    }
+    return -1;
+}
+
+static PyObject *gather(PyObject *module, PyObject *arguments) {
+    PyObject *files, *lists[3], *columns, *result = NULL;
+    Py_ssize_t frame_size;
+    int check;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O!nOOOO!p", &PyTuple_Type, &files, &frame_size, &lists[0],
+                          &lists[1], &lists[2], &PyTuple_Type, &columns, &check) ||
+        !require(frame_size >= HEADER + FOOTER, "a frame takes 16 bytes or more"))
+        return NULL;
+    size_t file_count = (size_t)PyTuple_Size(files), slot_count = (size_t)PyTuple_Size(columns);
+    Held held = {NULL, 0};
+    Pick *picks = NULL;
+    Slot *slots = NULL;
+    if (!make_room(&held, (Py_ssize_t)(file_count + slot_count + 3))) goto done;
+    for (size_t i = 0; i < file_count; i++)
+        if (!hold(&held, PyTuple_GetItem(files, (Py_ssize_t)i), PyBUF_SIMPLE)) goto done;
+    for (int i = 0; i < 3; i++) {
+        Py_buffer *list = hold(&held, lists[i], PyBUF_C_CONTIGUOUS);
+        if (!list || !require(list->itemsize == 8 && list->len == held.views[file_count].len,
+                              "owners, records and places are int64 arrays of one length"))
+            goto done;
+    }
+    const Py_buffer *owners = &held.views[file_count], *records = owners + 1, *places = owners + 2;
+    size_t count = (size_t)owners->len / 8, room = SIZE_MAX;
+    picks = PyMem_Calloc(count + 1, sizeof(Pick));
+    slots = PyMem_Calloc(slot_count + 1, sizeof(Slot));
+    if (!picks || !slots) {
+        PyErr_NoMemory();
+        goto done;
+    }
+    for (size_t i = 0; i < slot_count; i++) {
+        Py_ssize_t offset, size;
+        PyObject *array;
+        Py_buffer *out;
+        int as_float;
+        if (!PyArg_Parse(PyTuple_GetItem(columns, (Py_ssize_t)i), "(nnpO)", &offset, &size,
+                         &as_float, &array) ||
+            !lies_within(offset, size, frame_size) ||
+            !require(size <= PY_SSIZE_T_MAX / 4, "a value is too large") ||
+            !(out = hold(&held, array, PyBUF_WRITABLE)))
+            goto done;
+        Py_ssize_t stride = as_float ? 4 * size : size;
+        /* Streaming pays only for whole cache lines. */
+        int stream = out->len >= STREAM_FROM && (stride % 64 == 0 || stride >= 4096);
+        slots[i] = (Slot){(size_t)offset, (size_t)size, out->buf, stride, as_float, stream};
+        if ((size_t)(out->len / stride) < room) room = (size_t)(out->len / stride);
+    }
+
+    Py_ssize_t damaged = -1;
+    size_t sound = 0;
+    Py_BEGIN_ALLOW_THREADS
+    /* Each index is read once, so another thread cannot change it after it has been checked. */
+    for (; sound < count; sound++) {
+        size_t owner = index_at(owners, sound), record = index_at(records, sound);
+        size_t place = index_at(places, sound);
+        if (owner >= file_count || place >= room ||
+            record >= (size_t)(held.views[owner].len / frame_size))
+            break;
+        picks[sound] = (Pick){(uint8_t *)held.views[owner].buf + record * (size_t)frame_size, place};
+    }
+    if (sound == count) {
+        Framing framing = framing_of((size_t)frame_size);
+        damaged = gather_picks(picks, count, slots, slot_count, &framing, check);
+        finish_streaming();
+    }
+    Py_END_ALLOW_THREADS
+    if (sound < count) PyErr_SetString(PyExc_IndexError, "a record or a place is out of range");
+    else result = PyLong_FromSsize_t(damaged);
+done:
+    PyMem_Free(picks);
+    PyMem_Free(slots);
+    let_go(&held);
+    return result;
+}
+
+/* ---- frame ---- */
+
+static void frame_rows(uint8_t *out, size_t count, const Slot *slots, size_t slot_count,
+                       const Framing *framing) {
+    for (size_t first = 0; first < count; first += framing->group) {
+        uint8_t *frames[LANES];
+        uint32_t crcs[LANES];
+        size_t size = count - first < framing->group ? count - first : framing->group;
+        for (size_t i = 0; i < size; i++) {
+            frames[i] = out + (first + i) * framing->size;
+            memcpy(frames[i], framing->header, HEADER);
+            for (const Slot *slot = slots; slot < slots + slot_count; slot++)
+                copy(frames[i] + slot->offset, slot->rows + (Py_ssize_t)(first + i) * slot->stride,
+                     slot->size);
+        }
+        payload_crcs(framing, (const uint8_t *const *)frames, size, crcs);
+        for (size_t i = 0; i < size; i++) {
+            uint32_t footer = masked(crcs[i]);
+            memcpy(frames[i] + framing->size - FOOTER, &footer, FOOTER);
+        }
+    }
+}
+
+static PyObject *frame(PyObject *module, PyObject *arguments) {
+    PyObject *array, *pieces, *result = NULL;
+    Py_buffer *out;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "OO!", &array, &PyTuple_Type, &pieces)) return NULL;
+    size_t slot_count = (size_t)PyTuple_Size(pieces);
+    Held held = {NULL, 0};
+    Slot *slots = PyMem_Calloc(slot_count + 1, sizeof(Slot));
+    if (!slots) return PyErr_NoMemory();
+    if (!make_room(&held, (Py_ssize_t)slot_count + 1) ||
+        !(out = hold(&held, array, PyBUF_WRITABLE | PyBUF_C_CONTIGUOUS)) ||
+        !require(out->ndim == 2 && out->itemsize == 1 && out->shape[1] >= HEADER + FOOTER,
+                 "frames are a matrix of bytes, 16 or more to a row"))
+        goto done;
+    Py_ssize_t count = out->shape[0], offset = HEADER;
+    for (size_t i = 0; i < slot_count; i++) {
+        Py_buffer *rows = hold(&held, PyTuple_GetItem(pieces, (Py_ssize_t)i), PyBUF_STRIDES);
+        if (!rows ||
+            !require(rows->ndim == 2 && rows->itemsize == 1 &&
+                         (rows->shape[0] == count || rows->shape[0] == 1) &&
+                         (rows->strides[1] == 1 || rows->shape[1] == 1 || !count),
+                     "a piece is a matrix of bytes, with one whole row for each frame or for all") ||
+            !lies_within(offset, rows->shape[1], out->shape[1] - FOOTER))
+            goto done;
+        Py_ssize_t stride = rows->shape[0] == 1 ? 0 : rows->strides[0];
+        slots[i] = (Slot){(size_t)offset, (size_t)rows->shape[1], rows->buf, stride, 0, 0};
+        offset += rows->shape[1];
+    }
+    if (!require(offset == out->shape[1] - FOOTER, "the pieces do not fill the payload")) goto done;
+    Py_BEGIN_ALLOW_THREADS
+    Framing framing = framing_of((size_t)out->shape[1]);
+    frame_rows(out->buf, (size_t)count, slots, slot_count, &framing);
+    Py_END_ALLOW_THREADS
+    result = Py_NewRef(Py_None);
+done:
+    PyMem_Free(slots);
+    let_go(&held);
+    return result;
+}
+
+/* ---- unpack_bits ---- */
+
+static PyObject *unpack_bits(PyObject *module, PyObject *arguments) {
+    Py_buffer packed, out;
+    Py_ssize_t count;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "y*nw*", &packed, &count, &out)) return NULL;
+    Py_ssize_t size = count > 0 && count <= PY_SSIZE_T_MAX / 4 ? (count + 7) / 8 : 0;
+    int fits = size && packed.len % size == 0 && out.len % (4 * count) == 0 &&
+               out.len / (4 * count) == packed.len / size;
+    if (require(fits, "the bits and the floats do not have the same rows")) {
+        Py_BEGIN_ALLOW_THREADS
+        size_t rows = (size_t)(packed.len / size), each = (size_t)count;
+        if (count % 8 == 0 && rows) each *= rows, rows = 1;
+        int stream = out.len >= STREAM_FROM && each >= 1024;
+        for (size_t row = 0; row < rows; row++)
+            loops->bits_to_floats((uint8_t *)packed.buf + row * (size_t)size, each,
+                                  (uint8_t *)out.buf + row * each * 4, stream);
+        finish_streaming();
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&packed);
+    PyBuffer_Release(&out);
+    return fits ? Py_NewRef(Py_None) : NULL;
+}
+
+/* ---- The module ---- */
+
+static PyObject *instruction_sets(PyObject *module, PyObject *nothing) {
+    (void)module, (void)nothing;
+    PyObject *names = PyList_New(0);
+    for (int i = 0; names && i < usable_loops(); i++) {
+        PyObject *name = PyUnicode_FromString(LOOPS[i].name);
+        if (!name || PyList_Append(names, name) < 0) Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+static PyObject *use(PyObject *module, PyObject *name) {
+    (void)module;
+    for (int i = 0; PyUnicode_Check(name) && i < usable_loops(); i++)
+        if (!PyUnicode_CompareWithASCIIString(name, LOOPS[i].name)) {
+            loops = &LOOPS[i];
+            return Py_NewRef(Py_None);
+        }
+    require(0, "this processor has no such instruction set");
+    return NULL;
+}
+
+static PyMethodDef METHODS[] = {
+    {"gather", gather, METH_VARARGS, NULL},
+    {"frame", frame, METH_VARARGS, NULL},
+    {"unpack_bits", unpack_bits, METH_VARARGS, NULL},
+    {"instruction_sets", instruction_sets, METH_NOARGS, "List those that can run here, slowest first."},
+    {"use", use, METH_O, "Choose an instruction set, so that each can be tested."},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef MODULE = {
+    PyModuleDef_HEAD_INIT, .m_name = "_kernels", .m_size = -1, .m_methods = METHODS,
+};
+
+PyMODINIT_FUNC PyInit__kernels(void) {
+    fill_tables();
+    loops = &LOOPS[usable_loops() - 1];
+    return PyModule_Create(&MODULE);
+}

@@ -1,0 +1,94 @@
+"""Each kernel in NumPy: what it must return, and what runs where there is no compiler."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from recordkit import memory
+from recordkit.columns import Array, Ints
+from recordkit.native import crc
+
+# A value's offset in a frame and its size, whether each byte becomes a float32, and a matrix with
+# a row for each value.
+Column: TypeAlias = tuple[int, int, bool, Array]
+
+BYTE_TO_FLOATS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
+
+_BYTES_AT_ONCE = 1 << 16  # NumPy widens each to an index of eight bytes, which should stay cached.
+_PIECE_BYTES = 2_100_000  # Gathered, checked and copied while it is in the cache.
+
+
+def gather(
+    files: tuple[Array, ...],
+    frame_size: int,
+    owners: Ints,
+    records: Ints,
+    places: Ints,
+    columns: tuple[Column, ...],
+    check: bool,
+) -> int:
+    """Copy values from frame `records[i]` of `files[owners[i]]` to row `places[i]` of the columns.
+
+    Return the first `i` whose frame is damaged, or -1. After damage, the columns are undefined.
+    """
+    step = max(1, _PIECE_BYTES // frame_size)
+    for start in range(0, len(owners), step):
+        order = start + np.argsort(owners[start : start + step], kind="stable")
+        frames = memory.empty((len(order), frame_size))
+        cuts = np.searchsorted(owners[order], np.arange(len(files) + 1)).tolist()
+        for file, (a, b) in zip(files, pairwise(cuts), strict=True):
+            if a < b:  # In its default mode, `take` would gather into a buffer and copy that.
+                file.reshape(-1, frame_size).take(records[order[a:b]], 0, frames[a:b], "clip")
+        if check and not crc.rows_intact(frames):
+            return min(
+                int(i)
+                for i, row in zip(order, frames, strict=True)
+                if not crc.rows_intact(row[None])
+            )
+        fill_columns(frames, columns, places[order])
+    return -1
+
+
+def fill_columns(frames: Array, columns: Iterable[Column], places: Ints | slice) -> None:
+    """Copy the values in a matrix of frames to their places in the columns."""
+    for offset, size, as_float, rows in columns:
+        values = frames[:, offset : offset + size]
+        if as_float:
+            rows[places] = values
+        else:  # As one item, a value is copied without an inner loop.
+            rows.view(f"V{size}")[:, 0][places] = values.view(f"V{size}")[:, 0]
+
+
+def frame(out: Array, pieces: tuple[Array, ...]) -> None:
+    """Make each row of `out` a frame, whose payload is that row of each piece in turn.
+
+    A piece is a matrix of bytes. One that has a single row gives it to every frame.
+    """
+    size = out.shape[1] - crc.OVERHEAD
+    join_rows(out, (np.frombuffer(crc.header(size), np.uint8)[None], *pieces))
+    payloads = out[:, crc.HEADER : -crc.FOOTER]
+    # Making a bytes object of a small row is quicker than making a view of it.
+    items = payloads.view(f"V{size}")[:, 0].tolist() if 0 < size < 2048 else payloads
+    out[:, -crc.FOOTER :] = crc.footers(items, len(out))
+
+
+def join_rows(out: Array, pieces: Iterable[Array]) -> None:
+    """Write the pieces side by side, from the start of each row."""
+    at = 0
+    for piece in pieces:
+        width = piece.shape[1]
+        out[:, at : at + width].view(f"V{width}")[:] = piece.view(f"V{width}")
+        at += width
+
+
+def unpack_bits(packed: Array, count: int, out: Array) -> None:
+    """Write the first `count` bits of each row as float32 0 and 1. The high bit comes first."""
+    if count % 8:
+        out.reshape(len(packed), count)[:] = np.unpackbits(packed, axis=1, count=count)
+        return
+    flat, floats = packed.reshape(-1), out.reshape(-1, 8)
+    for at in range(0, len(flat), _BYTES_AT_ONCE):
+        part = slice(at, at + _BYTES_AT_ONCE)
+        BYTE_TO_FLOATS.take(flat[part], 0, floats[part], "clip")

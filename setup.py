@@ -1,0 +1,19 @@
+"""The C kernels. Where they cannot be built, the install goes on without them."""
+
+import platform
+
+from setuptools import Extension, setup
+
+# Compilers for 64-bit ARM Linux leave out the CRC instruction unless they are asked for it.
+ARM = ["-march=armv8-a+crc"] if platform.machine() == "aarch64" else []
+
+kernels = Extension(
+    "recordkit.native._kernels",
+    ["recordkit/native/kernels.c"],
+    depends=["recordkit/native/loops.h"],
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    extra_compile_args=["-O3", *ARM],
+    py_limited_api=True,
+    optional=True,
+)
+setup(ext_modules=[kernels], options={"bdist_wheel": {"py_limited_api": "cp311"}})

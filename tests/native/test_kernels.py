@@ -1,0 +1,165 @@
+"""Each kernel, with each instruction set, beside its NumPy reference and the format's definition."""
+
+import os
+from importlib import import_module
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recordkit.native import reference
+from tests.oracles import framed
+
+try:
+    compiled = import_module("recordkit.native._kernels")
+except ImportError:
+    if os.environ.get("CI"):
+        raise
+    pytest.skip("the kernels were not built", allow_module_level=True)
+
+SETS = compiled.instruction_sets()
+sizes = st.integers(1, 70) | st.sampled_from([784, 4095, 4096, 4099, 10_001])
+seeds, shifts = st.integers(0, 2**32), st.integers(0, 33)
+
+
+@pytest.fixture(params=SETS)
+def kernels(request):
+    compiled.use(request.param)
+    yield compiled
+    compiled.use(SETS[-1])
+
+
+def placed(shape, dtype, shift):
+    """Return an array at an odd address, which ends where its allocation does."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.full(shift + size, 0xAB, np.uint8)[shift:].view(dtype).reshape(shape)
+
+
+def shard(random, count, size, shift):
+    data = placed(count * (size + 16), "u1", shift)
+    data[:] = np.frombuffer(b"".join(framed(random.bytes(size)) for _ in range(count)), "u1")
+    return data
+
+
+def gathered(module, files, size, picks, spans, shift, check=True):
+    rows = len(picks[0])
+    columns = tuple(
+        (at, n, cast, placed((rows, n), "f4" if cast else "u1", shift)) for at, n, cast in spans
+    )
+    return module.gather(files, size + 16, *picks, columns, check), [c[3] for c in columns]
+
+
+@given(size=sizes, rows=st.integers(0, 23), seed=seeds, shift=shifts)
+def test_gather_copies_and_casts(kernels, size, rows, seed, shift):
+    random = np.random.default_rng(seed)
+    files = tuple(shard(random, 5, size, shift) for _ in range(3))
+    picks = random.integers(0, 3, rows), random.integers(0, 5, rows), random.permutation(rows)
+    at = int(random.integers(0, size))
+    spans = [(0, size + 16, False), (12 + at, size - at, True), (12 + at, 1, False)]
+    expected = np.empty((rows, size + 16), "u1")
+    for owner, record, place in zip(*picks, strict=True):
+        expected[place] = files[owner].reshape(5, -1)[record]
+    for module in kernels, reference:
+        damaged, columns = gathered(module, files, size, picks, spans, shift)
+        assert damaged == -1
+        for (at, count, _), column in zip(spans, columns, strict=True):
+            assert np.array_equal(column, expected[:, at : at + count])
+
+
+@given(size=sizes, seed=seeds, shift=shifts, where=st.floats(0, 1), bit=st.integers(0, 7))
+def test_gather_names_the_first_damaged_frame(kernels, size, seed, shift, where, bit):
+    random = np.random.default_rng(seed)
+    data, records = shard(random, 11, size, shift), random.permutation(11)
+    bad = random.choice(11, 2, replace=False)
+    data.reshape(11, -1)[records[bad], round(where * (size + 15))] ^= 1 << bit
+    picks = np.zeros(11, "i8"), records, np.arange(11)
+    for module in kernels, reference:
+        assert gathered(module, (data,), size, picks, [(12, size, False)], 0)[0] == bad.min()
+        assert gathered(module, (data,), size, picks, [(12, size, False)], 0, False)[0] == -1
+
+
+@given(widths=st.lists(sizes, max_size=4), rows=st.integers(0, 11), seed=seeds, shift=shifts)
+def test_frame_writes_tfrecords(kernels, widths, rows, seed, shift):
+    random = np.random.default_rng(seed)
+    pieces = tuple(
+        random.integers(0, 256, (random.choice([1, rows]), n + 3), "u1")[
+            :: random.choice([1, -1]), 3:
+        ]
+        for n in widths
+    )
+    payloads = [b"".join(p[row % len(p)].tobytes() for p in pieces) for row in range(rows)]
+    for module in kernels, reference:
+        module.frame(out := placed((rows, sum(widths) + 16), "u1", shift), pieces)
+        assert out.tobytes() == b"".join(map(framed, payloads))
+
+
+@given(count=sizes, rows=st.integers(0, 5), seed=seeds, shift=shifts)
+def test_unpack_bits_equals_numpy(kernels, count, rows, seed, shift):
+    packed = placed((rows, (count + 7) // 8), "u1", shift)
+    packed[:] = np.random.default_rng(seed).integers(0, 256, packed.shape)
+    for module in kernels, reference:
+        module.unpack_bits(packed, count, out := placed((rows, count), "f4", shift))
+        assert np.array_equal(out, np.unpackbits(packed, axis=1, count=count))
+
+
+@pytest.mark.parametrize("shift", [0, 1, 4, 20])
+@pytest.mark.parametrize("count", [1024, 1029, 300_003])
+def test_outputs_large_enough_for_streaming_stores(kernels, count, shift):
+    random, rows = np.random.default_rng(count), 9_000_000 // (4 * count) + 1
+    packed = random.integers(0, 256, (rows, (count + 7) // 8), "u1")
+    kernels.unpack_bits(packed, count, out := placed((rows, count), "f4", shift))
+    assert np.array_equal(out, np.unpackbits(packed, axis=1, count=count))
+    data = shard(random, 3, count, shift)
+    picks = np.zeros(rows, "i8"), np.arange(rows) % 3, np.arange(rows)
+    damaged, (floats,) = gathered(kernels, (data,), count, picks, [(12, count, True)], shift)
+    assert damaged == -1
+    assert np.array_equal(floats, data.reshape(3, -1)[picks[1], 12:-4])
+
+
+HUGE = 2**63 - 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *({"size": size} for size in (0, 15, -24, HUGE)),
+        *({"owners": [owner]} for owner in (1, -1, HUGE)),
+        *({"records": [record]} for record in (2, -1, HUGE, 2**61)),
+        *({"places": [place]} for place in (1, -1, HUGE)),
+        *({"span": span} for span in ((-1, 4), (21, 4), (0, 0), (0, -4), (HUGE, 4), (4, HUGE))),
+        {"places": [0, 0]},
+        {"records": np.zeros(2, "i4")},
+        {"cast": True},
+        {"out": b"read-only"},
+        {"file": np.zeros(23, "u1")},
+        {"file": np.zeros(96, "u1")[::2]},
+    ],
+    ids=str,
+)
+def test_gather_refuses_what_lies_outside_its_buffers(change):
+    def call(size=24, owners=(0,), records=(1,), places=(0,), span=(20, 4), cast=False, **arrays):
+        file, out = arrays.get("file", np.zeros(48, "u1")), arrays.get("out", np.zeros(4, "u1"))
+        picks = map(np.array, (owners, records, places))
+        return compiled.gather((file,), size, *picks, ((*span, cast, out),), False)
+
+    assert call() == -1
+    with pytest.raises((ValueError, IndexError, BufferError)):
+        call(**change)
+
+
+@pytest.mark.parametrize(
+    ("out", "piece"),
+    [((2, 19), (2, 4)), ((2, 21), (2, 4)), ((2, 20), (3, 4)), ((2, 15), (2, 1)), ((40,), (2, 4))],
+)
+def test_frame_refuses_pieces_that_do_not_fit(out, piece):
+    with pytest.raises(ValueError, match=r"frame|piece"):
+        compiled.frame(np.zeros(out, "u1"), (np.zeros(piece, "u1"),))
+
+
+@pytest.mark.parametrize(
+    ("count", "floats"), [(16, 31), (16, 48), (0, 0), (-8, 8), (HUGE, 8), (17, 17)]
+)
+def test_unpack_bits_refuses_rows_that_do_not_fit(count, floats):
+    with pytest.raises(ValueError, match="same rows"):
+        compiled.unpack_bits(np.zeros(4, "u1"), count, np.zeros(floats, "f4"))
