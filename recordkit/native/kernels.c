@@ -11,6 +11,8 @@
 #define LONG_PAYLOAD 4096 /* From here on, one payload is cut up to fill the CRC's lanes. */
 #define STREAM_FROM (8 << 20) /* An output this large would only push other data out of the cache. */
 #define PREFETCH_ROWS 8
+#define PREFETCH_BYTES (256 << 10)
+#define SLICE 256
 
 static const Loops *loops;
 
@@ -57,16 +59,23 @@ static Framing framing_of(size_t size) {
     return framing;
 }
 
-/* Give the CRC32C of the payloads of `count` frames, one group at most. */
+/* Give the CRC32C of the payloads of `count` frames, one group at most. Memory would stand idle
+ * during that of a long one, so fetch the start of the `next` frame meanwhile, if there is one. */
 static void payload_crcs(const Framing *framing, const uint8_t *const *frames, size_t count,
-                         uint32_t crcs[LANES]) {
+                         const uint8_t *next, uint32_t crcs[LANES]) {
     const uint8_t *lanes[LANES];
     size_t part = framing->group == 1 ? framing->payload / LANES : framing->payload;
     for (size_t i = 0; i < LANES; i++) {
         lanes[i] = HEADER + (framing->group == 1 ? frames[0] + i * part : frames[i % count]);
         crcs[i] = framing->group == 1 && i ? 0 : ~0u;
     }
-    loops->crc(lanes, part, crcs);
+    size_t done = 0;
+    for (; next && done + SLICE <= part && LANES * done < PREFETCH_BYTES; done += SLICE) {
+        for (size_t at = 0; at < LANES * SLICE; at += 64) __builtin_prefetch(next + LANES * done + at, 0, 2);
+        loops->crc(lanes, SLICE, crcs);
+        for (size_t i = 0; i < LANES; i++) lanes[i] += SLICE;
+    }
+    loops->crc(lanes, part - done, crcs);
     if (framing->group == 1) {
         for (size_t i = 1; i < LANES; i++) crcs[0] = multiply(crcs[0], framing->lane_shift) ^ crcs[i];
         for (size_t at = LANES * part; at < framing->payload; at++)
@@ -154,7 +163,8 @@ static Py_ssize_t gather_picks(const Pick *picks, size_t count, const Slot *slot
             }
         }
         if (!check) continue;
-        payload_crcs(framing, frames, size, crcs);
+        int more = framing->group == 1 && first + 1 < count;
+        payload_crcs(framing, frames, size, more ? picks[first + 1].frame : NULL, crcs);
         for (size_t i = 0; i < size; i++) {
             uint32_t footer = masked(crcs[i]);
             if (memcmp(frames[i], framing->header, HEADER) ||
@@ -255,7 +265,7 @@ static void frame_rows(uint8_t *out, size_t count, const Slot *slots, size_t slo
                 copy(frames[i] + slot->offset, slot->rows + (Py_ssize_t)(first + i) * slot->stride,
                      slot->size);
         }
-        payload_crcs(framing, (const uint8_t *const *)frames, size, crcs);
+        payload_crcs(framing, (const uint8_t *const *)frames, size, NULL, crcs);
         for (size_t i = 0; i < size; i++) {
             uint32_t footer = masked(crcs[i]);
             memcpy(frames[i] + framing->size - FOOTER, &footer, FOOTER);
