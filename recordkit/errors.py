@@ -44,7 +44,7 @@ class SourceChangedError(InputError):
 
 
 class StoreError(RecordkitError):
-    """An object store refused a request, or went on failing. The input is not at fault."""
+    """A disk or an object store failed. The input is not at fault, so nothing may be skipped."""
 
 
 class BadRecordError(InputError):

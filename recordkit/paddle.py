@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.columns import Array, Batch
+from recordkit.columns import Array
 from recordkit.errors import InputError, whole_number
-from recordkit.read.feed import Tour, check_split
-from recordkit.read.loader import Loader, LoaderInside
+from recordkit.read.feed import Feed, Part, Tour, check_split
+from recordkit.read.loader import Loader, LoaderInside, Ranks
 from recordkit.read.split import BLOCK_BYTES, Split, records_of
 from recordkit.read.targets import Names, Targets, as_tensors
 from recordkit.schema import is_image
@@ -51,10 +51,6 @@ def load(
     `rank` and `world_size` are taken from `paddle.distributed`. Workers are threads. Unsigned
     integers wider than a byte come as the next signed type.
     """
-    if world_size is None:
-        world_size = paddle.distributed.get_world_size()
-    if rank is None:
-        rank = paddle.distributed.get_rank() if world_size != 1 else 0
     targets = Targets(x, y)
     loader = Loader(
         split,
@@ -64,12 +60,11 @@ def load(
         epochs=epochs,
         fields=targets.fields(check_split(split).schema, fields),
         unpack=unpack,
-        rank=rank,
-        world_size=world_size,
         remainder=remainder,
         image_size=image_size,
         check_crc=check_crc,
     )
+    loader._follow(Ranks(rank, world_size, _process_group))
     if state is not None:
         loader.load_state_dict(state)
     return _DataLoader(loader, targets, whole_number("num_workers", num_workers))
@@ -96,6 +91,10 @@ def reader(
     return read
 
 
+def _process_group() -> tuple[int, int]:
+    return paddle.distributed.get_rank(), paddle.distributed.get_world_size()
+
+
 def _to_tensor(array: Array) -> Any:
     if array.dtype == np.uint64 and array.size and array.max() >= 2**63:
         raise InputError(f"Paddle has no type that holds {array.max()}. Leave that field out.")
@@ -111,9 +110,8 @@ class _DataLoader(LoaderInside, paddle.io.DataLoader):  # type: ignore[misc]
         batches = self._loader._deliver(self._read_ahead) if self._threads else self._loader
         return (self._targets(as_tensors(batch, _to_tensor)) for batch in batches)
 
-    def _read_ahead(self, tour: Tour) -> Iterator[Batch]:
-        feed = self._loader._feed
-        ahead: deque[Future[Batch]] = deque()
+    def _read_ahead(self, feed: Feed, tour: Tour) -> Iterator[Part]:
+        ahead: deque[Future[Part]] = deque()
         with ThreadPoolExecutor(self._threads) as pool:
             for block in feed.blocks(tour):
                 ahead.append(pool.submit(feed.read, block))

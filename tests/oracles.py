@@ -212,7 +212,8 @@ def check_guarantees(load, split, worlds, sizes, remainder, stop):
     assert delivered(zip(*loaders, strict=True), sizes[0]) == expected(0, 0)
     loaders = ranks(0, len(order))
     steps = int(stop * (len(loaders[0]) - 1))
-    seen = delivered(islice(zip(*loaders, strict=True), steps), sizes[0])
+    running = zip(*loaders, strict=True)
+    seen = delivered(islice(running, steps), sizes[0])
     (state,) = {json.dumps(loader.state_dict()) for loader in loaders}
     assert seen == order[: len(seen)]
     if loaders := ranks(1, len(order) - len(seen), json.loads(state)):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from recordkit.audit.origin import Origin, origin_of
 from recordkit.audit.verify import misfit
 from recordkit.columns import Ragged
 from recordkit.errors import DamagedDatasetError, InputError, OptionError
@@ -22,9 +23,9 @@ from recordkit.read.opening import absolute_paths, locate
 from recordkit.schema import schema_from_json
 from recordkit.sources.frames import FrameFile, Frames, FrameSource, FrameSpool
 from recordkit.sources.source import Traits, digest
-from recordkit.sources.spool import Spool
 from recordkit.sources.tables import FileTable
 from recordkit.storage.paths import Location, PathLike, Paths, in_order
+from recordkit.storage.spool import Spool
 from recordkit.storage.stamp import Stamp
 from recordkit.text import plural
 from recordkit.write.convert import convert
@@ -118,6 +119,22 @@ def _layout_in(manifest: Location) -> Layout | None:
         return None
 
 
+def _strangers(files: list[_Input], lost: list[str]) -> set[Location]:
+    """Return the shards that may hold another conversion's records, and list them as lost."""
+    origins = {f.path: origin_of(f.path, f.info) for f in files if f.info and f.path.is_file()}
+    mixed, left_out = Origin.OTHER in origins.values(), set()
+    for path, origin in origins.items():
+        if origin is Origin.OTHER or (mixed and origin is Origin.UNKNOWN):
+            how = "comes" if origin is Origin.OTHER else "may come"
+            lost.append(f"{path.name}: it {how} from another conversion, so all of it is left out.")
+            left_out.add(path)
+        elif origin is Origin.UNKNOWN:
+            log.warning(
+                f"{path.name} has lost its end, by which it is told from another conversion's."
+            )
+    return left_out
+
+
 class _Salvage(FrameSource):
     """The intact frames. Those of plain files are read again from there; others are spooled."""
 
@@ -136,6 +153,7 @@ class _Salvage(FrameSource):
             p: "gzip" for p, kind in kinds.items() if not kind and _claims_gzip(p, stamps.get(p))
         }
         self.compressed = any(kinds.values())
+        self._left_out = _strangers(every, lost)
         frames, places, counts, ranges, total = FrameSpool(), Spool(), {}, {}, 0
         for name, group in splits.items():
             start = total
@@ -183,6 +201,8 @@ class _Salvage(FrameSource):
         return self._fingerprint
 
     def _intact(self, file: _Input, compression: str | None) -> Iterator[tuple[int, Ragged]]:
+        if file.path in self._left_out:
+            return
         name, kept, gaps = file.path.name, 0, 0
         size = file.info and not compression and file.info.record_bytes
         limit = file.info.raw_bytes if file.info else None

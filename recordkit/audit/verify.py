@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recordkit.columns import Array, Ragged
-from recordkit.errors import BadRecordError, DamagedDatasetError, InputError
+from recordkit.errors import BadRecordError, DamagedDatasetError, InputError, StoreError
 from recordkit.format import framing, scan, spans
 from recordkit.format.checksums import checksum_fault, file_fault, size_fault
 from recordkit.format.decode import decode
@@ -143,7 +143,9 @@ class _ShardCheck:
         if (self.folder / self.shard.name).is_file():
             try:
                 faults += self._records(tick, not index_faults, bool(wrong_size))
-            except InputError as error:
+            except (InputError, StoreError) as error:
+                if isinstance(error, StoreError) and isinstance(self.folder, Url):
+                    raise  # A failing disk is a fault of the dataset. A store that is down is not.
                 faults.append(Fault(self.shard.name, str(error).partition(": ")[2]))
         text = self.shard.text_index
         return faults + index_faults + (_whole_file(self.folder, text) if text else [])

@@ -5,7 +5,7 @@ import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from recordkit.errors import DamagedDatasetError, InputError, OptionError, whole_number
+from recordkit.errors import DamagedDatasetError, InputError, OptionError, one_of, whole_number
 from recordkit.format import framing
 from recordkit.format.layout import Layout
 from recordkit.schema import MAX_RECORD_BYTES, schema_from_json, schema_to_json, value_count
@@ -112,7 +112,7 @@ def dump_manifest(manifest: Manifest) -> bytes:
 
 def is_sealed(text: bytes) -> bool:
     """Say whether a manifest matches its own checksum."""
-    return text[-_CLOSING_SIZE:] == _CLOSING % framing.crc32c(text[:-_CLOSING_SIZE])
+    return text[-_CLOSING_SIZE:] == _CLOSING % framing.crc32c(memoryview(text)[:-_CLOSING_SIZE])
 
 
 def looks_like_ours(start: bytes) -> bool:
@@ -130,20 +130,21 @@ def read_manifest(path: Location) -> Manifest:
 
 def parse_manifest(text: bytes, path: Location) -> Manifest:
     """Return the manifest in `text`. `path` is for messages."""
+    # Parsing takes many times a file's size in memory, so only a sealed one is parsed.
+    stated = re.search(rb'"format_version":\s*(\d{1,9})\b', text[:200])
+    if stated and int(stated[1]) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {int(stated[1])}, and this recordkit reads up to version "
+            f"{FORMAT_VERSION}. Upgrade recordkit."
+        )
+    if not is_sealed(text):
+        raise _damaged(path, "it does not match its checksum, so it was edited or corrupted")
     try:
         content = json.loads(text)
     except (ValueError, RecursionError):
         raise _damaged(path, "it is not JSON") from None
     if not isinstance(content, dict) or content.get("format") != "recordkit":
         raise _damaged(path, "it is not a recordkit manifest")
-    version = content.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this recordkit reads up to version "
-            f"{FORMAT_VERSION}. Upgrade recordkit."
-        )
-    if not is_sealed(text):
-        raise _damaged(path, "it does not match its checksum, so it was edited or corrupted")
     try:
         return _checked(content)
     except OptionError as error:
@@ -159,7 +160,7 @@ def _damaged(path: Location, reason: str) -> DamagedDatasetError:
 
 
 def _checked(content: dict[str, Any]) -> Manifest:
-    whole_number("format_version", content["format_version"], 1)
+    one_of("format_version", content["format_version"], range(1, FORMAT_VERSION + 1))
     rooms = tuple(whole_number("string_bytes", n) for n in content["layout"]["string_bytes"])
     manifest = Manifest(
         Layout(schema_from_json(content["schema"]), bool(content["layout"]["fixed"]), rooms),

@@ -53,7 +53,7 @@ def _locked(path: Path) -> Iterator[None]:
 def _is_downloading(part: Path) -> bool:
     try:
         with _unlocking(open(part, "rb")) as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # NFS gives a reader no other lock.
     except BlockingIOError:
         return True
     except FileNotFoundError:

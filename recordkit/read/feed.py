@@ -27,20 +27,14 @@ log = logging.getLogger("recordkit")
 
 _BLOCK_RECORDS = 16_384
 _ROWS_AHEAD = 2048
+_UNEVEN = 4  # A block that takes this many times its planned bytes is read in parts.
 
 _permutation = lru_cache(maxsize=8)(Permutation)
 _schedule = lru_cache(maxsize=8)(Schedule)
 
 
-class Place(NamedTuple):
-    """An epoch, and how many of its records are behind all ranks."""
-
-    epoch: int
-    position: int = 0
-
-
 class Tour(NamedTuple):
-    """One iteration: from a place to the start of the epoch `until`, or for ever."""
+    """One iteration: from a position in an epoch to the start of the epoch `until`, or for ever."""
 
     epoch: int
     position: int
@@ -54,6 +48,14 @@ class Block(NamedTuple):
     start: int
     step: int
     steps: int
+
+
+class Part(NamedTuple):
+    """The batches of a block end to end, and the blocks that were left over for being too large."""
+
+    block: Block
+    columns: Batch
+    rest: tuple[Block, ...]
 
 
 def check_split(split: object) -> Split:
@@ -158,10 +160,9 @@ class Feed:
         """Return a whole iteration from the start of an epoch."""
         return Tour(epoch, 0, self.epochs and epoch + self.epochs)
 
-    def resumed(self, place: Place) -> Tour:
-        """Return the rest of the iteration in which a place lies."""
-        self.schedule(place.position)
-        return Tour(*place, self.epochs and (place.epoch // self.epochs + 1) * self.epochs)
+    def _usual_end(self, epoch: int) -> int | None:
+        """Return where the iteration that holds an epoch ends, if none was ever cut short."""
+        return self.epochs and (epoch // self.epochs + 1) * self.epochs
 
     def steps(self, tour: Tour) -> int | None:
         """Return the number of batches in an iteration, if it ends."""
@@ -170,13 +171,16 @@ class Feed:
         later = (tour.until - tour.epoch - 1) * self.schedule().steps
         return self.schedule(tour.position).steps + later
 
-    def after(self, place: Place, steps: int) -> Place:
-        """Return the place so many steps on. The end of an epoch is the start of the next."""
-        first = self.schedule(place.position)
+    def after(self, tour: Tour, steps: int) -> Tour:
+        """Return what is left so many steps on. The end of an epoch is the start of the next."""
+        first = self.schedule(tour.position)
         if steps < first.steps:
-            return Place(place.epoch, first.position(steps))
+            return tour._replace(position=first.position(steps))
         epochs, steps = divmod(steps - first.steps, self.schedule().steps)
-        return Place(place.epoch + 1 + epochs, self.schedule().position(steps))
+        epoch, until = tour.epoch + 1 + epochs, tour.until
+        if until and self.epochs and epoch >= until:
+            until += ((epoch - until) // self.epochs + 1) * self.epochs
+        return Tour(epoch, self.schedule().position(steps), until)
 
     @cached_property
     def block_steps(self) -> int:
@@ -205,10 +209,19 @@ class Feed:
         if tour.until is None:
             return None
         later = (tour.until - tour.epoch - 1) * self._block_count(0)
-        return self._block_count(tour.position) + later
+        count = self._block_count(tour.position) + later
+        return count + (count > 0 and self._even_block(tour, 0).steps > 1)
 
     def block(self, tour: Tour, number: int) -> Block:
-        """Return a block of an iteration by its number."""
+        """Return a block of an iteration by its number. The first is one batch, and so comes soon."""
+        first = self._even_block(tour, 0)
+        if first.steps == 1 or number > 1:
+            return self._even_block(tour, number - (first.steps > 1))
+        if number == 0:
+            return first._replace(steps=1)
+        return first._replace(step=first.step + 1, steps=first.steps - 1)
+
+    def _even_block(self, tour: Tour, number: int) -> Block:
         epoch, start, _ = tour
         if number >= (first := self._block_count(start)):
             later, number = divmod(number - first, self._block_count(0))
@@ -219,13 +232,12 @@ class Feed:
         return Block(epoch, start, full + number - -(-full // size), 1)
 
     def blocks(self, tour: Tour) -> Iterator[Block]:
-        """Yield the blocks of an iteration. Its first batch comes alone, and so comes soon."""
-        for number in itertools.islice(itertools.count(), self.block_count(tour)):
-            block = self.block(tour, number)
-            if not number and block.steps > 1:
-                yield block._replace(steps=1)
-                block = block._replace(step=block.step + 1, steps=block.steps - 1)
-            yield block
+        """Yield the blocks of an iteration."""
+        count, parted = self.block_count(tour), self._even_block(tour, 0).steps > 1
+        for number in itertools.islice(itertools.count(), count):
+            yield (
+                self._even_block(tour, number - parted) if number > 1 else self.block(tour, number)
+            )
 
     @cached_property
     def _group(self) -> int | None:
@@ -272,14 +284,28 @@ class Feed:
             positions = order.apply(positions)
         return self.split._stored_rows(positions)
 
-    def read(self, block: Block) -> Batch:
-        """Return the batches of a block end to end, with bits still packed."""
+    def _parts(self, block: Block, rows: Ints) -> list[Block]:
+        """Cut a block by its true bytes. It was planned by the mean, and records may be uneven."""
+        if block.steps == 1 or self.split._shards.even:
+            return [block]
+        sizes = self.split._shards.sizes(rows).reshape(block.steps, -1).sum(axis=1)
+        if sizes.sum() <= _UNEVEN * self.block_bytes:
+            return [block]
+        firsts = np.unique(sizes.cumsum() // self.block_bytes, return_index=True)[1].tolist()
+        edges = itertools.pairwise([*firsts, block.steps])
+        return [block._replace(step=block.step + a, steps=b - a) for a, b in edges]
+
+    def read(self, block: Block, whole: bool = False) -> Part:
+        """Return a block with bits still packed. Unless `whole`, a large one is only begun."""
         rows = self.rows(block)
+        first, *rest = [block] if whole else self._parts(block, rows)
+        rows = rows[: len(rows) // block.steps * first.steps]
         batch = self.split._columns(rows, self.names, self.check_crc, self.size, self.as_float)
         for name in self.names if self._sizes_vary else ():
             if is_image(self.split.schema[name]):
                 batch[name] = batch[name][0][None]
-        return self._padded(batch, block.steps) if self.remainder == "pad" else batch
+        batch = self._padded(batch, first.steps) if self.remainder == "pad" else batch
+        return Part(first, batch, tuple(rest))
 
     def _padded(self, batch: Batch, steps: int) -> Batch:
         count, size = count_rows(batch), steps * self.batch_size
@@ -309,19 +335,21 @@ class Feed:
                 batch = {name: column[at : at + size].copy() for name, column in columns.items()}
             yield unpacked(schema, batch) if unpack else batch
 
-    def state(self, place: Place) -> dict[str, Any]:
-        """Return a place, with all that gives it meaning, as JSON can hold it."""
+    def state(self, rest: Tour) -> dict[str, Any]:
+        """Return what is left of an iteration, with all that gives it meaning, for JSON."""
+        unusual = rest.until != self._usual_end(rest.epoch)
         return {
             "dataset": self.split._identity,
             "order": self._order,
             "order_version": ORDER_VERSION,
             "seed": self.seed if self.shuffle else None,
-            **place._asdict(),
-        }
+            "epoch": rest.epoch,
+            "position": rest.position,
+        } | ({"until": rest.until} if unusual else {})
 
-    def restore(self, state: Mapping[str, Any]) -> Place:
-        """Return the place in a state, if the state means the same for this feed."""
-        present = self.state(Place(0))
+    def restore(self, state: Mapping[str, Any]) -> Tour:
+        """Return what a state has left to read, if the state means the same for this feed."""
+        present = self.state(self.tour(0))
         if not isinstance(state, Mapping) or not present.keys() <= state.keys():
             raise InputError("This is not a loader's state. Pass what state_dict() returned.")
         remedies = {
@@ -336,7 +364,11 @@ class Feed:
                     f"The state was saved with {key} {state[key]!r}, and this loader has "
                     f"{present[key]!r}. {remedy}"
                 )
-        place = Place(*(whole_number(f"The state's {key}", state[key]) for key in Place._fields))
-        if place.position > len(self.split):
-            raise InputError(f"The state's position {place.position:,} is past the last record.")
-        return place
+        epoch, position, until = (
+            whole_number(f"The state's {key}", state.get(key, 0)) for key in Tour._fields
+        )
+        if position > len(self.split):
+            raise InputError(f"The state's position {position:,} is past the last record.")
+        self.schedule(position)
+        fits = 0 < until - epoch <= (self.epochs or 0)
+        return Tour(epoch, position, until if fits else self._usual_end(epoch))

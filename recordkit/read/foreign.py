@@ -25,7 +25,7 @@ def open_foreign(collection: Collection) -> Dataset:
             raise DamagedDatasetError(
                 f"{path}: the shard is missing, though dataset_info.json lists it."
             )
-    return _Files(collection, {path: mark_of(path) for path in collection.files}).open()
+    return _Files(collection, {path: mark_of(path) for path in collection.files}).open(True)
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class _Files:
         if shard.exists() and mark_of(shard)[:2] != self.marks[shard][:2]:
             raise DamagedDatasetError(f"{shard} changed after it was opened. Open it again.")
 
-    def open(self) -> Dataset:
+    def open(self, first: bool = False) -> Dataset:
         for path in self.marks:
             self.check_unchanged(path)
         cache, root = cache_folder(), self.collection.root
-        tasks = [Survey(path, mark_of(path), cache) for path in self.marks]
+        tasks = [Survey(path, mark_of(path), cache, first) for path in self.marks]
         surveys = Runner(None, None, None).run("indexing", tasks, sum(map(len, tasks)), "B")
         census = Census()
         shards: dict[Location, ShardInfo] = {}

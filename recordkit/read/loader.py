@@ -1,12 +1,36 @@
 """The NumPy loader: a feed, and how far it has been delivered."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 from recordkit.columns import Batch
 from recordkit.errors import whole_number
-from recordkit.read.feed import Block, Feed, Place, Tour
+from recordkit.read.callers import keras_is_looking
+from recordkit.read.cursor import Cursor
+from recordkit.read.feed import Block, Feed, Part, Tour
 from recordkit.read.split import Split
+
+Step = TypeVar("Step")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """What was given of `rank` and `world_size`, and how to ask a framework for the rest."""
+
+    rank: int | None
+    world_size: int | None
+    process_group: Callable[[], tuple[int, int]]
+
+    def now(self) -> tuple[int, int]:
+        rank, size = self.process_group()
+        size = size if self.world_size is None else self.world_size
+        return (rank if size != 1 else 0) if self.rank is None else self.rank, size
+
+
+def _read_in_turn(feed: Feed, tour: Tour) -> Iterator[Part]:
+    return map(feed.read, feed.blocks(tour))
 
 
 class Loader:
@@ -14,7 +38,8 @@ class Loader:
 
     An epoch visits each record once over all ranks, and every rank takes the same number of
     steps. The order depends only on `seed` and the epoch. Each iteration runs `epochs` epochs
-    (None never ends), and the next iteration goes on to the next epoch. `batch_size` is for one
+    (None never ends), and the next iteration goes on to the next epoch; but one that is dropped
+    after its first batch is only a look, and moves nothing. `batch_size` is for one
     rank. `remainder` settles the end of an epoch: "keep" gives smaller batches, "drop" leaves the
     rest out, and "pad" fills up with zeros and adds the bool column `__mask__`. `image_size`
     resizes images to one side, or to (height, width).
@@ -36,7 +61,8 @@ class Loader:
         image_size: int | Sequence[int] | None = None,
         check_crc: bool = True,
     ) -> None:
-        self._feed = Feed(
+        self._ranks: Ranks | None = None
+        self._latest_feed = Feed(
             split,
             batch_size,
             shuffle=shuffle,
@@ -50,36 +76,74 @@ class Loader:
             image_size=image_size,
             check_crc=check_crc,
         )
-        self._begin(Place(0))
+        self._first = self._feed.tour(0)
+        self._cursor = Cursor(self._first)
 
-    def _begin(self, place: Place) -> None:
-        self._next = self._feed.resumed(place)
-        self._first = place
-        self._running: Tour | None = None
-        self._delivered = Block(*place, 0, 0), 0  # A block, and how many of its batches are out.
+    def _follow(self, ranks: Ranks) -> None:
+        """Take the ranks anew at each use, since frameworks make their process group late."""
+        self._ranks = ranks
+        self._feed.schedule()
+
+    @property
+    def _feed(self) -> Feed:
+        feed = self._latest_feed
+        if self._ranks and (now := self._ranks.now()) != (feed.rank, feed.world_size):
+            feed = self._latest_feed = replace(feed, rank=now[0], world_size=now[1])
+        return feed
 
     def __len__(self) -> int:
         """Return the batches in the iteration under way, or else in the next one."""
-        steps = self._feed.steps(self._running or self._next)
+        running = self._cursor.running
+        steps = self._feed.steps(running.tour if running else self._cursor.next)
         if steps is None:
             raise TypeError("With epochs=None a loader never ends, so it has no length.")
         return steps
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._deliver(lambda tour: map(self._feed.read, self._feed.blocks(tour)))
+        return self._deliver(_read_in_turn)
 
-    def _deliver(self, read: Callable[[Tour], Iterator[Batch]]) -> Iterator[Batch]:
-        tour = self._running = self._next
+    def _deliver(self, read: Callable[[Feed, Tour], Iterator[Part]]) -> Iterator[Batch]:
+        def blocks(feed: Feed, tour: Tour) -> Iterator[tuple[Block, Iterable[Batch]]]:
+            for part in read(feed, tour):
+                yield part.block, feed.cut(part.block, part.columns)
+                for rest in part.rest:
+                    yield rest, feed.cut(rest, feed.read(rest, whole=True).columns)
+
+        return self._counted(blocks)
+
+    def _steps(self) -> Iterator[tuple[Feed, Block]]:
+        """Yield what to read for each batch, and count it as delivered."""
+
+        def singly(feed: Feed, tour: Tour) -> Iterator[tuple[Block, list[tuple[Feed, Block]]]]:
+            for block in feed.blocks(tour):
+                steps = range(block.step, block.step + block.steps)
+                yield block, [(feed, block._replace(step=step, steps=1)) for step in steps]
+
+        return self._counted(singly)
+
+    def _counted(
+        self, blocks: Callable[[Feed, Tour], Iterator[tuple[Block, Iterable[Step]]]]
+    ) -> Iterator[Step]:
+        feed = self._feed
+        cursor = Cursor(self._cursor.next) if keras_is_looking() else self._cursor
+        iteration, finished = cursor.begin(feed), False
+        several = feed.steps(feed.tour(0)) != 1
         try:
-            for block, columns in zip(self._feed.blocks(tour), read(tour), strict=True):
-                self._next = self._feed.tour(block.epoch + 1)
-                for count, batch in enumerate(self._feed.cut(block, columns), 1):
-                    self._delivered = block, count
-                    yield batch
-            self._next = self._feed.tour(tour.until or 0)
-            self._delivered = Block(self._next.epoch, 0, 0, 0), 0
+            for block, steps in blocks(feed, iteration.tour):
+                if iteration.count or not several:
+                    cursor.enter(iteration, block.epoch)
+                for count, step in enumerate(steps, 1):
+                    cursor.deliver(iteration, block, count)
+                    yield step
+            finished = True
         finally:
-            self._running = None
+            cursor.end(iteration, finished)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next iteration start at this epoch. A restored position within it is kept."""
+        tour, restored = self._feed.tour(whole_number("epoch", epoch)), self._cursor.next
+        within = tour.epoch <= restored.epoch < (tour.until or math.inf)
+        self._cursor.move(restored if within and restored == self._first else tour)
 
     def state_dict(self, batches: int | None = None) -> dict[str, Any]:
         """Return the state after the batches delivered so far. It is the same on every rank.
@@ -89,13 +153,12 @@ class Loader:
         """
         if batches is not None:
             return self._feed.state(self._feed.after(self._first, whole_number("batches", batches)))
-        block, count = self._delivered
-        position = self._feed.schedule(block.start).position(block.step + count)
-        return self._feed.state(Place(block.epoch, position if count else block.start))
+        return self._feed.state(self._cursor.place)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration the rest of the saved one. Batch size and ranks may differ."""
-        self._begin(self._feed.restore(state))
+        self._first = self._feed.restore(state)
+        self._cursor.move(self._first, forget=True)
 
 
 class LoaderInside:
@@ -105,6 +168,10 @@ class LoaderInside:
 
     def __len__(self) -> int:
         return len(self._loader)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next iteration start at this epoch. A restored position within it is kept."""
+        self._loader.set_epoch(epoch)
 
     def state_dict(self, batches: int | None = None) -> dict[str, Any]:
         """Return the state after the batches delivered, whatever the workers have read ahead."""

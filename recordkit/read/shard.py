@@ -6,7 +6,7 @@ import resource
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,6 +16,7 @@ import numpy as np
 from recordkit.columns import Array, Ints, Ragged
 from recordkit.errors import DamagedDatasetError
 from recordkit.format import framing, scan, spans
+from recordkit.format.checksums import checksum_fault, file_fault
 from recordkit.format.manifest import TAIL_BYTES, ShardInfo
 from recordkit.read.cache import Copy, cache_cap
 from recordkit.storage.local import map_file
@@ -23,6 +24,7 @@ from recordkit.storage.paths import Location, reading
 from recordkit.storage.url import Url
 
 REMEDY = "Run `recordkit verify` on the dataset to list all the damage."
+_CHANGED = "it changed after the dataset was opened"
 
 
 class Origin(Protocol):
@@ -35,10 +37,18 @@ class Origin(Protocol):
         """Open the same dataset again, perhaps in another process."""
 
 
+_Mark = tuple[int, int, int]
+
+
+def _mark(status: os.stat_result) -> _Mark:
+    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+
+
 @dataclass(frozen=True, eq=False)
 class _Mapping:
     data: Array
     ends: Array | None
+    marks: list[tuple[str, _Mark]]  # The files of the dataset that it shows, as last seen.
 
     @cached_property
     def file_size(self) -> Callable[[], int]:
@@ -79,6 +89,7 @@ class Shard:
     def __init__(self, info: ShardInfo, folder: Location, origin: Origin) -> None:
         self.info, self.path, self._origin = info, folder / info.name, origin
         self._mapping: _Mapping | None = None
+        self._as_opened: _Mark | None = None
         self.index: Location | None = None
         if info.index:  # That of a foreign file lies in the local cache.
             name = info.index.name
@@ -103,7 +114,9 @@ class Shard:
         if size is None:
             if not self.path.is_file():
                 raise self.damage("the shard is missing")
-            size = self.path.stat().st_size
+            size = (status := self.path.stat()).st_size
+            if isinstance(status, os.stat_result):
+                self._as_opened = self._as_opened or _mark(status)
         if size != self.info.bytes:
             each = None if self.info.compression else self.info.record_bytes
             raise self.damage(
@@ -117,6 +130,45 @@ class Shard:
         with reading(self.path), self.path.open("rb") as file:
             file.seek(-TAIL_BYTES, os.SEEK_END)
             self._check_tail(file.read())
+        if isinstance(self.path, Path):
+            self._check_as_opened()
+        if isinstance(self.index, Path):
+            self._local_index()
+
+    def _check_as_opened(self) -> _Mark:
+        """Raise if the file was replaced since the dataset was opened, though its tail is right."""
+        mark = _mark(os.stat(str(self.path)))
+        if mark != self._as_opened and file_fault(
+            self.path.parent, replace(self.info, name=self.path.name)
+        ):
+            parts = scan.scan_file(self.path, self.info.compression, recover=False)
+            # Damage is named by whoever reads the damaged record, and the others can still be read.
+            if not any(isinstance(part, scan.Gap) for part in parts):
+                raise self.damage(_CHANGED)
+        self._as_opened = mark
+        return mark
+
+    def check_unwritten(self) -> None:
+        """Raise if a mapped file was written to. Call it after reading, which `cp` can overlap."""
+        mapping = self._mapping
+        for number, (name, seen) in enumerate(mapping.marks) if mapping else ():
+            try:
+                mark = _mark(os.stat(name))
+            except FileNotFoundError:
+                continue
+            if (
+                mark != seen and mapping and mark[0] == seen[0]
+            ):  # A rename leaves the map as it was.
+                file = self.info.files[number]
+                if fault := file_fault(Path(name).parent, replace(file, name=Path(name).name)):
+                    self._mapping = None
+                    self._name_damage()
+                    raise self.damage(f"{_CHANGED} ({fault})")
+                mapping.marks[number] = name, mark
+
+    def _name_damage(self) -> None:
+        for _ in self.stream():
+            pass
 
     def _check_tail(self, tail: bytes) -> None:
         if tail.hex() != self.info.tail:
@@ -145,37 +197,57 @@ class Shard:
     def _map_files(self) -> _Mapping:
         self.check_size()
         with reading(self.path):
-            ends = self._local_index()
-            mapping = _Mapping(map_file(self.path.open("rb")), ends)
-        self.check_size(len(mapping.data))
-        self._check_tail(mapping.data[-TAIL_BYTES:].tobytes())
-        return mapping
+            indexes = (
+                [(str(self.index), _mark(os.stat(str(self.index))))]
+                if self.index and self.index.is_file()
+                else []
+            )
+            data, ends = map_file(self.path.open("rb")), self._local_index()
+            self.check_size(len(data))
+            self._check_tail(data[-TAIL_BYTES:].tobytes())
+            return _Mapping(data, ends, [(str(self.path), self._check_as_opened()), *indexes])
 
     def _map_copies(self) -> _Mapping:
         """A copy has the manifest's checksum, which leaves nothing else to check."""
         data, *index = (map_file(copy.open()) for copy in self._copies)
         _release_evicted()
-        return _Mapping(data, index[0].view("<i8") if index else self._local_index())
+        return _Mapping(data, index[0].view("<i8") if index else self._local_index(), [])
 
     def _local_index(self) -> Array | None:
-        if not self.index:
+        if not self.index or not self.info.index:
             return None
         if not self.index.is_file() or self.index.stat().st_size != 8 * self.info.records:
             raise self.damage(f"its index {self.index.name} is missing or cut short")
-        return map_file(self.index.open("rb")).view("<i8")
+        index = map_file(self.index.open("rb"))
+        # An entry in the wrong place can point at an intact record, which no CRC would then catch.
+        if checksum_fault(self.info.index, framing.crc32c(index)):
+            raise self.damage(f"its index {self.index.name} is damaged")
+        return index.view("<i8")
 
     def content(self) -> Array:
         """Return the bytes of an uncompressed shard, where they are mapped."""
         return self._mapped().data
 
+    def sizes(self, records: Ints) -> Ints:
+        """Return the bytes that the frames of records of an uncompressed shard take."""
+        if (ends := self._mapped().ends) is None:
+            return np.full(len(records), self.info.record_bytes)
+        sizes: Ints = ends[records] - np.where(records > 0, ends[records - 1], 0)
+        return sizes
+
     def frames(self, records: Ints) -> Ragged:
         """Return a copy of the frames of ascending records of an uncompressed shard."""
+        frames = self._frames(records)
+        self.check_unwritten()
+        return frames
+
+    def _frames(self, records: Ints) -> Ragged:
         mapping = self._mapped()
         if mapping.ends is None:
             return spans.from_matrix(mapping.data.reshape(self.info.records, -1).take(records, 0))
         if (records[1:] == records[:-1]).any():
             distinct, repeats = np.unique(records, return_inverse=True)
-            return spans.take(self.frames(distinct), repeats)
+            return spans.take(self._frames(distinct), repeats)
         starts, ends = np.where(records > 0, mapping.ends[records - 1], 0), mapping.ends[records]
         wrong = (starts < np.append(0, ends[:-1])) | (ends > self.info.bytes) | (ends < starts)
         wrong |= ends - starts < framing.OVERHEAD

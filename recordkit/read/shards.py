@@ -13,6 +13,7 @@ from recordkit.format import framing, spans
 from recordkit.format.decode import SlotColumns, decode_others
 from recordkit.format.layout import Layout
 from recordkit.order import inverse
+from recordkit.read.forks import unforked
 from recordkit.read.shard import Origin, Shard
 from recordkit.read.windows import WindowCache
 from recordkit.storage.url import Url
@@ -34,6 +35,7 @@ class ShardSet:
         self.mean_record_bytes = sum(info.raw_bytes for info in infos) // len(self)
         sizes = {info.record_bytes for info in infos}
         self._size = sizes.pop() if len(sizes) == 1 else None
+        self.even = self._size is not None
         self._windows = WindowCache()
 
     def __len__(self) -> int:
@@ -71,6 +73,16 @@ class ShardSet:
         batch |= {name: concatenate([part[name] for part in others])[order] for name in others[0]}
         return {key: batch[key] for name in names for key in (name, presence(name)) if key in batch}
 
+    def sizes(self, rows: Ints) -> Ints:
+        """Return the bytes that each row's frame takes."""
+        places, sizes = np.argsort(rows), np.empty(len(rows), np.int64)
+        with unforked():
+            for shard, part, records in self._by_shard(rows[places]):
+                packed = shard.info.compression
+                found = self._windows.sizes(shard, records) if packed else shard.sizes(records)
+                sizes[places[part]] = found
+        return sizes
+
     def scan(self) -> None:
         """Read every shard through, and raise at the first damage."""
         for shard in self.shards:
@@ -88,7 +100,8 @@ class ShardSet:
         """Fill the columns from uncompressed frames of one size, straight from the maps."""
         numbers = self.starts.searchsorted(rows, "right") - 1
         for group, owners, places in _shard_groups(numbers):
-            files = tuple(self.shards[number].content() for number in group.tolist())
+            shards = [self.shards[number] for number in group.tolist()]
+            files = tuple(shard.content() for shard in shards)
             records = rows[places] - self.starts[group][owners]
             bad = native.gather(files, size, owners, records, places, columns, check_crc)
             if bad >= 0:
@@ -96,6 +109,8 @@ class ShardSet:
                 faults = framing.damaged(spans.from_matrix(frame))
                 _, reason = next(faults, (0, "it changed while it was being read"))
                 raise self.damage(rows[places[bad]], reason)
+            for shard in shards:
+                shard.check_unwritten()
 
     def _checked(self, rows: Ints, check_crc: bool) -> Ragged:
         if not len(rows) or (self._size and not self.compressed):

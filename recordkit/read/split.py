@@ -11,6 +11,7 @@ import numpy as np
 from recordkit.columns import Array, Batch, Ints, presence
 from recordkit.errors import BadRecordError, OptionError
 from recordkit.format.decode import unpack_bits
+from recordkit.read.forks import unforked
 from recordkit.read.pictures import decoded
 from recordkit.read.shard import Origin
 from recordkit.read.shards import ShardSet
@@ -106,15 +107,16 @@ class Split:
         as_float: Sequence[str] = (),
     ) -> Batch:
         """Return fields of stored rows, with images decoded and bits still packed."""
-        batch = self._shards.columns(rows, names, check_crc, () if image_size else as_float)
-        try:
-            return batch | {
-                name: decoded(name, self.schema[name], batch, image_size)
-                for name in names
-                if is_image(self.schema[name])
-            }
-        except BadRecordError as error:
-            raise self._shards.damage(rows[error.index], error.reason) from None
+        with unforked():
+            batch = self._shards.columns(rows, names, check_crc, () if image_size else as_float)
+            try:
+                return batch | {
+                    name: decoded(name, self.schema[name], batch, image_size)
+                    for name in names
+                    if is_image(self.schema[name])
+                }
+            except BadRecordError as error:
+                raise self._shards.damage(rows[error.index], error.reason) from None
 
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
         """Return several records with one read. PyTorch's DataLoader calls this."""

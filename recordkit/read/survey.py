@@ -11,6 +11,7 @@ from recordkit.columns import Array
 from recordkit.errors import DamagedDatasetError, InputError
 from recordkit.format import framing, scan, spans
 from recordkit.format.census import Census, Tally
+from recordkit.format.checksums import file_fault
 from recordkit.format.discover import compression_of
 from recordkit.format.manifest import TAIL_BYTES, FileInfo, ShardInfo, shard_from_json
 from recordkit.storage.local import write_atomically
@@ -42,6 +43,7 @@ class Survey:
     path: Location
     mark: Mark
     cache: Path
+    wary: bool  # Whether to read again a file whose server cannot say for sure that it is the same.
 
     def __len__(self) -> int:
         return self.mark[0]
@@ -55,7 +57,8 @@ class Survey:
             )
         )
         entry, index = (self.cache / f"{place}-{state}.{ending}" for ending in ("json", "index"))
-        if cached := _load(entry, index):
+        doubtful = self.wary and isinstance(self.path, Url) and not self.path.stat().is_exact
+        if not doubtful and (cached := _load(entry, index)):
             tick(len(self))
             return cached
         aside = index.with_suffix(f".{os.urandom(4).hex()}.tmp")
@@ -129,9 +132,7 @@ def _load(entry: Path, index: Path) -> tuple[ShardInfo, Census] | None:
         saved = json.loads(content[8:])
         info, census = shard_from_json(saved["shard"]), Census(**saved["census"])
         census.keys = {name: Tally(**tally) for name, tally in saved["census"]["keys"].items()}
-        if info.index and (
-            info.index.name != str(index) or index.stat().st_size != info.index.bytes
-        ):
+        if info.index and (info.index.name != str(index) or file_fault(index.parent, info.index)):
             return None
     except (OSError, ValueError, KeyError, TypeError):
         return None

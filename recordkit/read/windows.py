@@ -3,15 +3,17 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from recordkit.columns import Ints, Ragged, concatenate, offsets_of
+from recordkit.columns import Array, Ints, Ragged, concatenate, offsets_of
 from recordkit.format import spans
 from recordkit.format.manifest import ShardInfo
 from recordkit.order import Permutation, shuffled
 from recordkit.read.shard import Shard
+from recordkit.storage.spool import Spool
 
 # Part of the order, and so of ORDER_VERSION.
 WINDOW_BYTES = 64_000_000
@@ -34,16 +36,24 @@ class WindowCache:
 
     def frames(self, shard: Shard, records: Ints) -> Ragged:
         """Return a copy of the frames of ascending records."""
+        frames: Ragged = concatenate(self._picked(shard, records, spans.take))
+        return frames
+
+    def sizes(self, shard: Shard, records: Ints) -> Ints:
+        """Return the bytes that the frames of ascending records take."""
+        return np.concatenate(self._picked(shard, records, lambda window, at: window.lengths[at]))
+
+    def _picked(
+        self, shard: Shard, records: Ints, pick: Callable[[Ragged, Ints], Any]
+    ) -> list[Any]:
         if self._process != os.getpid():  # A forked child shares its parent's file position.
             WindowCache.__init__(self)
         numbers, within = np.divmod(records, _window_records(shard.info))
         with self._lock:
-            parts = [
-                spans.take(self._window(shard, number), within[numbers == number])
+            return [
+                pick(self._window(shard, number), within[numbers == number])
                 for number in np.unique(numbers).tolist()
             ]
-        frames: Ragged = concatenate(parts)
-        return frames
 
     def _window(self, shard: Shard, number: int) -> Ragged:
         if (shard, number) not in self._windows:
@@ -54,7 +64,7 @@ class WindowCache:
             for _ in range(at, number + 1):
                 window = next(self._stream)
             self._next = shard, number + 1
-            while self._windows and self._bytes > 2 * WINDOW_BYTES:
+            while len(self._windows) > 1 and self._bytes > 2 * WINDOW_BYTES:
                 self._bytes -= self._windows.popitem(last=False)[1].values.nbytes
             self._windows[shard, number] = window
             self._bytes += window.values.nbytes
@@ -63,17 +73,39 @@ class WindowCache:
 
 
 def _read_windows(shard: Shard) -> Iterator[Ragged]:
-    size = _window_records(shard.info)
-    parts: list[Ragged] = []
-    count = 0
+    size, window = _window_records(shard.info), _Window()
     for frames in shard.stream():
-        parts.append(frames)
-        count += len(frames)
-        while count > size:  # The last window waits until the end of the shard has been checked.
-            joined = concatenate(parts)
-            parts, count = [joined[size:].copy()], count - size
-            yield joined[:size]
-    yield concatenate(parts)
+        # The last window waits until the end of the shard has been checked.
+        while window.records + len(frames) > size:
+            room = size - window.records
+            window.append(frames[:room])
+            yield window.finish()
+            frames, window = frames[room:], _Window()
+        window.append(frames)
+    yield window.finish()
+
+
+class _Window:
+    """Collects frames. A window has a number of records, so large ones can send it to the disk."""
+
+    def __init__(self) -> None:
+        self._parts: list[Array] = []
+        self._lengths: list[Ints] = []
+        self._spool: Spool | None = None
+        self.records = self._bytes = 0
+
+    def append(self, frames: Ragged) -> None:
+        self._parts.append(frames.values)
+        self._lengths.append(frames.lengths)
+        self.records, self._bytes = self.records + len(frames), self._bytes + len(frames.values)
+        if self._bytes > 2 * WINDOW_BYTES:
+            self._spool = self._spool or Spool()
+            while self._parts:
+                self._spool.append(self._parts.pop(0))
+
+    def finish(self) -> Ragged:
+        values = self._spool.mapped() if self._spool else np.concatenate(self._parts)
+        return Ragged(values, offsets_of(np.concatenate(self._lengths)))
 
 
 class WindowedOrder:

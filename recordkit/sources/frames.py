@@ -12,8 +12,8 @@ from recordkit.format import framing, spans
 from recordkit.format.decode import decode
 from recordkit.format.layout import Layout
 from recordkit.sources.source import Source
-from recordkit.sources.spool import Spool
 from recordkit.sources.tables import FileTable, is_slow_to_seek, shared_reads
+from recordkit.storage.spool import Spool
 from recordkit.storage.stamp import ReadAt, Stamp
 
 

@@ -14,9 +14,9 @@ from typing import IO, Any
 import numpy as np
 
 from recordkit.errors import InputError
-from recordkit.sources.spool import Spool
 from recordkit.sources.tables import CHUNK_BYTES, FileTable, MemoryTable, SpoolTable, Table, spooled
 from recordkit.storage.paths import Location, reading
+from recordkit.storage.spool import Spool
 from recordkit.storage.stamp import Stamp
 
 NPY_MAGIC = b"\x93NUMPY"

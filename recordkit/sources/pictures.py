@@ -21,6 +21,7 @@ from recordkit.format.images.transform import (
     with_channels,
 )
 from recordkit.schema import Field
+from recordkit.sources.source import digest
 from recordkit.sources.tables import MemoryTable
 from recordkit.storage.stamp import Stamp, overlapped
 from recordkit.storage.url import Url
@@ -138,7 +139,9 @@ class ImageColumn:
         self._slow = bool(treatment.resize) or any(i.header.kind != "pnm" for i in found)
 
     def fingerprint(self) -> object:
-        return self._stamps.fingerprint(), vars(self._treatment)
+        files = zip(self._paths.array.tolist(), self._stamps.array.tolist(), strict=True)
+        identities = [Stamp(os.fsdecode(path), *stamp).identity() for path, stamp in files]
+        return digest(identities), vars(self._treatment)
 
     def load(self, rows: Ints, keep_pixels: bool = False) -> tuple[Array, Any]:
         """Decode the files whole. Return the column to store, and each image's pixels if asked."""

@@ -11,7 +11,7 @@ from recordkit.format import spans
 from recordkit.format.images import files, png
 from recordkit.format.images.header import ImageError
 from recordkit.schema import Field, array_dtype, fixed_shape, is_list, value_count
-from recordkit.sources.spool import Spool
+from recordkit.storage.spool import Spool
 
 
 class MisfitError(Exception):

@@ -12,7 +12,7 @@ from recordkit import memory
 from recordkit.columns import Array, Ints, offsets_of
 from recordkit.errors import SourceChangedError
 from recordkit.format.framing import crc32c
-from recordkit.sources.spool import Spool
+from recordkit.storage.spool import Spool
 from recordkit.storage.stamp import ReadAt, Stamp
 from recordkit.storage.url import RANGE_BYTES
 
@@ -115,10 +115,12 @@ class SpoolTable(Table):
         return np.ndarray(self.shape, self.dtype, self.spool.mapped())
 
     def take(self, rows: Ints) -> Array:
+        if self.spool.is_borrowed:  # Dask counts mapped pages against a worker's memory limit.
+            return FileTable(Stamp.of(self.spool.local_path), 0, self.shape, self.dtype).take(rows)
         return memory.take(self._array(), rows)
 
     def _run(self, start: int, stop: int) -> Array:
-        return self._array()[start:stop]
+        return super()._run(start, stop) if self.spool.is_borrowed else self._array()[start:stop]
 
 
 def spooled(table: Table) -> SpoolTable:
@@ -143,7 +145,7 @@ class FileTable(Table):
         return is_slow_to_seek([self.file], self.row_bytes, len(self))
 
     def fingerprint(self) -> object:
-        return self.file.size, self.file.modified, self.offset, self.shape, self.dtype.str
+        return self.file.identity(), self.offset, self.shape, self.dtype.str
 
     def take(self, rows: Ints) -> Array:
         block = memory.empty((len(rows), self.row_bytes))

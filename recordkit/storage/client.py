@@ -33,6 +33,11 @@ def _connect(store: str, *owner: object) -> Any:
         raise OptionError(f"{store} needs a package that is not installed. {cure}") from None
     except ValueError as error:
         raise OptionError(f"Cannot use {store}: {scrubbed(error)}. Check the URL.") from None
+    if store.startswith(("http://", "https://")):
+        # A server that compresses what it sends applies a range to the compressed bytes.
+        system.kwargs["headers"] = system.kwargs.get("headers", {}) | {
+            "Accept-Encoding": "identity"
+        }
     system.dircache.use_listings_cache = False  # Other machines write what this one lists.
     return system
 

@@ -1,12 +1,13 @@
 """Mapping, locking and durably writing local files."""
 
 import ctypes
+import errno
 import fcntl
 import mmap
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +16,9 @@ import numpy as np
 from recordkit.columns import Array
 from recordkit.errors import InputError, OptionError, RecordkitError
 
+LOCK_FILE = ".recordkit.lock"
+
+_UNSUPPORTED = errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF
 _sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)  # Only Linux has it.
 _SYNC_FILE_RANGE_WRITE = 2
 
@@ -49,6 +53,9 @@ def sync_folder(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:  # Some network and FUSE mounts cannot sync a folder.
+            raise
     finally:
         os.close(descriptor)
 
@@ -60,30 +67,46 @@ def exclusive(folder: Path, writer: str) -> Iterator[None]:
         raise OptionError(f"{folder} is a file. The output must be a folder.")
     made = not folder.exists()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(folder, os.O_RDONLY)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            made = False
-            raise RecordkitError(
-                f"Another {writer} is writing to {folder}. Wait for it, or choose another folder."
-            ) from None
-        except OSError:
-            pass  # Some network file systems have no locks.
-        yield
+        with ExitStack() as stack:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                _hold_folder(folder, stack)
+            except BlockingIOError:
+                made = False
+                raise RecordkitError(
+                    f"Another {writer} is writing to {folder}. Wait for it, or choose another folder."
+                ) from None
+            except OSError as error:
+                raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+            yield
     finally:
-        with suppress(
-            OSError
-        ):  # Unlock by hand: a forked worker may hold a copy of the descriptor.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
         if made:
             with suppress(OSError):
                 folder.rmdir()
+
+
+def _hold_folder(folder: Path, stack: ExitStack) -> None:
+    """Lock the folder itself, which leaves nothing behind. NFS locks only a file open for writing."""
+    if not _lock(os.open(folder, os.O_RDONLY), stack):
+        path = folder / LOCK_FILE
+        _lock(descriptor := os.open(path, os.O_RDWR | os.O_CREAT, 0o666), stack)
+        if not path.exists() or not os.path.samestat(os.fstat(descriptor), path.stat()):
+            raise BlockingIOError  # Its last holder removed it just now.
+        stack.callback(path.unlink, missing_ok=True)
+
+
+def _lock(descriptor: int, stack: ExitStack) -> bool:
+    """Hold a lock until the stack closes. Return False if the file system gives none."""
+    stack.callback(os.close, descriptor)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise
+    except OSError:
+        return False
+    # Unlock by hand: a forked worker may hold a copy of the descriptor.
+    stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+    return True
 
 
 def usable_cores() -> int:

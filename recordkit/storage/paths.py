@@ -1,5 +1,6 @@
 """What users name: paths, patterns and URLs."""
 
+import errno
 import glob
 import os
 import re
@@ -10,12 +11,18 @@ from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import unquote
 
-from recordkit.errors import InputError, OptionError
+from recordkit.errors import InputError, OptionError, RecordkitError, StoreError
 from recordkit.storage.url import Url
 
 Location: TypeAlias = Path | Url
 PathLike: TypeAlias = str | os.PathLike[str] | Url
 Paths: TypeAlias = PathLike | Iterable[PathLike]
+
+# Any other error is an outage. Libraries raise an OSError with no number for bad content.
+_FAULTS_OF_THE_FILE = {
+    *(None, errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR),
+    *(errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL),
+}
 
 
 def is_url(text: str) -> bool:
@@ -123,14 +130,17 @@ def remove_tree(folder: Location) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def unreadable(path: object, error: OSError) -> InputError:
+def unreadable(path: object, error: OSError) -> RecordkitError:
     """Return the error for the system's complaint about an input file."""
-    return InputError(f"{path}: cannot read it: {error.strerror or error}.")
+    message = f"{path}: cannot read it: {error.strerror or error}."
+    if error.errno in _FAULTS_OF_THE_FILE:
+        return InputError(message)
+    return StoreError(f"{message} Check the disk or the mount, and try again.")
 
 
 @contextmanager
 def reading(path: object) -> Iterator[None]:
-    """Turn the system's complaint about an input file into an `InputError`."""
+    """Turn the system's complaint about an input file into one of our errors."""
     try:
         yield
     except OSError as error:

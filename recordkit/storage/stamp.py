@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
 
 from recordkit.columns import Array
 from recordkit.errors import InputError, SourceChangedError
-from recordkit.storage.paths import Location, PathLike, is_url, location, unreadable
+from recordkit.storage.paths import Location, PathLike, is_url, location, reading, unreadable
 from recordkit.storage.url import Url
 
 Item = TypeVar("Item")
@@ -33,7 +33,7 @@ class Stamp(NamedTuple):
     def of(cls, path: PathLike) -> "Stamp":
         try:
             if is_url(str(path)) and isinstance(url := location(path), Url):
-                folder, size, modified = url.stat()
+                folder, size, modified, _ = url.stat()
                 name, regular = str(url), not folder and size >= 0
             else:
                 name = os.path.abspath(str(path))
@@ -53,6 +53,15 @@ class Stamp(NamedTuple):
     def remote(self) -> bool:
         return is_url(self.path)
 
+    def identity(self) -> tuple[object, ...]:
+        """Return what tells this file from another, or from itself after a change.
+
+        Unpacked archives are full of files with one size and time. The time of the inode's last
+        change differs, and no program can set it back.
+        """
+        with reading(self.path):
+            return *self, None if self.remote else os.stat(self.path).st_ctime_ns
+
     def open(self) -> BinaryIO:
         """Return the file as a stream. Call `check` after reading."""
         return location(self.path).open("rb")
@@ -67,7 +76,7 @@ class Stamp(NamedTuple):
             return self._use_local(lambda descriptor: read(partial(_read_local, descriptor)))
         url = Url.parse(self.path)
         try:
-            result, (_, size, modified) = read(partial(_read_remote, url)), url.stat()
+            result, (_, size, modified, _) = read(partial(_read_remote, url)), url.stat()
         except FileNotFoundError:
             raise SourceChangedError(self.path) from None
         if (size, modified) != (self.size, self.modified):

@@ -1,5 +1,6 @@
 """`Url`: the part of `pathlib.Path` that recordkit uses, for any fsspec URL."""
 
+import errno
 import hashlib
 import io
 import posixpath
@@ -30,6 +31,7 @@ _VERSIONS = (
     "mtime",
     "LastModified",
     "last_modified",
+    "Last-Modified",
     "modify",
     "created",
 )
@@ -41,6 +43,9 @@ class Status(NamedTuple):
     is_dir: bool
     st_size: int
     st_mtime_ns: int
+    is_exact: (
+        bool  # False if the time counts whole seconds, or is missing, as with many web servers.
+    )
 
     @classmethod
     def of(cls, info: dict[str, Any]) -> "Status":
@@ -48,7 +53,8 @@ class Status(NamedTuple):
         version = version.timestamp() if isinstance(version, datetime) else version
         digest = hashlib.blake2b(str(version).strip('"').encode(), digest_size=7).digest()
         size = -1 if info.get("size") is None else int(info["size"])
-        return cls(info["type"] == "directory", size, int.from_bytes(digest))
+        exact = bool(version) and version != info.get("Last-Modified")
+        return cls(info["type"] == "directory", size, int.from_bytes(digest), exact)
 
 
 @dataclass(frozen=True, order=True)
@@ -177,6 +183,23 @@ class Url:
 
     def write_bytes(self, content: bytes) -> None:
         self._write(lambda system, at: system.pipe_file(at, content))
+
+    def create(self, content: bytes) -> None:
+        """Write the file unless it exists. Read it back to learn whose it is."""
+
+        def write(system: Any, at: str) -> None:
+            if system.exists(at):  # Also where a conditional write has just been refused.
+                return
+            try:
+                system.pipe_file(at, content, mode="create")
+            except FileExistsError:
+                pass
+            except OSError as error:
+                if error.errno != errno.ENOSYS:  # The store has no conditional write.
+                    raise
+                system.pipe_file(at, content)
+
+        self._write(write)
 
     def upload(self, file: Path) -> None:
         """Store a local file. An object appears whole, or not at all."""

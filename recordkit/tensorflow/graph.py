@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from recordkit.columns import MASK, Batch
 from recordkit.errors import OptionError
+from recordkit.format.manifest import TAIL_BYTES
 from recordkit.order import Permutation
 from recordkit.read.feed import Feed
 from recordkit.read.shard import REMEDY
@@ -24,6 +25,7 @@ SHUFFLE_BYTES = 128_000_000
 SHUFFLE_RECORDS = 16_384
 _READ_BUFFER = 1 << 18
 _SMALL_RECORD, _RUN = 2048, 512
+_CHECKED_BYTES = 2_000_000  # Of larger records, between two looks at their file.
 _OPEN_SHARDS = 8
 _WAITING_BYTES = 24_000_000
 _PARSED_BYTES = 2_000_000
@@ -111,24 +113,26 @@ def _records(
             [(shard.info.compression or "").upper() for shard in shards],
             skips,
             np.minimum(mine._rows.stop - starts, sizes) - skips,
+            np.array([shard.info.bytes for shard in shards]),
+            [bytes.fromhex(shard.info.tail) for shard in shards],
         )
     )
 
     small = _is_small(mine)
     unbuffered = shard_set.mean_record_bytes >= _UNBUFFERED_FROM and not shard_set.compressed
 
-    def read(path: Any, compression: Any, skip: Any, take: Any) -> Any:
+    run = _RUN if small else max(1, _CHECKED_BYTES // shard_set.mean_record_bytes)
+
+    def read(path: Any, compression: Any, skip: Any, take: Any, size: Any, tail: Any) -> Any:
         records = tf.data.TFRecordDataset(path, compression, 0 if unbuffered else _READ_BUFFER)
         records = records if count == sizes.sum() else records.skip(skip).take(take)
-        # TensorFlow ends a file that is cut at a record's edge with no error, so count.
-        return _runs(records, take, path) if small else _counted(records, take, path)
+        runs = _runs(records.batch(run), tf.minimum(tf.range(take, 0, -run), run), path, size, tail)
+        # TensorFlow sets a function up anew for each shard, which small records would notice.
+        return runs if small else runs.map(plain(_checked)).unbatch()
 
     def checked(stream: Any) -> Any:
-        def one(run: Any, expected: Any, path: Any) -> Any:
-            run = _unless_short(run, tf.size(run, tf.int64) == expected, path)
-            return parse(run) if parse else run
-
-        return stream.map(plain(one)) if small else stream
+        parsed = parse or (lambda records: records)
+        return stream.map(plain(lambda *run: parsed(_checked(*run)))) if small else stream
 
     if not feed.shuffle:
         stream = checked(files.flat_map(plain(read)))
@@ -156,29 +160,31 @@ def _mixed(runs: Any, room: int, seed: int) -> Any:
     return tf.data.Dataset.zip(windows, keys).map(plain(shuffled))
 
 
-def _runs(records: Any, count: Any, path: Any) -> Any:
-    """Return the records in runs, each beside the length that it should have, and its file.
+def _runs(runs: Any, lengths: Any, path: Any, size: Any, tail: Any) -> Any:
+    """Put beside each run the length that it should have, and the file's last bytes as they are now.
 
-    This holds no function, which TensorFlow would have to set up anew for each shard.
+    TensorFlow ends a file that is cut at a record's edge with no error, and reads on in one that
+    was copied over. The result ends after `lengths` even if reading fails, as `ignore_errors` needs.
     """
-    lengths = tf.minimum(tf.range(count, 0, -_RUN), _RUN)
-    runs = records.batch(_RUN).concatenate(tf.data.Dataset.from_tensors(tf.constant([], tf.string)))
-    paths = tf.data.Dataset.from_tensors(path).repeat()
-    return tf.data.Dataset.zip(runs, tf.data.Dataset.from_tensor_slices(lengths), paths)
-
-
-def _counted(records: Any, count: Any, path: Any) -> Any:
-    """Fail if the records end early: only once, since `ignore_errors` asks again."""
-    failure = tf.data.Dataset.from_tensors(False).map(
-        plain(lambda no: _unless_short(path, no, path))
+    one = tf.data.Dataset.from_tensors
+    ending = tf.data.FixedLengthRecordDataset(path, TAIL_BYTES, size - TAIL_BYTES, 0, TAIL_BYTES)
+    # A file that is too short fails each time that it is asked, so ask once and let that pass.
+    ending = tf.data.Dataset.zip(ending, one(True)).ignore_errors()
+    return tf.data.Dataset.zip(
+        runs.concatenate(one(tf.constant([], tf.string)).repeat()),
+        tf.data.Dataset.from_tensor_slices(lengths),
+        ending.repeat().concatenate(one(("", False)).repeat()),
+        one((path, tail)).repeat(),
     )
-    return records.concatenate(failure).take(count)
 
 
-def _unless_short(value: Any, whole: Any, path: Any) -> Any:
-    reason = tf.strings.join(["DamagedDatasetError: ", path, f": the shard ends early. {REMEDY}"])
-    with tf.control_dependencies([tf.Assert(whole, [reason])]):
-        return tf.identity(value)
+def _checked(records: Any, length: Any, ending: Any, file: tuple[Any, Any]) -> Any:
+    path, tail = file
+    reason = f": the shard ends early, or changed after it was opened. {REMEDY}"
+    intact = (tf.size(records, tf.int64) == length) & (ending[0] == tail)
+    check = tf.Assert(intact, [tf.strings.join(["DamagedDatasetError: ", path, reason])])
+    with tf.control_dependencies([check]):
+        return tf.identity(records)
 
 
 def _parting(last: int) -> Any:

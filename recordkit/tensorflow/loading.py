@@ -1,5 +1,6 @@
 """`load`: a split as a `tf.data.Dataset`."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,11 +9,13 @@ import tensorflow as tf
 from recordkit.columns import Batch
 from recordkit.errors import OptionError, one_of
 from recordkit.read.dataset import Folder
-from recordkit.read.feed import Feed, Place, check_split
+from recordkit.read.feed import Feed, check_split
 from recordkit.read.split import Split
 from recordkit.read.targets import Names, Targets, listed
 from recordkit.tensorflow.graph import graph_batches
-from recordkit.tensorflow.indexed import indexed_batches
+from recordkit.tensorflow.indexed import indexed_batches, plain
+
+log = logging.getLogger("recordkit")
 
 _BLOCK_BYTES = 16_000_000  # A call from the graph into Python is dear, so make few.
 
@@ -41,7 +44,8 @@ def load(
 
     Elements are dicts of tensors; with `x` and `y`, they are the tuples that `model.fit` takes,
     and padding comes with a sample weight of 0. `as_float` names fields to cast to float32, which
-    is quicker here than in a `map`. `state` is from `Loader.state_dict`.
+    is quicker here than in a `map`. `state` is from `Loader.state_dict`; with `epochs=None`, every
+    iteration starts there.
 
     The "indexed" engine gives the Loader's batches, in its order. The "graph" engine is stock
     TensorFlow ops: it shuffles through a buffer, always checks CRCs, and cannot take a state.
@@ -80,8 +84,13 @@ def load(
             "Pass engine='indexed', both to this run and to the one whose state is saved."
         )
     # Keras cannot fit on an empty dataset, so the end of an epoch counts as the next one's start.
-    place = Place(0) if state is None else feed.after(feed.restore(state), 0)
-    tour = feed.resumed(place)
+    tour = feed.tour(0) if state is None else feed.after(feed.restore(state), 0)
+    if remainder == "pad" and y is not None and len(split) % (feed.batch_size * feed.world_size):
+        log.warning(
+            "remainder='pad' gives padding a sample weight of 0. Keras still counts it in `metrics` "
+            "and in the mean loss. Use remainder='keep' for true scores. Compiling with "
+            "weighted_metrics= puts the metrics right, but not the loss."
+        )
 
     def select(batch: Batch) -> Any:
         chosen = targets(batch)
@@ -89,14 +98,32 @@ def load(
             return *chosen[:2], tf.cast(chosen[2], tf.float32)
         return chosen
 
-    graph = engine == "graph"
-    batches = graph_batches(feed, select) if graph else indexed_batches(feed, tour, select)
-    steps = feed.steps(tour)
-    if steps == feed.steps(feed.tour(0)):  # Else later iterations are longer than the first.
-        known = tf.data.INFINITE_CARDINALITY if steps is None else steps
-        batches = batches.apply(tf.data.experimental.assert_cardinality(known))
+    if engine == "graph":
+        batches = graph_batches(feed, select)
+    else:
+        batches = indexed_batches(feed, tour, state is not None and epochs is None, select)
+    # The length is that of a whole iteration, after a resume too: Keras cuts every epoch to it.
+    batches = _with_length(batches, feed.steps(feed.tour(0)))
     options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = (
         policies.OFF if world_size > 1 else policies.DATA
     )
+    if engine == "indexed":
+        # tf.data ends a pipeline with a prefetch unless it has one. That would take the second
+        # batch, by which we tell an epoch from a look. This one takes nothing, and has to stay.
+        batches = batches.prefetch(0)
+        options.experimental_optimization.noop_elimination = False
     return batches.with_options(options)
+
+
+def _with_length(batches: Any, steps: int | None) -> Any:
+    """State the length. `assert_cardinality` would fail without end under `ignore_errors`."""
+    if steps is None:
+        return batches.repeat()
+    # This counts as endless, and ends at once.
+    spec = batches.element_spec
+    absent = plain(
+        lambda _: tf.data.Dataset.from_tensors(tf.experimental.Optional.empty(spec).get_value())
+    )
+    nothing = tf.data.Dataset.range(0).flat_map(absent).repeat()
+    return batches.concatenate(nothing).take(steps)

@@ -15,7 +15,7 @@ import numpy as np
 
 from recordkit.columns import Array
 from recordkit.errors import DamagedDatasetError, InputError, OptionError
-from recordkit.storage.local import write_atomically
+from recordkit.storage.local import LOCK_FILE, write_atomically
 from recordkit.train.progress import Progress
 from recordkit.train.settings import Settings
 
@@ -60,7 +60,10 @@ class RunFolder:
 
     def check_free(self, overwrite: bool) -> None:
         """Refuse a folder that holds anything, unless it is a run that may be replaced."""
-        names = {path.name for path in self.path.iterdir() if path.suffix != ".tmp"} - {".DS_Store"}
+        names = {path.name for path in self.path.iterdir() if path.suffix != ".tmp"} - {
+            ".DS_Store",
+            LOCK_FILE,
+        }
         ours = self._settings.is_file() and b"run_version" in self._settings.read_bytes()
         if ours and not overwrite:
             raise OptionError(f"{self.path} holds a run. Pass --resume to go on, or --overwrite.")

@@ -3,13 +3,16 @@
 Nothing there is ever replaced, so the manifest alone commits, and no journal is needed.
 """
 
+import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from typing import Any
 
 from recordkit.errors import OptionError
 from recordkit.format.manifest import MANIFEST, OUR_FILE
 from recordkit.format.scan import read_chunks
+from recordkit.storage.spool import Spool
 from recordkit.storage.url import Url
 from recordkit.write.workspace import RECIPE, Workspace
 
@@ -25,6 +28,7 @@ class Bucket(Workspace[Url]):
         super().__init__(folder)
         self.staging = folder
         self._held: dict[str, bytes] = {}
+        self._owner: str | None = None
 
     def stem(self, key: str, planned: str) -> Url:
         return self.folder / planned
@@ -32,16 +36,36 @@ class Bucket(Workspace[Url]):
     def check_replaceable(self, new: Sequence[str], inputs: Sequence[str]) -> None:
         """There is nothing to replace: the conversion began in an empty folder."""
 
-    def start(self, recipe: bytes | None) -> None:
-        self.work.remove_tree()
-        if recipe is not None:
-            (self.work / RECIPE).write_bytes(recipe)
+    def start(self, recipe: dict[str, Any] | None) -> None:
+        """Claim the URL by creating the recipe. Of two that try at once, the store lets one."""
+        if recipe is None:
+            self.work.remove_tree()
+            return
+        self._owner = os.urandom(8).hex()
+        (self.work / RECIPE).create(json.dumps(recipe | {"owner": self._owner}).encode())
+        self._check_owner()
+        if self.finished:  # Another began and ended since the folder was seen to be empty.
+            self.work.remove_all([self.work / RECIPE])
+            raise self._taken()
+        self.work.remove_all(file for file in self.work.files_below() if file.name != RECIPE)
+
+    def _is_owner(self) -> bool:
+        return not self._owner or (self.recipe() or {}).get("owner") == self._owner
+
+    def _check_owner(self) -> None:
+        if not self._is_owner():
+            raise self._taken()
+
+    def _taken(self) -> OptionError:
+        return OptionError(f"Another conversion is writing to {self.folder}. {self.afresh}")
 
     def stage(self, name: str, content: bytes) -> None:
         self._held[name] = content
 
     def abandon(self) -> None:
         """Remove the work folder, and the shards that no manifest lists."""
+        if not self._is_owner():
+            return
         if self.recipe() is not None:
             listed = (
                 {MANIFEST, *(f.name for f in self.manifest().files)} if self.finished else set()
@@ -54,14 +78,14 @@ class Bucket(Workspace[Url]):
         if staged in self._held:
             (self.folder / name).write_bytes(self._held[staged])
         elif staged != name:  # Every record of some shard was skipped, which renumbers the others.
-            with NamedTemporaryFile() as copy, (self.folder / staged).open() as file:
-                copy.writelines(read_chunks(file))
-                copy.flush()
-                (self.folder / name).upload(Path(copy.name))
+            with (self.folder / staged).open() as file:
+                copy = Spool(read_chunks(file))
+            (self.folder / name).upload(Path(copy.path))
 
     def commit(self, moves: dict[str, str]) -> None:
         if self.finished:
             raise OptionError(f"Another conversion has finished {self.folder}. {self.afresh}")
+        self._check_owner()  # A store with no conditional write lets a later claim replace ours.
         for staged, name in (moves | {MANIFEST: MANIFEST}).items():
             self.put(staged, name)
         self.abandon()

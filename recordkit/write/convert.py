@@ -1,7 +1,6 @@
 """`recordkit.convert`: from a source to a finished dataset."""
 
 import errno
-import json
 import logging
 import shutil
 from collections import defaultdict
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.errors import HOW_TO_RESUME, InputError, OptionError, RecordkitError
+from recordkit.errors import HOW_TO_RESUME, InputError, OptionError, RecordkitError, StoreError
 from recordkit.format import tfds
 from recordkit.format.manifest import MANIFEST, ShardInfo
 from recordkit.read.dataset import Dataset, open_folder
@@ -149,7 +148,7 @@ def _run(job: Job, resume: bool, overwrite: bool) -> None:
     names += [] if job.options.compression else tfds.describe(job.source.schema, {})
     workspace.check_replaceable([MANIFEST, *names], job.source._traits.inputs)
     if saved is None:
-        workspace.start(json.dumps(recipe).encode())
+        workspace.start(recipe)
     if isinstance(workspace.work, Path):
         for leftover in workspace.work.glob("*.tmp"):
             leftover.unlink(missing_ok=True)
@@ -166,6 +165,8 @@ def _run(job: Job, resume: bool, overwrite: bool) -> None:
         if saved is None:
             workspace.abandon()
         raise
+    except StoreError as error:
+        raise StoreError(f"{error} {HOW_TO_RESUME}") from None
 
 
 def _check_room(job: Job, work: Path, records: int) -> None:
@@ -173,8 +174,8 @@ def _check_room(job: Job, work: Path, records: int) -> None:
     runs = len(job.plan) * (job.plan.record_bytes + 16) if job.scatters and records else 0
     # Where sizes are only sampled, refuse only what is far beyond the room.
     needed = (shards + runs) // (1 if job.plan.layout.fixed else 2)
-    free = shutil.disk_usage(work).free
-    if needed > free:
+    total, _, free = shutil.disk_usage(work)
+    if total and needed > free:  # Some mounts report no size at all.
         staging = f", {format_size(runs)} of it only while shuffling" if runs else ""
         raise InputError(
             f"The conversion needs about {format_size(shards + runs)}{staging}, and "

@@ -3,7 +3,7 @@
 import os
 import struct
 import zlib
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,9 +12,9 @@ import numpy as np
 from recordkit.columns import Ragged
 from recordkit.format import framing, spans
 from recordkit.format.manifest import TAIL_BYTES, FileInfo, ShardInfo
-from recordkit.sources.spool import Spool
 from recordkit.storage.local import start_write_back
 from recordkit.storage.paths import Location
+from recordkit.storage.spool import Spool, writing_temporary
 from recordkit.storage.url import Url
 
 # Written by hand, since the gzip module would add a file name and a time.
@@ -36,6 +36,7 @@ class Output:
     def __init__(self, path: Location, dry: bool = False, lasting: bool = True) -> None:
         self._path, self._lasting = path, lasting and isinstance(path, Path)
         self._file: IO[bytes] | None = None
+        self._writing = nullcontext if isinstance(path, Path) else writing_temporary
         if isinstance(path, Path):
             # A name of its own, so that a task that runs twice at once does no harm.
             self._aside = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
@@ -60,14 +61,16 @@ class Output:
         self.size += len(view)
         self.tail = (self.tail + bytes(view[-TAIL_BYTES:]))[-TAIL_BYTES:]
         if self._file:
-            self._file.write(view)
+            with self._writing():
+                self._file.write(view)
             if self._lasting and self.size - self._sent >= _WRITE_BACK_BYTES:
                 start_write_back(self._file.fileno(), self._sent, self.size - self._sent)
                 self._sent = self.size
 
     def publish(self) -> FileInfo:
         if self._file:
-            self._file.flush()
+            with self._writing():
+                self._file.flush()
             if self._lasting:
                 os.fsync(self._file.fileno())
             self._file.close()

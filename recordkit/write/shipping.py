@@ -17,9 +17,9 @@ from typing import Any
 
 from recordkit.errors import RecordkitError, StoreError
 from recordkit.parcels import dumps, unseen
-from recordkit.sources.spool import Spool, borrowed, is_spool
 from recordkit.storage.local import cache_folder
 from recordkit.storage.paths import Location, location, remove_tree
+from recordkit.storage.spool import Spool, borrowed, is_spool
 from recordkit.storage.stamp import Stamp
 from recordkit.storage.url import Url
 from recordkit.tasks import Runner

@@ -17,14 +17,14 @@ from recordkit.format.manifest import (
     looks_like_ours,
     read_manifest,
 )
-from recordkit.storage.local import sync_folder, write_atomically
+from recordkit.storage.local import LOCK_FILE, sync_folder, write_atomically
 from recordkit.storage.url import Url
 from recordkit.text import some
 
 Where = TypeVar("Where", Path, Url)
 
 RECIPE, _JOURNAL = "recipe.json", "journal.json"
-_HARMLESS = (".DS_Store", "Thumbs.db", "lost+found")
+_HARMLESS = (".DS_Store", "Thumbs.db", "lost+found", LOCK_FILE)
 
 
 class Workspace(ABC, Generic[Where]):
@@ -71,7 +71,7 @@ class Workspace(ABC, Generic[Where]):
         """Refuse to destroy an input, or a file that is not ours."""
 
     @abstractmethod
-    def start(self, recipe: bytes | None) -> None:
+    def start(self, recipe: dict[str, Any] | None) -> None:
         """Drop any unfinished conversion, and begin another."""
 
     @abstractmethod
@@ -145,12 +145,12 @@ class LocalFolder(Workspace[Path]):
                 "would be replaced. Move or remove that first, or choose another folder."
             )
 
-    def start(self, recipe: bytes | None) -> None:
+    def start(self, recipe: dict[str, Any] | None) -> None:
         self.abandon()
         self.work.mkdir()
         if recipe is not None:
             # Without a whole recipe, staged shards are never used, so it need not be synced.
-            write_atomically(self.work / RECIPE, recipe, sync=False)
+            write_atomically(self.work / RECIPE, json.dumps(recipe).encode(), sync=False)
 
     def abandon(self) -> None:
         """Remove the work folder. The recipe goes first, so that no half of it is resumed."""

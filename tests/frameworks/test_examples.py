@@ -27,6 +27,15 @@ def test_the_example_learns_and_is_the_one_in_the_manual(digits, framework):
     assert float(run_python(example, digits).split()[-1]) > 0.9
 
 
+@pytest.mark.parametrize("framework", ["lightning", "accelerate", "keras"])
+def test_the_recipe_learns_and_is_the_one_in_the_manual(digits, tmp_path, framework):
+    example = ROOT / "examples" / f"mlp_{framework}.py"
+    assert example.read_text() in (ROOT / "docs" / "training-loops.md").read_text()
+    for _ in "from the start", "from its checkpoint":
+        assert float(run_python(example, digits, cwd=tmp_path).split()[-1]) > 0.9
+        assert list(tmp_path.iterdir())
+
+
 def test_the_torch_example_needs_only_the_packages_of_the_recipe(digits, tmp_path):
     """Link just those packages, and what they require, into an empty environment."""
     wanted, linked = re.search(r"^pip install (torch .*)", PAGE, re.MULTILINE)[1].split(), set()

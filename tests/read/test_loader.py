@@ -18,7 +18,7 @@ def test_each_iteration_is_the_next_epoch(numbered):
     assert len(set(map(tuple, epochs))) == 3
     assert ids(rk.Loader(split, 5, shuffle=True, epochs=3)) == [i for e in epochs for i in e]
     assert ids(islice(rk.Loader(split, 25, shuffle=True, epochs=None), 4, 6)) == epochs[2]
-    next(iter(abandoned := rk.Loader(split, 8, shuffle=True)))
+    ids(islice(abandoned := rk.Loader(split, 8, shuffle=True), 2))
     assert ids(abandoned) == epochs[1]
 
 
@@ -27,10 +27,10 @@ def test_a_state_gives_the_rest_of_the_iteration(numbered, stop):
     split = numbered(30)
     loader, restored = (rk.Loader(split, 8, shuffle=True, epochs=2) for _ in range(2))
     whole = ids(rk.Loader(split, 8, shuffle=True, epochs=4))
-    seen = ids(islice(loader, stop))
+    seen = ids(islice(running := iter(loader), stop))
     restored.load_state_dict(json.loads(json.dumps(loader.state_dict())))
     assert len(restored) == 8 - stop
-    assert seen + ids(restored) == whole[:60]
+    assert seen + ids(restored) == seen + ids(running) == whole[:60]
     assert ids(restored) == whole[60:]
 
 

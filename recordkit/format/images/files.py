@@ -43,11 +43,11 @@ def decode(data: bytes, strict: bool = False) -> tuple[Header, Array]:
     if kind in ("png", "pnm"):
         header, pixels = png.decode(data) if kind == "png" else pnm.decode(data)
     else:
-        from recordkit.format.images import others
+        from recordkit.format.images import jpeg, others
 
         header, pixels = others.decode(kind, data)
         if strict and kind == "jpeg":
-            others.check_jpeg(data)
+            jpeg.check_whole(data, pixels)
     if pixels.shape != header.shape or pixels.dtype != np.dtype(header.dtype):
         raise ImageError("its pixels are not what its header says")
     return header, pixels

@@ -37,7 +37,6 @@ _UNDO_ORIENTATION = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_270,
 }
-_LOST_DATA = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
 
 
 @contextmanager
@@ -114,14 +113,3 @@ def decode(kind: str, data: bytes) -> tuple[Header, Array]:
         plain = image if image.mode == mode else image.convert(mode)
         pixels = np.asarray(plain if undo is None else plain.transpose(undo))
         return header, pixels.reshape(header.shape)
-
-
-def check_jpeg(data: bytes) -> None:
-    """Refuse a JPEG that has lost data. Other decoders fill the gap with grey, and say nothing."""
-    import simplejpeg
-
-    try:
-        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
-    except ValueError as error:
-        if any(sign in str(error).lower() for sign in _LOST_DATA):
-            raise ImageError(f"its JPEG data is damaged ({error})") from None

@@ -21,6 +21,7 @@ from recordkit.text import plural
 
 _DELIMITERS = "\t;|,"
 _SAMPLE_LINES = 400
+MAX_COLUMNS = 65_536  # Above a table with a column for each human gene.
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,15 @@ def find_dialect(file: Stamp, options: Reading) -> Dialect:
         raise InputError(f"{file.path} is not text. If it is, pass --encoding.")
     stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0].lstrip(SPACES)) if lines else None
     lines, skip = (lines[1:], skip + 1) if stated else (lines, skip)
+    unquoted = re.sub(r'"[^"]*"?', "", lines[0]) if lines and options.delimiter != " " else ""
+    _check_width(file, 1 + max(map(unquoted.count, options.delimiter or _DELIMITERS)))
     delimiter = options.delimiter or (stated[1] if stated else _find_delimiter(file, lines))
     rows = [row for row in tokenize(iter(lines), delimiter, skip + 1) if row.filled or row.problem]
     if not rows:
         raise InputError(f"{file.path} has no rows.")
     titles = 0 if options.skip_rows is not None else _count_titles(rows, options)
     first, *rest = rows[titles:]
+    _check_width(file, len(first.cells))
     if first.problem:
         raise InputError(
             f"{file.path}, line {first.line}: {first.problem}. Fix it, or pass --skip-rows."
@@ -91,6 +95,14 @@ def find_dialect(file: Stamp, options: Reading) -> Dialect:
         )
     _name_columns(dialect, first, options.names)
     return dialect
+
+
+def _check_width(file: Stamp, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{file.path} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Check its line "
+            "breaks and --delimiter. For a wide matrix, save it as .npy and use `convert arrays`."
+        )
 
 
 def _width(rows: list[Row]) -> tuple[int, int]:
@@ -214,9 +226,9 @@ def _name_columns(dialect: Dialect, first: Row, given: Sequence[str] | None) -> 
                 f"{dialect.file.path} has {plural(len(cells), 'column')}, and --names has {len(given)}."
             )
         cells = [*given, *[""] * (len(cells) - len(given))]
-    taken = set(cells)
+    taken, named = set(cells), set[str]()
     for number, name in enumerate(cells, 1):
-        if not name or name in dialect.names:
+        if not name or name in named:
             new = f"{name or 'column'}_{number}"
             while new in taken:
                 new += "_"
@@ -228,3 +240,4 @@ def _name_columns(dialect: Dialect, first: Row, given: Sequence[str] | None) -> 
                 dialect.unnamed.add(new)
             name = new
         dialect.names.append(name)
+        named.add(name)

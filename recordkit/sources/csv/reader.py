@@ -48,6 +48,7 @@ class Reader:
         self, files: Sequence[Stamp], reading: Reading, choices: Choices, faults: Faults
     ) -> None:
         self._choices, self._faults, self._footer_rows = choices, faults, reading.footer_rows
+        self._packed = set(choices.features)
         dialects = [find_dialect(file, reading) for file in files]
         names = _align(dialects, choices)
         self.notes = [note for dialect in dialects for note in dialect.notes]
@@ -57,9 +58,9 @@ class Reader:
             raise InputError(
                 f"There are no rows in {some([f.path for f in files], 3)}.\n{some(faults, 3)}".strip()
             )
-        self._check_unnamed(names)
+        self._check_unnamed(set(names))
         self._columns = [self._column(name) for name in names if self._is_used(name)]
-        fields = {c.name: c.field for c in self._columns if c.name not in choices.features}
+        fields = {c.name: c.field for c in self._columns if c.name not in self._packed}
         if choices.features:
             if FEATURES in fields:
                 raise OptionError(
@@ -84,7 +85,7 @@ class Reader:
         unnamed = name in self._tables[0].dialect.unnamed
         return not unnamed or any(survey.values or survey.marked for survey in self._surveys(name))
 
-    def _check_unnamed(self, names: list[str]) -> None:
+    def _check_unnamed(self, names: set[str]) -> None:
         for table in self._tables:
             for name, survey in table.surveys.items():
                 if name not in names and (survey.values or survey.marked):
@@ -94,7 +95,7 @@ class Reader:
                     )
 
     def _forced(self, name: str) -> str | None:
-        return "float32" if name in self._choices.features else self._choices.types.get(name)
+        return "float32" if name in self._packed else self._choices.types.get(name)
 
     def _survey(self, dialect: Dialect) -> Table:
         choices, passed = self._choices, Counter[str]()
@@ -257,12 +258,14 @@ def _align(dialects: Sequence[Dialect], choices: Choices) -> list[str]:
         ]
     known: dict[Any, None] = dict.fromkeys(name for dialect in dialects for name in dialect.names)
     used = [*choices.types, *choices.defaults, *choices.features, *filter(None, [choices.label])]
+    dropped = set(choices.drop)
     for name in (*used, *choices.drop):
         if name not in known:
             raise OptionError(f"There is no column {name!r}. The columns: {some([*known], 40)}.")
-        if name in used and name in choices.drop:
+        if name in dropped and name in used:
             raise OptionError(f"{name!r} is dropped, so no other option can name it.")
-    shared = [n for n in first.names if n not in choices.drop and all(n in d.names for d in others)]
+    common = set(first.names).intersection(*(other.names for other in others)) - dropped
+    shared = [name for name in first.names if name in common]
     for dialect in dialects:
         for name in sorted(set(dialect.names) - {*shared, *choices.drop, *dialect.unnamed}):
             lacking = next(other for other in dialects if name not in other.names)

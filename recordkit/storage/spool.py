@@ -4,19 +4,31 @@ import fcntl
 import os
 import tempfile
 import weakref
-from collections.abc import Iterable
-from contextlib import suppress
-from functools import cache
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from recordkit.columns import Array
-from recordkit.errors import RecordkitError
-from recordkit.format.scan import read_chunks
+from recordkit.errors import StoreError
 from recordkit.storage.local import map_file
 from recordkit.storage.paths import is_url, location
+from recordkit.storage.url import RANGE_BYTES
 
 _PREFIX = "recordkit-spool-"
+
+
+@contextmanager
+def writing_temporary() -> Iterator[None]:
+    """Name TMPDIR in the error for a failed write there."""
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write a temporary file in {tempfile.tempdir or 'any temporary folder'}: "
+            f"{error.strerror}. Set TMPDIR to a folder with more room."
+        ) from None
 
 
 class Spool:
@@ -25,8 +37,10 @@ class Spool:
     def __init__(self, chunks: Iterable[Any] = ()) -> None:
         _sweep()
         # The lock tells `_sweep` that the file is in use, so take it before the file has its name.
-        self._descriptor, unnamed = tempfile.mkstemp()
-        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        with writing_temporary():
+            self._descriptor, unnamed = tempfile.mkstemp()
+        with suppress(OSError):  # Where there are no locks, nothing is swept either.
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
         self.path = str(Path(unnamed).with_name(_PREFIX + Path(unnamed).name))
         os.rename(unnamed, self.path)
         weakref.finalize(self, _remove, self.path, self._descriptor, os.getpid())
@@ -40,21 +54,27 @@ class Spool:
         view = memoryview(data)
         rest = view.cast("B") if view.nbytes else memoryview(b"")
         self.size += len(rest)
-        try:
+        with writing_temporary():
             while len(rest):
                 rest = rest[os.write(self._descriptor, rest) :]
-        except OSError as error:
-            raise RecordkitError(
-                f"Cannot write the temporary file {self.path}: {error.strerror}. "
-                "Set TMPDIR to a folder with more room."
-            ) from None
+
+    @property
+    def is_borrowed(self) -> bool:
+        return not hasattr(self, "_descriptor")
+
+    @cached_property
+    def local_path(self) -> str:
+        """The file on this machine. A worker may have got it through the output's store."""
+        if not is_url(self.path):
+            return self.path
+        with location(self.path).open("rb") as file:
+            self._copy = Spool(iter(lambda: file.read(RANGE_BYTES), b""))
+        return self._copy.path
 
     def mapped(self) -> Array:
         """Return the bytes. Nobody else writes to the file, so mapping it is safe."""
         if self._mapped is None or len(self._mapped) != self.size:
-            with location(self.path).open("rb") as file:
-                remote = is_url(self.path)  # A worker got it through the output's store.
-                self._mapped = Spool(read_chunks(file)).mapped() if remote else map_file(file)
+            self._mapped = map_file(open(self.local_path, "rb"))  # noqa: SIM115
         return self._mapped
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -84,5 +104,5 @@ def _sweep() -> None:
     """Remove the spools of processes that were killed."""
     for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # NFS gives a reader no other lock.
             path.unlink()

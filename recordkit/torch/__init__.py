@@ -1,0 +1,77 @@
+"""Datasets as PyTorch DataLoaders. TensorFlow need not be installed."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from recordkit.columns import check_packed_size
+from recordkit.errors import whole_number
+from recordkit.read.feed import check_split
+from recordkit.read.loader import Loader, Ranks
+from recordkit.read.split import Split
+from recordkit.read.targets import Names, Targets
+
+try:
+    import torch
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "recordkit.torch needs PyTorch: pip install torch", name="torch"
+    ) from error
+
+from recordkit.torch.loader import Batches, DataLoader, process_group
+
+__all__ = ["load", "unpack_bits"]
+
+
+def load(
+    split: Split,
+    batch_size: int,
+    *,
+    shuffle: bool = False,
+    seed: int = 0,
+    epochs: int | None = 1,
+    fields: Sequence[str] | None = None,
+    unpack: bool = True,
+    rank: int | None = None,
+    world_size: int | None = None,
+    remainder: str = "keep",
+    image_size: int | Sequence[int] | None = None,
+    check_crc: bool = True,
+    x: Names = None,
+    y: Names = None,
+    state: Mapping[str, Any] | None = None,
+    num_workers: int = 0,
+) -> DataLoader:
+    """Return a DataLoader of the `Loader`'s batches, in its order for any `num_workers`.
+
+    Batches are dicts of tensors, or with `x` and `y` tuples, which end in the mask if rows are
+    padded. Text comes in lists. `rank` and `world_size` are taken from `torch.distributed` when
+    an iteration starts. The result has the Loader's `set_epoch`, `state_dict` and
+    `load_state_dict`. Workers help only with images that have to be decoded.
+    """
+    targets, workers = Targets(x, y), whole_number("num_workers", num_workers)
+    loader = Loader(
+        split,
+        batch_size,
+        shuffle=shuffle,
+        seed=seed,
+        epochs=epochs,
+        fields=targets.fields(check_split(split).schema, fields),
+        unpack=unpack,
+        remainder=remainder,
+        image_size=image_size,
+        check_crc=check_crc,
+    )
+    loader._follow(Ranks(rank, world_size, process_group))
+    if state is not None:
+        loader.load_state_dict(state)
+    return DataLoader(Batches(loader, targets, workers), num_workers=workers)
+
+
+def unpack_bits(packed: Any, shape: Sequence[int]) -> Any:
+    """Return the bits along the last axis as float32 0 and 1, in `shape`, on the same device."""
+    packed = torch.as_tensor(packed)
+    check_packed_size(packed.shape[-1], shape)
+    shifts = torch.arange(7, -1, -1, dtype=torch.uint8, device=packed.device)
+    bits = (packed.to(torch.uint8)[..., None] >> shifts & 1).flatten(-2)[..., : math.prod(shape)]
+    return bits.to(torch.float32).reshape(*packed.shape[:-1], *shape)

@@ -1,0 +1,43 @@
+"""Lightning's numbers for epochs, which can run ahead of ours.
+
+Resumed from the end of an epoch with `max_steps`, Lightning takes one batch of the next epoch and
+then starts another. Following its number would lose the rest, so the loader goes on where it is.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from recordkit.read.loader import Loader
+
+_KEY = "lightning"
+
+
+class LightningEpochs:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._lead = 0  # Lightning's number less ours.
+        self._restored = self._saved_after_one_batch = False
+
+    @property
+    def _after_one_batch(self) -> bool:
+        running = self._loader._cursor.running
+        return self._restored and running.is_look if running else self._saved_after_one_batch
+
+    def set_epoch(self, number: int) -> None:
+        state = self._loader.state_dict()
+        unfinished = state["position"] < len(self._loader._feed.split)
+        if self._after_one_batch and unfinished and number - self._lead > state["epoch"]:
+            self._lead = number - state["epoch"]
+            self._loader.load_state_dict(state)
+        else:
+            self._loader.set_epoch(max(0, number - self._lead))
+        self._saved_after_one_batch = False
+
+    def state(self) -> dict[str, Any]:
+        """Return what to add to the loader's state. That is nothing unless Lightning resumed it."""
+        saved = [self._lead, self._after_one_batch]
+        return {_KEY: saved} if any(saved) else {}
+
+    def restore(self, state: Mapping[str, Any], by_lightning: bool) -> None:
+        self._restored = by_lightning
+        self._lead, self._saved_after_one_batch = state.get(_KEY, (0, False))

@@ -1,0 +1,146 @@
+"""The DataLoader, and what Lightning, Accelerate and Keras expect of one."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.utils.data import BatchSampler, DistributedSampler
+
+from recordkit.errors import OptionError
+from recordkit.read.callers import LIGHTNING, direct_caller, inside_a_trainer
+from recordkit.read.feed import Block, Feed
+from recordkit.read.loader import Loader, LoaderInside
+from recordkit.read.targets import Targets, as_tensors
+from recordkit.torch.lightning import LightningEpochs
+from recordkit.torch.workers import Workers
+
+# Lightning reads a batch ahead of a loader with no length, and a checkpoint would then skip it.
+_ENDLESS_LENGTH = 10**9
+
+
+def process_group() -> tuple[int, int]:
+    """Return this process's rank, and the world size."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 1
+
+
+class Batches:
+    """The dataset. It holds what all DataLoaders that a framework rebuilds from it must share."""
+
+    def __init__(self, loader: Loader, targets: Targets, workers: int) -> None:
+        self.loader, self.targets, self.workers = loader, targets, Workers(workers)
+
+    def __len__(self) -> int:
+        return len(self.loader._feed.split)  # Training loops divide by len(loader.dataset).
+
+    def __getitem__(self, request: tuple[Feed, Block]) -> Any:
+        return self.__getitems__(request)
+
+    def __getitems__(self, request: tuple[Feed, Block]) -> Any:
+        feed, block = request
+        (batch,) = feed.cut(block, feed.read(block).columns)
+        return self.targets(as_tensors(batch, torch.from_numpy))
+
+
+class Steps(DistributedSampler, BatchSampler):  # type: ignore[misc]
+    """The sampler: this rank's steps. Its bases tell frameworks to add no sampler of their own.
+
+    Only a plain DataLoader that is built from it, as by `skip_first_batches`, iterates over it.
+    """
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self.lightning = LightningEpochs(loader)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[tuple[Feed, Block]]:
+        return self._loader._steps()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next iteration start at this epoch. A restored position within it is kept."""
+        if (caller := direct_caller()) in LIGHTNING:
+            self.lightning.set_epoch(epoch)
+        elif caller != "keras":  # It counts its own look as an epoch, and from 0 in each `fit`.
+            self._loader.set_epoch(epoch)
+
+    @property
+    def batch_size(self) -> int:
+        """Whoever asks a sampler for this is about to deal its batches out to ranks again."""
+        raise OptionError(
+            "A recordkit loader deals records to ranks by itself, so its sampler cannot be "
+            "sharded again. With Accelerate, pass the loader to Accelerator.prepare."
+        )
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+class DataLoader(LoaderInside, torch.utils.data.DataLoader):  # type: ignore[misc]
+    """It has the arguments of its base, since Lightning builds it again from them."""
+
+    _accelerated = False
+
+    def __init__(self, dataset: Batches, **options: Any) -> None:
+        self._loader = dataset.loader
+        persistent = options.get("num_workers", 0) > 0
+        ours = {"batch_size": None, "collate_fn": _unchanged, "persistent_workers": persistent}
+        super().__init__(dataset, **options | ours | {"sampler": Steps(dataset.loader)})
+
+    def __len__(self) -> int:
+        # A trainer asks once, and cuts every epoch to that length. After a resume too.
+        if inside_a_trainer():
+            feed = self._loader._feed
+            return feed.steps(feed.tour(0)) or _ENDLESS_LENGTH
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        loader, dataset = self._loader, self.dataset
+        batches = loader._deliver(dataset.workers.read) if self.num_workers else loader
+        tensors = (dataset.targets(as_tensors(batch, torch.from_numpy)) for batch in batches)
+        return self._for_accelerate(tensors) if self._accelerated else tensors
+
+    def state_dict(self, batches: int | None = None) -> dict[str, Any]:
+        """Return the state after the batches delivered, whatever the workers have read ahead."""
+        return super().state_dict(batches) | dict(self.sampler.lightning.state())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration the rest of the saved one."""
+        super().load_state_dict(state)
+        self.sampler.lightning.restore(state, direct_caller() in LIGHTNING)
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """`Accelerator.prepare` asks this, and on True keeps the loader.
+
+        Its own wrapper would shard the records again, and hide how many batches were consumed.
+        """
+        self._accelerated |= direct_caller() == "accelerate"
+        return True
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, prepared: bool) -> None:
+        self._accelerated = prepared
+
+    def _for_accelerate(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """Do as that wrapper does: move batches to the device, and mark the last for `accumulate`."""
+        accelerate = sys.modules["accelerate"]
+        gradients, device = accelerate.state.GradientState(), accelerate.PartialState().device
+        gradients._add_dataloader(progress := _Progress())
+        try:
+            for batch in batches:
+                running = self._loader._cursor.running
+                progress.end_of_dataloader = bool(running and running.is_over)
+                yield accelerate.utils.send_to_device(batch, device)
+        finally:
+            gradients._remove_dataloader(progress)
+
+
+class _Progress:
+    """What Accelerate reads of the loader that is being consumed. No record is there twice."""
+
+    end_of_dataloader, remainder = False, 0

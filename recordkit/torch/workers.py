@@ -1,0 +1,81 @@
+"""Reading blocks in worker processes, which outlive an iteration but serve one at a time."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+
+from recordkit.read.feed import Block, Feed, Part, Tour
+
+
+class _Blocks:
+    """The dataset that workers see. They hold no position: each request says what to read."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+
+    def __getitem__(self, block: Block) -> Part:
+        return self._feed.read(block)
+
+
+class _Requests:
+    """The sampler, which runs in the main process."""
+
+    def __init__(self, feed: Feed) -> None:
+        self.feed, self.tour = feed, feed.tour(0)
+
+    def __iter__(self) -> Iterator[Block]:
+        return islice(self.feed.blocks(self.tour), 1, None)
+
+
+def _shared(part: Part) -> Part:
+    """Tensors leave a worker through shared memory; arrays would go through a pipe."""
+    columns = {
+        name: torch.from_numpy(c) if isinstance(c, np.ndarray) and c.dtype != object else c
+        for name, c in part.columns.items()
+    }
+    return part._replace(columns=columns)
+
+
+def _ignore_ctrl_c(worker: int) -> None:
+    """A terminal sends it to the workers too, and the main process may want to go on."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+class Workers:
+    """Iterations that overlap each get `count` processes of their own. One set is kept."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._idle: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Workers, (self._count,)
+
+    def read(self, feed: Feed, tour: Tour) -> Iterator[Part]:
+        """Yield the blocks of an iteration. The first is read here, so a look starts no process."""
+        yield from map(feed.read, islice(feed.blocks(tour), 1))
+        pool, self._idle = self._idle, None
+        if pool is None or pool.sampler.feed is not feed:
+            pool = torch.utils.data.DataLoader(
+                _Blocks(feed),
+                batch_size=None,
+                sampler=_Requests(feed),
+                num_workers=self._count,
+                collate_fn=_shared,
+                worker_init_fn=_ignore_ctrl_c,
+                persistent_workers=True,
+            )
+        pool.sampler.tour = tour
+        # After an error or an interrupt inside PyTorch, the pool's queues are not to be trusted.
+        with suppress(GeneratorExit):
+            for part in pool:
+                # Each shared tensor holds a descriptor, which a batch that is kept should not.
+                columns = part.columns.items()
+                own = {n: c.numpy().copy() if torch.is_tensor(c) else c for n, c in columns}
+                yield part._replace(columns=own)
+        self._idle = pool
