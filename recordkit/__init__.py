@@ -13,7 +13,7 @@ from recordkit.read.split import Split
 from recordkit.schema import Field, Schema
 from recordkit.write.convert import convert
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "DamagedDatasetError",

@@ -67,11 +67,7 @@ def test_the_graph_engine_notices_a_copy_in_mid_shard(tmp_path, kind):
     )
     batches, seen = iter(rktf.load(old, 100, engine="graph")), []
     next(batches)
-    with open(old.files[0], "r+b") as file:  # From the end, so that no record is torn for long.
-        file.seek(-8, os.SEEK_END)
-        file.write(Path(new.files[0]).read_bytes()[-8:])
-        file.flush()
-        file.seek(0)
+    with open(old.files[0], "r+b") as file:
         file.write(Path(new.files[0]).read_bytes())
     with pytest.raises(tf.errors.OpError):
         seen.extend(int(batch["id"].numpy().max()) for batch in batches)

@@ -20,6 +20,10 @@ from recordkit.storage.stamp import Stamp
 from recordkit.storage.url import Url
 from recordkit.tasks import Runner, open_runner
 
+_PERHAPS_COPIED = (
+    "its records are intact, so it may be from another conversion or an unfinished copy"
+)
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -188,7 +192,11 @@ class _ShardCheck:
             reason = f"the shard has {record:,} records, and should have {shard.records:,}"
             return [Fault(shard.name, reason, record, end)]
         wrong_checksum = None if faults or cut else checksum_fault(shard, crc)
-        return [Fault(shard.name, wrong_checksum)] if wrong_checksum else faults
+        return (
+            [Fault(shard.name, f"{wrong_checksum}; {_PERHAPS_COPIED}")]
+            if wrong_checksum
+            else faults
+        )
 
 
 def misfit(layout: Layout, frames: Ragged) -> tuple[int, str] | None:

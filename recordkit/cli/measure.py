@@ -68,6 +68,8 @@ def bench(
         raise OptionError(
             "bench compares ways of reading local files. Copy the dataset here first."
         )
+    if not as_json:
+        click.echo(f"Kernels: {native.DESCRIPTION}.")
     with quiet_tensorflow():
         from recordkit.bench import compare, present
 
@@ -78,8 +80,7 @@ def bench(
         setting = {"split": records.name, "cold": cold, "kernels": native.DESCRIPTION}
         echo_json(setting | {"results": figures, "advice": advice})
     else:
-        kernels = f"Kernels: {native.DESCRIPTION}."
-        click.echo("\n".join([present.result_tables(results), "", kernels, *advice]))
+        click.echo("\n".join([present.result_tables(results), "", *advice]))
     if file:
         write_atomically(file, present.chart(results, file.suffix.lower()[1:]))
 

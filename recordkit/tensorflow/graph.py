@@ -10,13 +10,13 @@ import tensorflow as tf
 
 from recordkit.columns import MASK, Batch
 from recordkit.errors import OptionError
-from recordkit.format.manifest import TAIL_BYTES
 from recordkit.order import Permutation
 from recordkit.read.feed import Feed
 from recordkit.read.shard import REMEDY
 from recordkit.read.split import Split
 from recordkit.schema import fixed_shape
 from recordkit.storage.local import usable_cores
+from recordkit.storage.paths import reading
 from recordkit.tensorflow.bits import unpack_bits
 from recordkit.tensorflow.indexed import column_specs, plain, shaped
 from recordkit.tensorflow.parsing import parser
@@ -26,6 +26,7 @@ SHUFFLE_RECORDS = 16_384
 _READ_BUFFER = 1 << 18
 _SMALL_RECORD, _RUN = 2048, 512
 _CHECKED_BYTES = 2_000_000  # Of larger records, between two looks at their file.
+_WATCHED_BYTES = 4096, 256_000  # At the start of a file: its first record, within these bounds.
 _OPEN_SHARDS = 8
 _WAITING_BYTES = 24_000_000
 _PARSED_BYTES = 2_000_000
@@ -107,6 +108,7 @@ def _records(
         shard.check()
     sizes = np.array([shard.info.records for shard in shards])
     skips = np.maximum(mine._rows.start - starts, 0)
+    watched = int(np.clip(shard_set.mean_record_bytes, *_WATCHED_BYTES))
     files = tf.data.Dataset.from_tensor_slices(
         (
             [os.fsencode(str(shard.path)) for shard in shards],
@@ -114,7 +116,7 @@ def _records(
             skips,
             np.minimum(mine._rows.stop - starts, sizes) - skips,
             np.array([shard.info.bytes for shard in shards]),
-            [bytes.fromhex(shard.info.tail) for shard in shards],
+            np.array([_start_hash(str(shard.path), watched) for shard in shards]),
         )
     )
 
@@ -123,10 +125,11 @@ def _records(
 
     run = _RUN if small else max(1, _CHECKED_BYTES // shard_set.mean_record_bytes)
 
-    def read(path: Any, compression: Any, skip: Any, take: Any, size: Any, tail: Any) -> Any:
+    def read(path: Any, compression: Any, skip: Any, take: Any, size: Any, start: Any) -> Any:
         records = tf.data.TFRecordDataset(path, compression, 0 if unbuffered else _READ_BUFFER)
         records = records if count == sizes.sum() else records.skip(skip).take(take)
-        runs = _runs(records.batch(run), tf.minimum(tf.range(take, 0, -run), run), path, size, tail)
+        lengths = tf.minimum(tf.range(take, 0, -run), run)
+        runs = _runs(records.batch(run), lengths, _starts(path, size, watched), (path, start))
         # TensorFlow sets a function up anew for each shard, which small records would notice.
         return runs if small else runs.map(plain(_checked)).unbatch()
 
@@ -160,28 +163,42 @@ def _mixed(runs: Any, room: int, seed: int) -> Any:
     return tf.data.Dataset.zip(windows, keys).map(plain(shuffled))
 
 
-def _runs(runs: Any, lengths: Any, path: Any, size: Any, tail: Any) -> Any:
-    """Put beside each run the length that it should have, and the file's last bytes as they are now.
+def _hashed(content: Any) -> Any:
+    return tf.strings.to_hash_bucket_fast(content, 2**62)
+
+
+def _start_hash(path: str, count: int) -> int:
+    with reading(path), open(path, "rb") as file, tf.init_scope():
+        return int(_hashed(file.read(count)))
+
+
+def _starts(path: Any, size: Any, count: int) -> Any:
+    """Return a file's first bytes, read anew each time; or none, once its size has changed.
+
+    Its last bytes would tell more, but no stock op reaches those without reading all before them.
+    """
+    one, length = tf.data.Dataset.from_tensors, tf.minimum(size, count)
+    start = tf.data.FixedLengthRecordDataset(path, length, 0, size - length, length)
+    # A file of the wrong size fails each time that it is asked, so ask once and let that pass.
+    once = tf.data.Dataset.zip(start, one(True)).ignore_errors()
+    return once.repeat().concatenate(one(("", False)).repeat())
+
+
+def _runs(runs: Any, lengths: Any, starts: Any, file: tuple[Any, Any]) -> Any:
+    """Put beside each run the length that it should have, and how its file starts by then.
 
     TensorFlow ends a file that is cut at a record's edge with no error, and reads on in one that
     was copied over. The result ends after `lengths` even if reading fails, as `ignore_errors` needs.
     """
-    one = tf.data.Dataset.from_tensors
-    ending = tf.data.FixedLengthRecordDataset(path, TAIL_BYTES, size - TAIL_BYTES, 0, TAIL_BYTES)
-    # A file that is too short fails each time that it is asked, so ask once and let that pass.
-    ending = tf.data.Dataset.zip(ending, one(True)).ignore_errors()
-    return tf.data.Dataset.zip(
-        runs.concatenate(one(tf.constant([], tf.string)).repeat()),
-        tf.data.Dataset.from_tensor_slices(lengths),
-        ending.repeat().concatenate(one(("", False)).repeat()),
-        one((path, tail)).repeat(),
-    )
+    one, expected = tf.data.Dataset.from_tensors, tf.data.Dataset.from_tensor_slices(lengths)
+    endless = runs.concatenate(one(tf.constant([], tf.string)).repeat())
+    return tf.data.Dataset.zip(endless, expected, starts, one(file).repeat())
 
 
-def _checked(records: Any, length: Any, ending: Any, file: tuple[Any, Any]) -> Any:
-    path, tail = file
+def _checked(records: Any, length: Any, start: Any, file: tuple[Any, Any]) -> Any:
+    path, as_opened = file
     reason = f": the shard ends early, or changed after it was opened. {REMEDY}"
-    intact = (tf.size(records, tf.int64) == length) & (ending[0] == tail)
+    intact = (tf.size(records, tf.int64) == length) & (_hashed(start[0]) == as_opened)
     check = tf.Assert(intact, [tf.strings.join(["DamagedDatasetError: ", path, reason])])
     with tf.control_dependencies([check]):
         return tf.identity(records)

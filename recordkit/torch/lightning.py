@@ -16,17 +16,22 @@ class LightningEpochs:
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         self._lead = 0  # Lightning's number less ours.
-        self._restored = self._saved_after_one_batch = False
+        self._restored = self._went_on = self._saved_after_one_batch = False
 
     @property
     def _after_one_batch(self) -> bool:
         running = self._loader._cursor.running
-        return self._restored and running.is_look if running else self._saved_after_one_batch
+        if not running:
+            return self._saved_after_one_batch
+        # The last batch of a restored epoch also comes alone, under `limit_train_batches`.
+        return self._restored and running.is_look and (self._went_on or not running.tour.position)
 
     def set_epoch(self, number: int) -> None:
         state = self._loader.state_dict()
         unfinished = state["position"] < len(self._loader._feed.split)
-        if self._after_one_batch and unfinished and number - self._lead > state["epoch"]:
+        ahead = number - self._lead > state["epoch"]
+        self._went_on = self._after_one_batch and unfinished and ahead
+        if self._went_on:
             self._lead = number - state["epoch"]
             self._loader.load_state_dict(state)
         else:

@@ -71,6 +71,7 @@ WAYS = [
     ("counted in steps", EACH_STEP, {"max_steps": 14}),
     ("counted in steps, each epoch", {}, {"max_steps": 18}),
     ("endless", EACH_STEP, {"max_steps": 14, "loading": {"epochs": None}}),
+    ("limited", EACH_STEP, {"max_epochs": 3, "limit_train_batches": 4}),
     ("two epochs at a time", EACH_STEP, {"max_epochs": 1, "loading": {"epochs": 2}}),
 ]
 
@@ -88,7 +89,8 @@ def test_lightning_resumes_from_any_checkpoint_and_validates_and_predicts(number
     printed = run_python("-c", LIGHTNING + ALONE, folder_of(split), json.dumps(WAYS), cwd=tmp_path)
     results, checked, predicted = json.loads(printed.splitlines()[-1])
     for name, (whole, resumed) in results.items():
-        assert [batch for _, batch in whole] == batches(split, 4)[: len(whole)], name
+        right = [b for n, b in enumerate(batches(split, 4)) if name != "limited" or n % 6 < 4]
+        assert [batch for _, batch in whole] == right[: len(whole)], name
         assert len(whole) >= 12
         assert len(resumed) >= 3
         for step, rest in resumed.items():
