@@ -4,6 +4,8 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <sys/stat.h>
+
 #include "loops.h"
 
 #define HEADER 12
@@ -339,6 +341,40 @@ static PyObject *unpack_bits(PyObject *module, PyObject *arguments) {
     return fits ? Py_NewRef(Py_None) : NULL;
 }
 
+/* ---- file_marks ---- */
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
+#endif
+
+static PyObject *file_marks(PyObject *module, PyObject *paths) {
+    (void)module;
+    if (!require(PyTuple_Check(paths), "paths are a tuple of bytes")) return NULL;
+    size_t count = (size_t)PyTuple_Size(paths);
+    const char **names = PyMem_Calloc(count + 1, sizeof(char *));
+    uint64_t(*marks)[3] = PyMem_Calloc(count + 1, sizeof *marks);
+    PyObject *result = NULL;
+    int named = names && marks ? 1 : (PyErr_NoMemory(), 0);
+    for (size_t i = 0; named && i < count; i++)
+        named = (names[i] = PyBytes_AsString(PyTuple_GetItem(paths, (Py_ssize_t)i))) != NULL;
+    if (named) {
+        Py_BEGIN_ALLOW_THREADS
+        for (size_t i = 0; i < count; i++) {
+            struct stat status;
+            if (stat(names[i], &status)) continue;
+            marks[i][0] = (uint64_t)status.st_ino;
+            marks[i][1] = (uint64_t)status.st_mtim.tv_sec * 1000000000 + (uint64_t)status.st_mtim.tv_nsec;
+            marks[i][2] = (uint64_t)status.st_ctim.tv_sec * 1000000000 + (uint64_t)status.st_ctim.tv_nsec;
+        }
+        Py_END_ALLOW_THREADS
+        result = PyBytes_FromStringAndSize((char *)marks, (Py_ssize_t)(count * sizeof *marks));
+    }
+    PyMem_Free(names);
+    PyMem_Free(marks);
+    return result;
+}
+
 /* ---- The module ---- */
 
 static PyObject *instruction_sets(PyObject *module, PyObject *nothing) {
@@ -367,6 +403,7 @@ static PyMethodDef METHODS[] = {
     {"gather", gather, METH_VARARGS, NULL},
     {"frame", frame, METH_VARARGS, NULL},
     {"unpack_bits", unpack_bits, METH_VARARGS, NULL},
+    {"file_marks", file_marks, METH_O, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, "List those that can run here, slowest first."},
     {"use", use, METH_O, "Choose an instruction set, so that each can be tested."},
     {NULL, NULL, 0, NULL},

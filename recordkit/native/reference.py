@@ -1,6 +1,8 @@
 """Each kernel in NumPy: what it must return, and what runs where there is no compiler."""
 
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -92,3 +94,13 @@ def unpack_bits(packed: Array, count: int, out: Array) -> None:
     for at in range(0, len(flat), _BYTES_AT_ONCE):
         part = slice(at, at + _BYTES_AT_ONCE)
         BYTE_TO_FLOATS.take(flat[part], 0, floats[part], "clip")
+
+
+def file_marks(paths: tuple[bytes, ...]) -> bytes:
+    """Return 24 bytes for each file: its inode and its two times of change, or zeros."""
+    marks = np.zeros((len(paths), 3), "<u8")
+    for mark, path in zip(marks, paths, strict=True):
+        with suppress(OSError):
+            status = os.stat(path)
+            mark[:] = status.st_ino, status.st_mtime_ns % 2**64, status.st_ctime_ns % 2**64
+    return marks.tobytes()

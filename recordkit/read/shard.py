@@ -5,7 +5,7 @@ import os
 import resource
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from recordkit import native
 from recordkit.columns import Array, Ints, Ragged
 from recordkit.errors import DamagedDatasetError
 from recordkit.format import framing, scan, spans
@@ -37,18 +38,14 @@ class Origin(Protocol):
         """Open the same dataset again, perhaps in another process."""
 
 
-_Mark = tuple[int, int, int]
-
-
-def _mark(status: os.stat_result) -> _Mark:
-    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+def _mark(path: Location) -> bytes:
+    return native.file_marks((os.fsencode(str(path)),))
 
 
 @dataclass(frozen=True, eq=False)
 class _Mapping:
     data: Array
     ends: Array | None
-    marks: list[tuple[str, _Mark]]  # The files of the dataset that it shows, as last seen.
 
     @cached_property
     def file_size(self) -> Callable[[], int]:
@@ -89,7 +86,9 @@ class Shard:
     def __init__(self, info: ShardInfo, folder: Location, origin: Origin) -> None:
         self.info, self.path, self._origin = info, folder / info.name, origin
         self._mapping: _Mapping | None = None
-        self._as_opened: _Mark | None = None
+        self._as_opened = b""
+        self._watched: tuple[bytes, ...] = ()  # The dataset's files that have been mapped,
+        self._marks = b""  # and their marks as last seen.
         self.index: Location | None = None
         if info.index:  # That of a foreign file lies in the local cache.
             name = info.index.name
@@ -114,9 +113,8 @@ class Shard:
         if size is None:
             if not self.path.is_file():
                 raise self.damage("the shard is missing")
-            size = (status := self.path.stat()).st_size
-            if isinstance(status, os.stat_result):
-                self._as_opened = self._as_opened or _mark(status)
+            size = self.path.stat().st_size
+            self._as_opened = self._as_opened or _mark(self.path)
         if size != self.info.bytes:
             each = None if self.info.compression else self.info.record_bytes
             raise self.damage(
@@ -135,9 +133,9 @@ class Shard:
         if isinstance(self.index, Path):
             self._local_index()
 
-    def _check_as_opened(self) -> _Mark:
+    def _check_as_opened(self) -> bytes:
         """Raise if the file was replaced since the dataset was opened, though its tail is right."""
-        mark = _mark(os.stat(str(self.path)))
+        mark = _mark(self.path)
         if mark != self._as_opened and file_fault(
             self.path.parent, replace(self.info, name=self.path.name)
         ):
@@ -148,27 +146,22 @@ class Shard:
         self._as_opened = mark
         return mark
 
-    def check_unwritten(self) -> None:
-        """Raise if a mapped file was written to. Call it after reading, which `cp` can overlap."""
-        mapping = self._mapping
-        for number, (name, seen) in enumerate(mapping.marks) if mapping else ():
-            try:
-                mark = _mark(os.stat(name))
-            except FileNotFoundError:
-                continue
-            if (
-                mark != seen and mapping and mark[0] == seen[0]
-            ):  # A rename leaves the map as it was.
-                file = self.info.files[number]
-                if fault := file_fault(Path(name).parent, replace(file, name=Path(name).name)):
-                    self._mapping = None
-                    self._name_damage()
-                    raise self.damage(f"{_CHANGED} ({fault})")
-                mapping.marks[number] = name, mark
-
-    def _name_damage(self) -> None:
-        for _ in self.stream():
-            pass
+    def _check_unwritten(self) -> None:
+        marks = native.file_marks(self._watched)
+        for at, name, file in zip((0, 24), self._watched, self.info.files, strict=False):
+            now, seen, path = (
+                marks[at : at + 24],
+                self._marks[at : at + 24],
+                Path(os.fsdecode(name)),
+            )
+            # With another inode, the file was renamed over or removed, which leaves the map as it was.
+            written = now != seen and now[:8] == seen[:8]
+            if written and (fault := file_fault(path.parent, replace(file, name=path.name))):
+                self._mapping = None
+                for _ in self.stream():  # This names the record, if one is damaged.
+                    pass
+                raise self.damage(f"{_CHANGED} ({fault})")
+        self._marks = marks
 
     def _check_tail(self, tail: bytes) -> None:
         if tail.hex() != self.info.tail:
@@ -197,21 +190,19 @@ class Shard:
     def _map_files(self) -> _Mapping:
         self.check_size()
         with reading(self.path):
-            indexes = (
-                [(str(self.index), _mark(os.stat(str(self.index))))]
-                if self.index and self.index.is_file()
-                else []
-            )
+            index_mark = _mark(self.index) if self.index else b""
             data, ends = map_file(self.path.open("rb")), self._local_index()
             self.check_size(len(data))
             self._check_tail(data[-TAIL_BYTES:].tobytes())
-            return _Mapping(data, ends, [(str(self.path), self._check_as_opened()), *indexes])
+            self._marks = self._check_as_opened() + index_mark
+        self._watched = tuple(os.fsencode(str(path)) for path in (self.path, self.index) if path)
+        return _Mapping(data, ends)
 
     def _map_copies(self) -> _Mapping:
         """A copy has the manifest's checksum, which leaves nothing else to check."""
         data, *index = (map_file(copy.open()) for copy in self._copies)
         _release_evicted()
-        return _Mapping(data, index[0].view("<i8") if index else self._local_index(), [])
+        return _Mapping(data, index[0].view("<i8") if index else self._local_index())
 
     def _local_index(self) -> Array | None:
         if not self.index or not self.info.index:
@@ -226,6 +217,9 @@ class Shard:
 
     def content(self) -> Array:
         """Return the bytes of an uncompressed shard, where they are mapped."""
+        mapping = self._mapping
+        if mapping and not self._copies and mapping.file_size() == self.info.bytes:
+            return mapping.data
         return self._mapped().data
 
     def sizes(self, records: Ints) -> Ints:
@@ -238,7 +232,7 @@ class Shard:
     def frames(self, records: Ints) -> Ragged:
         """Return a copy of the frames of ascending records of an uncompressed shard."""
         frames = self._frames(records)
-        self.check_unwritten()
+        check_unwritten([self])
         return frames
 
     def _frames(self, records: Ints) -> Ragged:
@@ -275,6 +269,14 @@ class Shard:
             yield part.frames
         if count < self.info.records:
             raise self.damage("the shard ends before it", count)
+
+
+def check_unwritten(shards: Sequence[Shard]) -> None:
+    """Raise if a mapped file was written to. Call it after reading, which `cp` can overlap."""
+    watched = tuple([path for shard in shards for path in shard._watched])
+    if native.file_marks(watched) != b"".join([shard._marks for shard in shards]):
+        for shard in shards:
+            shard._check_unwritten()
 
 
 def _map_of(mapped: Any) -> mmap.mmap:

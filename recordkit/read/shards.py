@@ -14,7 +14,7 @@ from recordkit.format.decode import SlotColumns, decode_others
 from recordkit.format.layout import Layout
 from recordkit.order import inverse
 from recordkit.read.forks import unforked
-from recordkit.read.shard import Origin, Shard
+from recordkit.read.shard import Origin, Shard, check_unwritten
 from recordkit.read.windows import WindowCache
 from recordkit.storage.url import Url
 
@@ -101,7 +101,7 @@ class ShardSet:
         numbers = self.starts.searchsorted(rows, "right") - 1
         for group, owners, places in _shard_groups(numbers):
             shards = [self.shards[number] for number in group.tolist()]
-            files = tuple(shard.content() for shard in shards)
+            files = tuple([shard.content() for shard in shards])
             records = rows[places] - self.starts[group][owners]
             bad = native.gather(files, size, owners, records, places, columns, check_crc)
             if bad >= 0:
@@ -109,8 +109,7 @@ class ShardSet:
                 faults = framing.damaged(spans.from_matrix(frame))
                 _, reason = next(faults, (0, "it changed while it was being read"))
                 raise self.damage(rows[places[bad]], reason)
-            for shard in shards:
-                shard.check_unwritten()
+            check_unwritten(shards)
 
     def _checked(self, rows: Ints, check_crc: bool) -> Ragged:
         if not len(rows) or (self._size and not self.compressed):

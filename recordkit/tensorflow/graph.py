@@ -129,9 +129,18 @@ def _records(
         records = tf.data.TFRecordDataset(path, compression, 0 if unbuffered else _READ_BUFFER)
         records = records if count == sizes.sum() else records.skip(skip).take(take)
         lengths = tf.minimum(tf.range(take, 0, -run), run)
-        runs = _runs(records.batch(run), lengths, _starts(path, size, watched), (path, start))
-        # TensorFlow sets a function up anew for each shard, which small records would notice.
-        return runs if small else runs.map(plain(_checked)).unbatch()
+        starts, file = _starts(path, size, watched), (path, start)
+        if small:  # Checked outside, since TensorFlow sets a function up anew for each shard.
+            return _runs(records.batch(run), tf.constant([], tf.string), lengths, starts, file)
+        # A window holds its records without copying them.
+        windows = records.window(run)
+        return _runs(
+            windows,
+            tf.data.Dataset.from_tensor_slices(tf.constant([], tf.string)),
+            lengths,
+            starts,
+            file,
+        ).flat_map(plain(_checked_window))
 
     def checked(stream: Any) -> Any:
         parsed = parse or (lambda records: records)
@@ -184,24 +193,32 @@ def _starts(path: Any, size: Any, count: int) -> Any:
     return once.repeat().concatenate(one(("", False)).repeat())
 
 
-def _runs(runs: Any, lengths: Any, starts: Any, file: tuple[Any, Any]) -> Any:
+def _runs(runs: Any, empty: Any, lengths: Any, starts: Any, file: tuple[Any, Any]) -> Any:
     """Put beside each run the length that it should have, and how its file starts by then.
 
     TensorFlow ends a file that is cut at a record's edge with no error, and reads on in one that
     was copied over. The result ends after `lengths` even if reading fails, as `ignore_errors` needs.
     """
     one, expected = tf.data.Dataset.from_tensors, tf.data.Dataset.from_tensor_slices(lengths)
-    endless = runs.concatenate(one(tf.constant([], tf.string)).repeat())
+    endless = runs.concatenate(one(empty).repeat())
     return tf.data.Dataset.zip(endless, expected, starts, one(file).repeat())
 
 
-def _checked(records: Any, length: Any, start: Any, file: tuple[Any, Any]) -> Any:
+def _checked(records: Any, *facts: Any) -> Any:
+    with tf.control_dependencies([_check(tf.size(records, tf.int64), *facts)]):
+        return tf.identity(records)
+
+
+def _checked_window(records: Any, length: Any, *facts: Any) -> Any:
+    with tf.control_dependencies([_check(records.cardinality(), length, *facts)]):
+        return records.take(tf.identity(length))
+
+
+def _check(found: Any, length: Any, start: Any, file: tuple[Any, Any]) -> Any:
     path, as_opened = file
     reason = f": the shard ends early, or changed after it was opened. {REMEDY}"
-    intact = (tf.size(records, tf.int64) == length) & (_hashed(start[0]) == as_opened)
-    check = tf.Assert(intact, [tf.strings.join(["DamagedDatasetError: ", path, reason])])
-    with tf.control_dependencies([check]):
-        return tf.identity(records)
+    intact = (found == length) & (_hashed(start[0]) == as_opened)
+    return tf.Assert(intact, [tf.strings.join(["DamagedDatasetError: ", path, reason])])
 
 
 def _parting(last: int) -> Any:

@@ -56,19 +56,20 @@ class _Iterations:
                 cursor.enter(self._latest, (tour.until or 0) - 1)
         return np.array([*tour[:2], tour.until or 0, moves, 2**62 if count is None else count])
 
-    def enter(self, epoch: Array) -> Array:
-        assert self._latest
-        self._cursor.enter(self._latest, int(epoch))
-        return epoch
+    def enter(self, iteration: Array, epoch: Array) -> Array:
+        """Note that a consumer has reached an epoch. Return how many of its blocks are to come."""
+        first, position, _, moves, _ = iteration.tolist()
+        if moves and self._latest:
+            self._cursor.enter(self._latest, int(epoch))
+        so_far = self._feed.block_count(Tour(first, position, int(epoch) + 1)) or 0
+        before = self._feed.block_count(Tour(first, position, int(epoch))) if epoch > first else 1
+        return np.array(so_far - (before or 0))
 
     def start_block(self, iteration: Array, number: Array) -> list[Array]:
-        """Return the epoch that a block uses up or -1, the blocks left over, and what was read."""
-        epoch, position, until, moves, _ = iteration.tolist()
-        block = self._feed.block(Tour(epoch, position, until or None), int(number))
-        enters = moves and (number == 1 or (number and not block.step))
-        part = self._feed.read(block)
-        rest = np.array(part.rest, np.int64).reshape(-1, len(block))
-        return [np.array(block.epoch if enters else -1), rest, *self._arrays(part)]
+        """Return the blocks that were left over, and then what was read."""
+        epoch, position, until, _, _ = iteration.tolist()
+        part = self._feed.read(self._feed.block(Tour(epoch, position, until or None), int(number)))
+        return [np.array(part.rest, np.int64).reshape(-1, 4), *self._arrays(part)]
 
     def whole_block(self, block: Array) -> list[Array]:
         return self._arrays(self._feed.read(Block(*block.tolist()), whole=True))
@@ -104,18 +105,23 @@ def indexed_batches(feed: Feed, first: Tour, pinned: bool, select: Callable[[Bat
         return tf.ensure_shape(size, [1]), {name: block[name] for name in specs}
 
     def read_ahead(iteration: Any, number: Any) -> Any:
-        outputs = [tf.int64] * 3 + dtypes
-        epoch, rest, *read = tf.numpy_function(iterations.start_block, [iteration, number], outputs)
-        return tf.ensure_shape(epoch, []), tf.ensure_shape(rest, [None, 4]), *as_block(*read)
+        outputs = [tf.int64] * 2 + dtypes
+        rest, *read = tf.numpy_function(iterations.start_block, [iteration, number], outputs)
+        return tf.ensure_shape(rest, [None, 4]), *as_block(*read)
 
-    def hand_over(epoch: Any, *block: Any) -> Any:
-        """This runs when the consumer asks for a block, however far the reading has got."""
-        tf.cond(
-            epoch >= 0,
-            lambda: tf.numpy_function(iterations.enter, [epoch], tf.int64),
-            lambda: epoch,
+    def handed_over(read: Any, iteration: Any) -> Any:
+        """Tell Python when the consumer, not the reading, gets past the first block into an epoch."""
+        enter = plain(
+            lambda epoch: tf.data.Dataset.range(
+                tf.numpy_function(iterations.enter, [iteration, epoch], tf.int64)
+            )
         )
-        return block
+        epochs = tf.data.Dataset.range(
+            iteration[0], tf.where(iteration[2] > 0, iteration[2], np.int64(2**62))
+        )
+        marks = tf.data.Dataset.range(1).concatenate(epochs.flat_map(enter))
+        # A function that only passes its arguments on costs nothing.
+        return tf.data.Dataset.zip(marks, read).map(plain(lambda _, block: block))
 
     def cut(size: Any, block: Batch) -> Any:
         if ragged:
@@ -124,37 +130,56 @@ def indexed_batches(feed: Feed, first: Tour, pinned: bool, select: Callable[[Bat
         return cut_evenly(tf.data.Dataset.from_tensors(select(block)), size)
 
     def cut_evenly(blocks: Any, sizes: Any) -> Any:
-        # Unlike `unbatch`, this hands out slices with no copy; unlike `map`, it runs no function.
         keep = feed.remainder == "keep"
-        return blocks.rebatch(sizes) if keep else blocks.rebatch(feed.batch_size, True)
+        return _rebatched(
+            blocks, sizes if keep else [feed.batch_size], None if keep else feed.batch_size
+        )
 
     def read_now(block: Any) -> tuple[Any, Batch]:
         return as_block(*tf.numpy_function(iterations.whole_block, [block], [tf.int64, *dtypes]))
 
-    def with_the_rest(*read: Any) -> Any:
-        rest, *start = hand_over(*read)
-        begun = tf.data.Dataset.from_tensors(tuple(start))
-        return begun.concatenate(tf.data.Dataset.from_tensor_slices(rest).map(plain(read_now)))
+    def with_the_rest(rest: Any, *start: Any) -> Any:
+        later = tf.data.Dataset.from_tensor_slices(rest).map(plain(read_now))
+        return tf.data.Dataset.from_tensors(start).concatenate(later)
 
     def one_iteration(_: Any) -> Any:
         iteration, schedule = tf.numpy_function(iterations.begin, [], tf.int64), feed.schedule()
-        numbers = tf.data.Dataset.range(iteration[-1])
-        read = numbers.map(plain(lambda number: read_ahead(iteration, number)), 2, True)
+
+        def read(finish: Callable[..., Any]) -> Any:
+            block = plain(lambda number: finish(*read_ahead(iteration, number)))
+            return handed_over(tf.data.Dataset.range(iteration[-1]).map(block, 2, True), iteration)
+
         if not feed.split._shards.even:
-            return read.flat_map(plain(with_the_rest)).flat_map(plain(cut))
+            return read(lambda *block: block).flat_map(plain(with_the_rest)).flat_map(plain(cut))
         unlisted = feed.remainder == "keep" and (first.position or schedule.steps > _MOST_SIZES)
         if ragged or unlisted:
-            return read.flat_map(plain(lambda *block: cut(*hand_over(*block)[1:])))
+            return read(lambda _, *block: block).flat_map(plain(cut))
         # A dataset for each block costs as much as reading it, so one `rebatch` serves where it can.
         last = [
             schedule.positions(step).size for step in range(schedule.full_steps, schedule.steps)
         ]
         sizes = np.array([feed.batch_size] * min(schedule.full_steps, _MOST_SIZES) + last)
-        selected = read.map(plain(lambda *block: select(hand_over(*block)[-1])))
-        return cut_evenly(selected, tf.identity(sizes))
+        return cut_evenly(read(lambda *block: select(block[-1])), sizes)
 
-    # Inside a function, tf.data makes no map parallel, which would run `hand_over` too soon.
+    # Inside a function, tf.data makes no map parallel, which would pull the marks too soon.
     return tf.data.Dataset.range(1).flat_map(plain(one_iteration))
+
+
+def _rebatched(blocks: Any, sizes: Any, static_size: int | None) -> Any:
+    """Hand out slices with no copy. `Dataset.rebatch` would also run a function on each block."""
+    spec = tf.nest.map_structure(
+        lambda column: tf.TensorSpec([static_size, *column.shape[1:]], column.dtype),
+        blocks.element_spec,
+    )
+    columns = tf.nest.flatten(spec)
+    variant = tf.raw_ops.RebatchDatasetV2(
+        input_dataset=tf.data.experimental.to_variant(blocks),
+        batch_sizes=sizes,
+        drop_remainder=static_size is not None,
+        output_types=[column.dtype for column in columns],
+        output_shapes=[column.shape for column in columns],
+    )
+    return tf.data.experimental.from_variant(variant, spec)
 
 
 def _rows(block: Batch, specs: dict[str, Any], start: Any, stop: Any) -> Batch:

@@ -163,3 +163,14 @@ def test_frame_refuses_pieces_that_do_not_fit(out, piece):
 def test_unpack_bits_refuses_rows_that_do_not_fit(count, floats):
     with pytest.raises(ValueError, match="same rows"):
         compiled.unpack_bits(np.zeros(4, "u1"), count, np.zeros(floats, "f4"))
+
+
+def test_file_marks_are_those_of_stat(tmp_path):
+    (tmp_path / "é").touch()
+    os.utime(tmp_path / "é", ns=(-5, -1_500_000_007))
+    paths = tuple(os.fsencode(tmp_path / name) for name in ("é", "missing", ""))
+    assert compiled.file_marks(paths) == reference.file_marks(paths)
+    assert compiled.file_marks(paths)[24:48] == bytes(24) != compiled.file_marks(paths)[:24]
+    assert compiled.file_marks(()) == b""
+    with pytest.raises(TypeError):
+        compiled.file_marks(("text",))
