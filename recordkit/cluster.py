@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from recordkit.errors import OptionError, RecordkitError
@@ -41,14 +41,13 @@ def connected(address: str) -> Iterator[Executor]:
             f"Cannot reach a Dask scheduler at {address}: {scrubbed(error)}. "
             "Check the address, and that `dask scheduler` runs there."
         ) from None
-    theirs = logging.getLogger("distributed.client")
-    level = theirs.level
-    theirs.setLevel(logging.CRITICAL)  # It would log a traceback for a loss that we report anyway.
-    try:
-        with client:
-            yield client.get_executor(pure=False)
-    finally:
-        theirs.setLevel(level)
+    # These would log a traceback for a loss that we report anyway.
+    loggers = [logging.getLogger(f"distributed.{name}") for name in ("client", "batched")]
+    with ExitStack() as stack:
+        for logger in loggers:
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield stack.enter_context(client).get_executor(pure=False)
 
 
 def _version_probe() -> Callable[[], str | None]:

@@ -139,7 +139,8 @@ class ImageColumn:
         self._slow = bool(treatment.resize) or any(i.header.kind != "pnm" for i in found)
 
     def fingerprint(self) -> object:
-        files = zip(self._paths.array.tolist(), self._stamps.array.tolist(), strict=True)
+        rows = np.arange(len(self._paths))
+        files = zip(self._paths.take(rows).tolist(), self._stamps.take(rows).tolist(), strict=True)
         identities = [Stamp(os.fsdecode(path), *stamp).identity() for path, stamp in files]
         return digest(identities), vars(self._treatment)
 

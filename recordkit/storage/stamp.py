@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
 
 from recordkit.columns import Array
 from recordkit.errors import InputError, SourceChangedError
-from recordkit.storage.paths import Location, PathLike, is_url, location, reading, unreadable
+from recordkit.storage.paths import Location, PathLike, is_url, location, unreadable
 from recordkit.storage.url import Url
 
 Item = TypeVar("Item")
@@ -59,8 +59,9 @@ class Stamp(NamedTuple):
         Unpacked archives are full of files with one size and time. The time of the inode's last
         change differs, and no program can set it back.
         """
-        with reading(self.path):
-            return *self, None if self.remote else os.stat(self.path).st_ctime_ns
+        if self.remote:
+            return tuple(self)
+        return *self, self._use_local(lambda descriptor: os.fstat(descriptor).st_ctime_ns)
 
     def open(self) -> BinaryIO:
         """Return the file as a stream. Call `check` after reading."""
