@@ -14,12 +14,12 @@ import numpy as np
 import recordkit as rk
 from benchmarks import inputs
 from benchmarks.harness import HEADER, Setting, row, take_turns, timed
-from recordkit.parcels import dumps
+from recordkit.parallel.runner import Runner
+from recordkit.parallel.workers import dumps
 from recordkit.storage.url import Url
-from recordkit.tasks import Runner
 from recordkit.write.options import Options
 from recordkit.write.plan import make_plan
-from recordkit.write.scatter import Stage
+from recordkit.write.scatter.stages import Stage
 from scripts import servers
 from scripts.make_bitmaps import LAYOUT
 

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 import recordkit as rk
 from benchmarks.harness import Row, Setting, row, take_turns, timed
-from recordkit.audit.verify import audit
-from recordkit.tasks import Runner
+from recordkit.parallel.runner import Runner
+from recordkit.verify import audit
 
 RECORDS = 200_000
 

@@ -1,16 +1,16 @@
 """Turn raw datasets into sharded TFRecords, and read them back fast."""
 
 from recordkit import sources
-from recordkit.audit.repair import repair
-from recordkit.audit.verify import verify
 from recordkit.columns import Ragged
+from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.opening import open_dataset as open
+from recordkit.dataset.split import Split
 from recordkit.errors import DamagedDatasetError, InputError, RecordkitError
-from recordkit.read.dataset import Dataset
-from recordkit.read.loader import Loader
-from recordkit.read.opening import open_dataset as open
-from recordkit.read.pairs import unpair
-from recordkit.read.split import Split
+from recordkit.loader.loader import Loader
+from recordkit.loader.pairs import unpair
+from recordkit.repair import repair
 from recordkit.schema import Field, Schema
+from recordkit.verify import verify
 from recordkit.write.convert import convert
 
 __version__ = "0.3.0"

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from recordkit.columns import Array
+from recordkit.dataset.split import BLOCK_BYTES, Split, records_of
 from recordkit.errors import InputError, whole_number
-from recordkit.read.feed import Feed, Part, Tour, check_split
-from recordkit.read.loader import Loader, LoaderInside, Ranks
-from recordkit.read.split import BLOCK_BYTES, Split, records_of
-from recordkit.read.targets import Names, Targets, as_tensors
+from recordkit.loader.loader import Loader, LoaderInside, Ranks
+from recordkit.loader.pipeline import Part, Pipeline, Span, check_split
+from recordkit.loader.targets import Names, Targets, as_tensors
 from recordkit.schema import is_image
 
 try:
@@ -103,18 +103,18 @@ def _to_tensor(array: Array) -> Any:
 
 class _DataLoader(LoaderInside, paddle.io.DataLoader):  # type: ignore[misc]
     def __init__(self, loader: Loader, targets: Targets, workers: int) -> None:
-        super().__init__(loader._feed.split, batch_size=loader._feed.batch_size)
+        super().__init__(loader._pipeline.split, batch_size=loader._pipeline.batch_size)
         self._loader, self._targets, self._threads = loader, targets, workers
 
     def __iter__(self) -> Iterator[Any]:
         batches = self._loader._deliver(self._read_ahead) if self._threads else self._loader
         return (self._targets(as_tensors(batch, _to_tensor)) for batch in batches)
 
-    def _read_ahead(self, feed: Feed, tour: Tour) -> Iterator[Part]:
+    def _read_ahead(self, pipeline: Pipeline, span: Span) -> Iterator[Part]:
         ahead: deque[Future[Part]] = deque()
         with ThreadPoolExecutor(self._threads) as pool:
-            for block in feed.blocks(tour):
-                ahead.append(pool.submit(feed.read, block))
+            for block in pipeline.blocks(span):
+                ahead.append(pool.submit(pipeline.read, block))
                 if len(ahead) > self._threads:
                     yield ahead.popleft().result()
             while ahead:

@@ -1,4 +1,4 @@
-"""Feed mutated input to every parser, under caps on memory and time. Only our errors may result.
+"""Pipeline mutated input to every parser, under caps on memory and time. Only our errors may result.
 
 Run it as: python -m scripts.fuzz [TRIALS_FOR_EACH [SEED]]
 """

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from recordkit.bars import Bar
 from recordkit.bench.pipelines import INDEXED, LIMIT, LOADER, PIPELINES, Work
 from recordkit.bench.trial import Trial, drop_from_cache, run_trial, watching_memory
 from recordkit.columns import Ragged
+from recordkit.dataset.split import Split
 from recordkit.errors import RecordkitError
-from recordkit.read.feed import Feed
-from recordkit.read.split import Split
+from recordkit.loader.pipeline import Pipeline
+from recordkit.parallel.progress import Bar
 from recordkit.tensorflow.faults import naming_damage
 
 log = logging.getLogger("recordkit")
@@ -56,7 +56,9 @@ def compare(split: Split, sizes: Sequence[int], seconds: float, cold: bool) -> l
                     return run_trial(warm[name], seconds)
                 batches = PIPELINES[name](replace(work, split=_reopened(split)))
                 drop_from_cache(split.files)
-                block = Feed(split, work.batch_size, **work.options).block_steps * work.batch_size
+                block = (
+                    Pipeline(split, work.batch_size, **work.options).block_steps * work.batch_size
+                )
                 return run_trial(batches, seconds, range(min(block, len(split) - 1), len(split)))
 
             peaks = {}

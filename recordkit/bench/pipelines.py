@@ -9,8 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from recordkit.columns import Batch
-from recordkit.read.loader import Loader
-from recordkit.read.split import Split
+from recordkit.dataset.split import Split
+from recordkit.loader.loader import Loader
 from recordkit.schema import is_image
 from recordkit.tensorflow import load, parser
 from recordkit.tensorflow.graph import SHUFFLE_BYTES

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from recordkit.bench.compare import Result
 from recordkit.bench.pipelines import GRAPH, INDEXED, LIMIT, LOADER, TUNED
-from recordkit.read.split import Split
+from recordkit.dataset.split import Split
 from recordkit.text import format_size, table
 
 

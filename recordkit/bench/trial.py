@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from recordkit import memory
+from recordkit import buffers
 from recordkit.bench.pipelines import count_records
 from recordkit.columns import Array, Batch
 
@@ -73,7 +73,7 @@ def watching_memory() -> Iterator[list[int]]:
         yield growth
         return
     gc.collect()
-    memory.release()
+    buffers.release()
     with suppress(AttributeError):  # Or the last pipeline's freed memory would hide this one's.
         ctypes.CDLL(None).malloc_trim(0)
     before, done = _private_bytes(), threading.Event()

@@ -5,8 +5,8 @@ from itertools import zip_longest
 import click
 import numpy as np
 
-from recordkit.audit.previews import shrunk
 from recordkit.columns import Array
+from recordkit.report.previews import shrunk
 from recordkit.text import printable
 
 _SIDE = 32

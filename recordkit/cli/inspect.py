@@ -6,11 +6,6 @@ from dataclasses import asdict
 
 import click
 
-from recordkit.audit.previews import previews
-from recordkit.audit.repair import repair as repair_dataset
-from recordkit.audit.report import make_report
-from recordkit.audit.values import describe_record, record_to_json
-from recordkit.audit.verify import audit
 from recordkit.cli.drawing import draw
 from recordkit.cli.output import (
     echo_json,
@@ -23,15 +18,20 @@ from recordkit.cli.output import (
     split_table,
 )
 from recordkit.cli.snippet import snippet
+from recordkit.dataset.dataset import main_split
+from recordkit.dataset.opening import open_dataset
 from recordkit.errors import OptionError
 from recordkit.format import tfds
-from recordkit.read.dataset import main_split
-from recordkit.read.opening import open_dataset
+from recordkit.parallel.runner import open_runner
+from recordkit.repair import repair as repair_dataset
+from recordkit.report.page import make_report
+from recordkit.report.previews import previews
+from recordkit.report.values import describe_record, record_to_json
 from recordkit.schema import schema_to_json
 from recordkit.storage.local import write_atomically
 from recordkit.storage.paths import local_path
-from recordkit.tasks import open_runner
 from recordkit.text import plural, printable
+from recordkit.verify import audit
 
 
 @click.command()

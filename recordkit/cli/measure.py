@@ -9,9 +9,9 @@ import click
 
 from recordkit import native
 from recordkit.cli.output import echo_json, json_option, paths_argument, quiet_tensorflow
+from recordkit.dataset.dataset import main_split
+from recordkit.dataset.opening import open_dataset
 from recordkit.errors import OptionError
-from recordkit.read.dataset import main_split
-from recordkit.read.opening import open_dataset
 from recordkit.storage.local import write_atomically
 from recordkit.storage.paths import local_path
 
@@ -90,7 +90,7 @@ def bench(
 def demo(output: str) -> None:
     """Generate digits, pairs and bitmaps; convert, train and report."""
     with quiet_tensorflow():
-        from recordkit.demo.tour import run_demo
+        from recordkit.demo.commands import run_demo
 
         run_demo(Path(output), _run_shown)
 

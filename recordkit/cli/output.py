@@ -11,9 +11,9 @@ from typing import Any
 
 import click
 
-from recordkit.bars import Bar
+from recordkit.dataset.dataset import Dataset
 from recordkit.errors import RecordkitError
-from recordkit.read.dataset import Dataset
+from recordkit.parallel.progress import Bar
 from recordkit.schema import Field, Schema
 from recordkit.text import format_size, plural, printable, some, table
 

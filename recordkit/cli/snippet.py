@@ -1,7 +1,7 @@
 """`info --snippet`: tf.data code that reads a dataset where recordkit is not installed."""
 
 from recordkit.columns import presence
-from recordkit.read.dataset import Dataset, main_split
+from recordkit.dataset.dataset import Dataset, main_split
 from recordkit.schema import Field, fixed_shape, is_list, value_bytes, value_count
 
 _TEMPLATE = '''import os

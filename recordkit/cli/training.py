@@ -5,10 +5,10 @@ from typing import Any
 import click
 
 from recordkit.cli.output import echo_json, json_option, quiet_tensorflow, quoted
+from recordkit.dataset.dataset import main_split
+from recordkit.dataset.opening import open_dataset
 from recordkit.errors import HOW_TO_RESUME, InputError, OptionError
 from recordkit.format.manifest import MANIFEST
-from recordkit.read.dataset import main_split
-from recordkit.read.opening import open_dataset
 from recordkit.storage.local import exclusive
 from recordkit.storage.paths import local_path, location
 from recordkit.text import table
@@ -68,9 +68,9 @@ def train(
         settings, problem = settle(data, options | {"x": inputs or None}, saved)
         try:
             with quiet_tensorflow():
-                from recordkit.train import runs
+                from recordkit.train import training
 
-                summary = runs.train(data, problem, settings, folder, bool(saved), device)
+                summary = training.train(data, problem, settings, folder, bool(saved), device)
         except KeyboardInterrupt:
             click.echo(f"\n{HOW_TO_RESUME}", err=True)
             raise
@@ -138,9 +138,9 @@ def evaluate(
     settings, problem = settle(data, {}, saved)
     records = data[split] if split else data.get("test") or eval_split(data) or main_split(data)
     with quiet_tensorflow():
-        from recordkit.train import runs
+        from recordkit.train import training
 
-        scores = runs.evaluate(data, records, problem, settings, folder, device)
+        scores = training.evaluate(data, records, problem, settings, folder, device)
     if as_json:
         echo_json(scores)
         return

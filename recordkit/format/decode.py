@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recordkit import memory, native
+from recordkit import buffers, native
 from recordkit.columns import Array, Batch, Ints, Ragged, blank, presence
 from recordkit.errors import BadRecordError
 from recordkit.format import framing, spans, wire
@@ -42,7 +42,9 @@ class SlotColumns:
         for name in (name for name in names if name in places):
             field, place = layout.schema[name], places[name]
             cast = name in as_float and field.dtype == "uint8" and field.encoding != "int64_list"
-            rows = memory.empty((count, place.stop - place.start), np.float32 if cast else np.uint8)
+            rows = buffers.empty(
+                (count, place.stop - place.start), np.float32 if cast else np.uint8
+            )
             self.columns[name] = layout.slots_start + place.start, rows.shape[1], cast, rows
 
     def fill(self, frames: Ragged, places: Ints | slice) -> None:
@@ -74,7 +76,7 @@ def decode_others(layout: Layout, frames: Ragged, names: Sequence[str]) -> Batch
 
 def unpack_bits(packed: Array, shape: tuple[int, ...]) -> Array:
     """Return each row of bytes as float32 0 and 1, in `shape`. The high bit comes first."""
-    bits = memory.empty((len(packed), *shape), np.float32)
+    bits = buffers.empty((len(packed), *shape), np.float32)
     native.unpack_bits(np.ascontiguousarray(packed), math.prod(shape), bits)
     return bits
 

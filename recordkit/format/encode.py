@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from recordkit import memory, native
+from recordkit import buffers, native
 from recordkit.columns import Array, Batch, Ragged, count_rows, offsets_of, presence
 from recordkit.errors import BadRecordError, InputError
 from recordkit.format import framing, spans, wire
@@ -101,7 +101,10 @@ def _encode_fixed(layout: Layout, batch: Batch, count: int) -> Ragged:
         padding = np.column_stack([np.full(count, PADDING_TAG), wire.padded_varints(spare, 2)])
         np.put_along_axis(text, strings.lengths[:, None] + np.arange(PADDING_HEADER), padding, 1)
         tail = [text]
-    rows, slots = memory.empty((count, layout.frame_size)), _slot_pieces(layout.slots, batch, count)
+    rows, slots = (
+        buffers.empty((count, layout.frame_size)),
+        _slot_pieces(layout.slots, batch, count),
+    )
     native.frame(rows, (_constant(bytes([wire.FIRST])), length, *slots, *tail))
     return spans.from_matrix(rows)
 

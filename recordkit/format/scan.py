@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, Literal, Protocol
 
 import numpy as np
 
-from recordkit import memory
+from recordkit import buffers
 from recordkit.columns import Array, Ints, Ragged
 from recordkit.format import framing
 from recordkit.schema import MAX_RECORD_BYTES
@@ -103,7 +103,7 @@ def _from_file(file: BinaryIO, seen: Callable[[Any], None]) -> More:
 
     def more(data: Array, size: int) -> Array:
         left = max(0, length - file.tell())
-        buffer = memory.empty((min(size, len(data) + left),))
+        buffer = buffers.empty((min(size, len(data) + left),))
         buffer[: len(data)] = data
         end = len(data)
         while end < len(buffer) and (count := file.readinto(buffer[end:].data)):  # type: ignore[attr-defined]

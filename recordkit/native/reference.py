@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from recordkit import memory
+from recordkit import buffers
 from recordkit.columns import Array, Ints
 from recordkit.native import crc
 
@@ -38,7 +38,7 @@ def gather(
     step = max(1, _PIECE_BYTES // frame_size)
     for start in range(0, len(owners), step):
         order = start + np.argsort(owners[start : start + step], kind="stable")
-        frames = memory.empty((len(order), frame_size))
+        frames = buffers.empty((len(order), frame_size))
         cuts = np.searchsorted(owners[order], np.arange(len(files) + 1)).tolist()
         for file, (a, b) in zip(files, pairwise(cuts), strict=True):
             if a < b:  # In its default mode, `take` would gather into a buffer and copy that.

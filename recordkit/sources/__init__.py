@@ -2,7 +2,7 @@
 
 from recordkit.sources.arrays import Arrays
 from recordkit.sources.binary import Binary
-from recordkit.sources.csv.source import Csv
+from recordkit.sources.csv import Csv
 from recordkit.sources.images import Images
 from recordkit.sources.mnist import Mnist
 from recordkit.sources.records import Records

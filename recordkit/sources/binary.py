@@ -18,8 +18,8 @@ from recordkit.schema import (
 )
 from recordkit.sources.source import Source, Traits, digest
 from recordkit.sources.tables import ChainedTable, FileTable
+from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import Location, Paths, expand
-from recordkit.storage.stamp import Stamp
 from recordkit.text import plural
 
 _REVERSED = np.packbits(np.unpackbits(np.arange(256, dtype=np.uint8)), bitorder="little")
@@ -53,11 +53,11 @@ class Binary(Source):
         tables, faults = [], []
         paths = expand(files)
         for path in paths:
-            stamp = Stamp.of(path)
-            count = max(0, stamp.size - header_bytes) // size
-            if not count or count * size != stamp.size - header_bytes:
-                faults.append(_arithmetic(path, stamp.size, header_bytes, size))
-            tables.append(FileTable(stamp, header_bytes, (count, size), np.dtype(np.uint8)))
+            input_file = InputFile.of(path)
+            count = max(0, input_file.size - header_bytes) // size
+            if not count or count * size != input_file.size - header_bytes:
+                faults.append(_arithmetic(path, input_file.size, header_bytes, size))
+            tables.append(FileTable(input_file, header_bytes, (count, size), np.dtype(np.uint8)))
         self._table = ChainedTable(tables)
         if not len(self._table):
             raise InputError(f"{faults[0]}\nCheck --layout and --header-bytes.")

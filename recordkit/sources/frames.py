@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recordkit import memory
+from recordkit import buffers
 from recordkit.columns import Batch, Ints, Ragged, concatenate, offsets_of
 from recordkit.errors import DamagedDatasetError, SourceChangedError
 from recordkit.format import framing, spans
@@ -13,15 +13,15 @@ from recordkit.format.decode import decode
 from recordkit.format.layout import Layout
 from recordkit.sources.source import Source
 from recordkit.sources.tables import FileTable, is_slow_to_seek, shared_reads
+from recordkit.storage.input_file import InputFile, ReadAt
 from recordkit.storage.spool import Spool
-from recordkit.storage.stamp import ReadAt, Stamp
 
 
 @dataclass(frozen=True)
 class FrameFile:
     """An uncompressed file of frames, of one `size` or with an `index` of ends, or of spans."""
 
-    file: Stamp
+    file: InputFile
     records: int
     size: int | None
     index: FileTable | None
@@ -57,13 +57,13 @@ class FrameFile:
         if wrong.any():
             raise self._damage(rows[wrong][0], "its entry in the index is damaged")
         offsets = offsets_of(ends - starts)
-        values = memory.empty((int(offsets[-1]),))
+        values = buffers.empty((int(offsets[-1]),))
 
         def read_runs(read_at: ReadAt) -> None:
             for a, b in shared_reads(self.file, starts, ends):
                 target, first = values[offsets[a] : offsets[b]], int(starts[a])
                 whole = ends[b - 1] - first == len(target)
-                run = target if whole else memory.empty((int(ends[b - 1]) - first,))
+                run = target if whole else buffers.empty((int(ends[b - 1]) - first,))
                 if read_at(run, first) < len(run):
                     raise SourceChangedError(self.file.path)
                 if not whole:
@@ -73,7 +73,7 @@ class FrameFile:
         return Ragged(values, offsets)
 
 
-def index_table(index: Stamp) -> FileTable:
+def index_table(index: InputFile) -> FileTable:
     return FileTable(index, 0, (index.size // 8,), np.dtype("<i8"))
 
 
@@ -93,7 +93,7 @@ class FrameSpool:
             self.crc = framing.crc32c(frames.values, self.crc)
 
     def finish(self) -> FrameFile:
-        data, ends = Stamp.of(self._data.path), Stamp.of(self._ends.path)
+        data, ends = InputFile.of(self._data.path), InputFile.of(self._ends.path)
         size = next(iter(self._sizes)) if len(self._sizes) == 1 else None
         return FrameFile(data, ends.size // 8, size, index_table(ends), (self._data, self._ends))
 

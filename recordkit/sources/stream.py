@@ -9,9 +9,9 @@ from recordkit.columns import Batch
 from recordkit.errors import InputError
 from recordkit.format.encode import encode
 from recordkit.format.layout import Layout
+from recordkit.parallel.runner import read_ahead
 from recordkit.sources.frames import Frames, FrameSource, FrameSpool
 from recordkit.sources.source import Traits, digest
-from recordkit.tasks import read_ahead
 from recordkit.text import some
 
 _MOST_SKIPPED = 100_000

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from recordkit import memory
+from recordkit import buffers
 from recordkit.columns import Array, Ints, offsets_of
 from recordkit.errors import SourceChangedError
 from recordkit.format.framing import crc32c
+from recordkit.storage.input_file import InputFile, ReadAt
 from recordkit.storage.spool import Spool
-from recordkit.storage.stamp import ReadAt, Stamp
 from recordkit.storage.url import RANGE_BYTES
 
 CHUNK_BYTES = 4_000_000
@@ -21,14 +21,14 @@ SMALL_ROW = 16_000  # Under this, a read for each row costs more than copying th
 CACHED_SPOOL = 256_000_000  # A spool up to this size is taken to stay in the page cache.
 
 
-def is_slow_to_seek(files: Sequence[Stamp], row_bytes: int, rows: int) -> bool:
+def is_slow_to_seek(files: Sequence[InputFile], row_bytes: int, rows: int) -> bool:
     """Say whether a read for each row would cost far more than reading the files in order."""
     if any(file.remote for file in files):
         return row_bytes < CHUNK_BYTES and rows > 1
     return bool(files) and row_bytes < SMALL_ROW and row_bytes * rows > CHUNK_BYTES
 
 
-def shared_reads(file: Stamp, starts: Ints, ends: Ints) -> Iterator[tuple[int, int]]:
+def shared_reads(file: InputFile, starts: Ints, ends: Ints) -> Iterator[tuple[int, int]]:
     """Yield the bounds of each run of ascending spans that lie close enough to share a read."""
     gap, reach = (RANGE_BYTES, 2 * RANGE_BYTES) if file.remote else (SMALL_ROW, CHUNK_BYTES)
     apart = (starts[1:] - ends[:-1] >= gap) | (np.diff((starts - starts[0]) // reach) > 0)
@@ -87,7 +87,7 @@ class MemoryTable(Table):
         self._spooled: SpoolTable | None = None
 
     def take(self, rows: Ints) -> Array:
-        return memory.take(self.array, rows)
+        return buffers.take(self.array, rows)
 
     def _run(self, start: int, stop: int) -> Array:
         return self.array[start:stop]
@@ -116,8 +116,10 @@ class SpoolTable(Table):
 
     def take(self, rows: Ints) -> Array:
         if self.spool.is_borrowed:  # Dask counts mapped pages against a worker's memory limit.
-            return FileTable(Stamp.of(self.spool.local_path), 0, self.shape, self.dtype).take(rows)
-        return memory.take(self._array(), rows)
+            return FileTable(InputFile.of(self.spool.local_path), 0, self.shape, self.dtype).take(
+                rows
+            )
+        return buffers.take(self._array(), rows)
 
     def _run(self, start: int, stop: int) -> Array:
         return super()._run(start, stop) if self.spool.is_borrowed else self._array()[start:stop]
@@ -135,7 +137,7 @@ class FileTable(Table):
     It is read, never mapped: a mapped file that shrinks kills the process.
     """
 
-    file: Stamp
+    file: InputFile
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -148,7 +150,7 @@ class FileTable(Table):
         return self.file.identity(), self.offset, self.shape, self.dtype.str
 
     def take(self, rows: Ints) -> Array:
-        block = memory.empty((len(rows), self.row_bytes))
+        block = buffers.empty((len(rows), self.row_bytes))
         self.read(rows, block, np.arange(len(rows)))
         return block.view(self.dtype).reshape(len(rows), *self.shape[1:])
 
@@ -174,7 +176,7 @@ class FileTable(Table):
                 direct = b - a == 1 or (
                     (np.diff(rows[a:b]) == 1).all() and (np.diff(places[a:b]) == 1).all()
                 )
-                run = block[at : at + count] if direct else memory.empty((count, size))
+                run = block[at : at + count] if direct else buffers.empty((count, size))
                 if read_at(run.reshape(-1), self.offset + first * size) < run.size:
                     raise SourceChangedError(self.file.path)
                 if not direct:
@@ -201,7 +203,7 @@ class ChainedTable(Table):
         return [part.fingerprint() for part in self._parts]
 
     def take(self, rows: Ints) -> Array:
-        result = memory.empty((len(rows), *self.shape[1:]), self.dtype)
+        result = buffers.empty((len(rows), *self.shape[1:]), self.dtype)
         block = result.reshape(-1).view(np.uint8).reshape(len(rows), self.row_bytes)
         owners = np.searchsorted(self._starts, rows, "right") - 1
         for number in np.unique(owners).tolist():

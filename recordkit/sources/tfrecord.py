@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 
+from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.opening import absolute_paths, open_dataset, own_folder
+from recordkit.dataset.shard import Shard
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout
-from recordkit.read.dataset import Dataset
-from recordkit.read.opening import absolute_paths, open_dataset, own_folder
-from recordkit.read.shard import Shard
 from recordkit.sources.frames import FrameFile, Frames, FrameSource, FrameSpool, index_table
 from recordkit.sources.source import Traits, digest
+from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import Paths
-from recordkit.storage.stamp import Stamp
 
 
 class TFRecord(FrameSource):
@@ -80,8 +80,8 @@ def _frame_files(shards: list[Shard]) -> Iterator[FrameFile]:
             continue
         for shard in group:
             file, index = (
-                Stamp.of(shard.path),
-                index_table(Stamp.of(shard.index)) if shard.index else None,
+                InputFile.of(shard.path),
+                index_table(InputFile.of(shard.index)) if shard.index else None,
             )
             shard.check()
             yield FrameFile(file, shard.info.records, shard.info.record_bytes, index)

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import tensorflow as tf
 
+from recordkit.dataset.split import Split
 from recordkit.errors import DamagedDatasetError, InputError, RecordkitError
-from recordkit.read.split import Split
 
 _KINDS: dict[str, type[RecordkitError]] = {"DamagedDataset": DamagedDatasetError} | dict.fromkeys(
     ("Input", "Option"), InputError

@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from recordkit.columns import MASK, Batch
+from recordkit.dataset.shard import REMEDY
+from recordkit.dataset.split import Split
 from recordkit.errors import OptionError
-from recordkit.order import Permutation
-from recordkit.read.feed import Feed
-from recordkit.read.shard import REMEDY
-from recordkit.read.split import Split
+from recordkit.loader.pipeline import Pipeline
+from recordkit.permutation import Permutation
 from recordkit.schema import fixed_shape
 from recordkit.storage.local import usable_cores
 from recordkit.storage.paths import reading
@@ -33,44 +33,46 @@ _PARSED_BYTES = 2_000_000
 _UNBUFFERED_FROM = 32_000  # Bytes in a record. A buffer would only copy it once more.
 
 
-def graph_batches(feed: Feed, select: Callable[[Batch], Any]) -> Any:
+def graph_batches(pipeline: Pipeline, select: Callable[[Batch], Any]) -> Any:
     """Return batches from TFRecordDataset, a shuffle buffer and one parse for each batch.
 
     Each rank reads one stretch of the split, the same in every epoch.
     """
-    size, extra = divmod(len(feed.split), feed.world_size)
-    start = feed.rank * size + min(feed.rank, extra)
-    count = size + (feed.rank < extra)
-    specs, schema = column_specs(feed), feed.split.schema
-    steps, batch_size = feed.schedule().steps, feed.batch_size
+    size, extra = divmod(len(pipeline.split), pipeline.world_size)
+    start = pipeline.rank * size + min(pipeline.rank, extra)
+    count = size + (pipeline.rank < extra)
+    specs, schema = column_specs(pipeline), pipeline.split.schema
+    steps, batch_size = pipeline.schedule().steps, pipeline.batch_size
     ragged = any(isinstance(spec, tf.RaggedTensorSpec) for spec in specs.values())
-    even = steps == (count // batch_size if feed.remainder == "drop" else -(-count // batch_size))
+    even = steps == (
+        count // batch_size if pipeline.remainder == "drop" else -(-count // batch_size)
+    )
     # A call of the parser costs as much as hundreds of small records, so batches share one.
-    together = replace(feed, block_bytes=_PARSED_BYTES).block_steps
-    if ragged or feed.remainder == "pad" or not even:
+    together = replace(pipeline, block_bytes=_PARSED_BYTES).block_steps
+    if ragged or pipeline.remainder == "pad" or not even:
         together = 1
     # Each move of a serialized record allocates a string. Columns move in bulk, so parse first.
-    shards = feed.split._shards
-    early = together > 1 and shards.layout.fixed and _is_small(feed.split) and not feed.size
-    packed = parser(schema, fields=feed.names, unpack=False) if early else None
-    batches = _records(feed, start, count, together * batch_size, packed)
-    if together == 1 and feed.remainder == "drop":
+    shards = pipeline.split._shards
+    early = together > 1 and shards.layout.fixed and _is_small(pipeline.split) and not pipeline.size
+    packed = parser(schema, fields=pipeline.names, unpack=False) if early else None
+    batches = _records(pipeline, start, count, together * batch_size, packed)
+    if together == 1 and pipeline.remainder == "drop":
         batches = batches.take(steps)
-    elif not even and feed.remainder == "pad":
+    elif not even and pipeline.remainder == "pad":
         batches = batches.concatenate(tf.data.Dataset.from_tensors(tf.constant([], tf.string)))
     elif not even:  # Another rank has one record more, and so one step more: part the last batch.
         batches = batches.enumerate().flat_map(_parting(steps - 2))
 
-    parse = parser(schema, fields=feed.names, unpack=feed.unpack, image_size=feed.size)
-    bits = [name for name in feed.names if schema[name].dtype == "bits" and feed.unpack]
+    parse = parser(schema, fields=pipeline.names, unpack=pipeline.unpack, image_size=pipeline.size)
+    bits = [name for name in pipeline.names if schema[name].dtype == "bits" and pipeline.unpack]
 
     def unpacked(batch: Batch) -> Batch:
         return batch | {name: unpack_bits(batch[name], fixed_shape(schema[name])) for name in bits}
 
     def finish(serialized: Any) -> Any:
         batch = unpacked(serialized) if early else parse(serialized)
-        batch |= {name: tf.cast(batch[name], tf.float32) for name in feed.as_float}
-        if feed.remainder == "pad":
+        batch |= {name: tf.cast(batch[name], tf.float32) for name in pipeline.as_float}
+        if pipeline.remainder == "pad":
             batch[MASK] = tf.ones_like(serialized, tf.bool)
             batch = {name: _padded(column, batch_size) for name, column in batch.items()}
         if together > 1:
@@ -79,11 +81,11 @@ def graph_batches(feed: Feed, select: Callable[[Batch], Any]) -> Any:
 
     def cut(*block: Any) -> Any:
         whole = tf.data.Dataset.from_tensors(block[0] if len(block) == 1 else block)
-        return whole.rebatch(batch_size, feed.remainder == "drop")
+        return whole.rebatch(batch_size, pipeline.remainder == "drop")
 
     # Reading goes on, into the next epoch too, while what is waiting is parsed.
     waiting = _WAITING_BYTES // (together * batch_size * shards.mean_record_bytes)
-    batches = batches.repeat(feed.epochs).prefetch(max(1, min(waiting, 64)))
+    batches = batches.repeat(pipeline.epochs).prefetch(max(1, min(waiting, 64)))
     parsed = batches.map(plain(finish), tf.data.AUTOTUNE, True).prefetch(2)
     return parsed.flat_map(plain(cut)) if together > 1 else parsed
 
@@ -94,10 +96,10 @@ def _is_small(split: Split) -> bool:
 
 
 def _records(
-    feed: Feed, start: int, count: int, size: int, parse: Callable[[Any], Batch] | None
+    pipeline: Pipeline, start: int, count: int, size: int, parse: Callable[[Any], Batch] | None
 ) -> Any:
     """Return this rank's records, `size` at a time: serialized, or with `parse` as columns."""
-    mine = feed.split[start : start + count]
+    mine = pipeline.split[start : start + count]
     if not count:
         return tf.data.Dataset.from_tensor_slices(tf.constant([], tf.string)).batch(size)
     if mine._rows.step != 1:
@@ -146,11 +148,14 @@ def _records(
         parsed = parse or (lambda records: records)
         return stream.map(plain(lambda *run: parsed(_checked(*run)))) if small else stream
 
-    if not feed.shuffle:
+    if not pipeline.shuffle:
         stream = checked(files.flat_map(plain(read)))
     else:
         # Neighbouring seeds and ranks must not share orders, so the seed goes through a hash.
-        seed = int(Permutation(2**20, "graph", feed.seed, feed.rank).apply(np.array([0]))[0]) + 1
+        seed = (
+            int(Permutation(2**20, "graph", pipeline.seed, pipeline.rank).apply(np.array([0]))[0])
+            + 1
+        )
         files, open_shards = files.shuffle(len(shards), seed), min(len(shards), _OPEN_SHARDS)
         readers = min(open_shards, usable_cores())
         stream = checked(files.interleave(plain(read), open_shards, 1, readers, True))

@@ -7,77 +7,81 @@ import numpy as np
 import tensorflow as tf
 
 from recordkit.columns import MASK, Array, Batch, Ragged, count_rows, presence
-from recordkit.read.callers import keras_is_looking
-from recordkit.read.cursor import Cursor, Iteration
-from recordkit.read.feed import Block, Feed, Part, Tour
-from recordkit.read.pictures import delivered_shape
+from recordkit.dataset.decode_images import delivered_shape
+from recordkit.loader.callers import keras_is_looking
+from recordkit.loader.cursor import Cursor, Iteration
+from recordkit.loader.pipeline import Block, Part, Pipeline, Span
 from recordkit.schema import array_dtype, is_list, value_bytes
 
 _MOST_SIZES = 100_000  # The steps of an epoch that are worth listing.
 
 
-def column_specs(feed: Feed) -> dict[str, Any]:
+def column_specs(pipeline: Pipeline) -> dict[str, Any]:
     """Return the TensorSpec or RaggedTensorSpec of each column of a batch."""
-    size = None if feed.remainder == "keep" else feed.batch_size
+    size = None if pipeline.remainder == "keep" else pipeline.batch_size
     specs = {}
-    for name in feed.names:
-        field = feed.split.schema[name]
-        dtype, shape = array_dtype(field), delivered_shape(field, feed.size)
+    for name in pipeline.names:
+        field = pipeline.split.schema[name]
+        dtype, shape = array_dtype(field), delivered_shape(field, pipeline.size)
         if field.dtype == "bits":
             dtype, shape = (
-                (np.dtype("f4"), shape) if feed.unpack else (dtype, (value_bytes(field),))
+                (np.dtype("f4"), shape) if pipeline.unpack else (dtype, (value_bytes(field),))
             )
-        dtype = np.dtype("f4") if name in feed.as_float else dtype
+        dtype = np.dtype("f4") if name in pipeline.as_float else dtype
         if is_list(field):
             specs[name] = tf.RaggedTensorSpec([size, *shape], tf.as_dtype(dtype), 1)
         else:
             specs[name] = tf.TensorSpec([size, *shape], tf.as_dtype(dtype))
         if field.optional:
             specs[presence(name)] = tf.TensorSpec([size], tf.bool)
-    return specs | ({MASK: tf.TensorSpec([size], tf.bool)} if feed.remainder == "pad" else {})
+    return specs | ({MASK: tf.TensorSpec([size], tf.bool)} if pipeline.remainder == "pad" else {})
 
 
 class _Iterations:
     """The Python side of the graph. It tells each new iterator what to read, and reads it."""
 
-    def __init__(self, feed: Feed, first: Tour, pinned: bool) -> None:
-        self._feed, self._cursor, self._pinned = feed, Cursor(first), pinned
+    def __init__(self, pipeline: Pipeline, first: Span, pinned: bool) -> None:
+        self._pipeline, self._cursor, self._pinned = pipeline, Cursor(first), pinned
         self._latest: Iteration | None = None
 
     def begin(self) -> Array:
-        """Return an iteration's tour, whether it can move the cursor, and its number of blocks."""
-        feed, cursor, tour = self._feed, self._cursor, self._cursor.next
-        count, moves = feed.block_count(tour), not (self._pinned or keras_is_looking())
+        """Return an iteration's span, whether it can move the cursor, and its number of blocks."""
+        pipeline, cursor, span = self._pipeline, self._cursor, self._cursor.next
+        count, moves = pipeline.block_count(span), not (self._pinned or keras_is_looking())
         if moves:
             if self._latest and self._latest.is_look:
                 cursor.count_look()
-            self._latest = cursor.begin(feed)
+            self._latest = cursor.begin(pipeline)
             if count in (0, 1):  # There will be no second batch to ask for.
-                cursor.enter(self._latest, (tour.until or 0) - 1)
-        return np.array([*tour[:2], tour.until or 0, moves, 2**62 if count is None else count])
+                cursor.enter(self._latest, (span.until or 0) - 1)
+        return np.array([*span[:2], span.until or 0, moves, 2**62 if count is None else count])
 
     def enter(self, iteration: Array, epoch: Array) -> Array:
         """Note that a consumer has reached an epoch. Return how many of its blocks are to come."""
         first, position, _, moves, _ = iteration.tolist()
         if moves and self._latest:
             self._cursor.enter(self._latest, int(epoch))
-        so_far = self._feed.block_count(Tour(first, position, int(epoch) + 1)) or 0
-        before = self._feed.block_count(Tour(first, position, int(epoch))) if epoch > first else 1
+        so_far = self._pipeline.block_count(Span(first, position, int(epoch) + 1)) or 0
+        before = (
+            self._pipeline.block_count(Span(first, position, int(epoch))) if epoch > first else 1
+        )
         return np.array(so_far - (before or 0))
 
     def start_block(self, iteration: Array, number: Array) -> list[Array]:
         """Return the blocks that were left over, and then what was read."""
         epoch, position, until, _, _ = iteration.tolist()
-        part = self._feed.read(self._feed.block(Tour(epoch, position, until or None), int(number)))
+        part = self._pipeline.read(
+            self._pipeline.block(Span(epoch, position, until or None), int(number))
+        )
         return [np.array(part.rest, np.int64).reshape(-1, 4), *self._arrays(part)]
 
     def whole_block(self, block: Array) -> list[Array]:
-        return self._arrays(self._feed.read(Block(*block.tolist()), whole=True))
+        return self._arrays(self._pipeline.read(Block(*block.tolist()), whole=True))
 
     def _arrays(self, part: Part) -> list[Array]:
         """Return the rows in each of the block's batches, and then its columns."""
         # The graph would unpack into fresh memory, and spend most of its time on page faults.
-        columns = self._feed.widened(part.columns)
+        columns = self._pipeline.widened(part.columns)
         arrays = [np.array([count_rows(columns) // part.block.steps])]
         for name in sorted(columns):
             column = columns[name]
@@ -85,12 +89,14 @@ class _Iterations:
         return arrays
 
 
-def indexed_batches(feed: Feed, first: Tour, pinned: bool, select: Callable[[Batch], Any]) -> Any:
+def indexed_batches(
+    pipeline: Pipeline, first: Span, pinned: bool, select: Callable[[Batch], Any]
+) -> Any:
     """Return a dataset whose first iteration is `first`. Unless `pinned`, later ones go on.
 
     `select` makes an element of a dict of columns, whatever their number of rows.
     """
-    specs, iterations = column_specs(feed), _Iterations(feed, first, pinned)
+    specs, iterations = column_specs(pipeline), _Iterations(pipeline, first, pinned)
     ragged = {name for name, spec in specs.items() if isinstance(spec, tf.RaggedTensorSpec)}
     dtypes = [t for n in sorted(specs) for t in [specs[n].dtype] + [tf.int64] * (n in ragged)]
 
@@ -130,9 +136,9 @@ def indexed_batches(feed: Feed, first: Tour, pinned: bool, select: Callable[[Bat
         return cut_evenly(tf.data.Dataset.from_tensors(select(block)), size)
 
     def cut_evenly(blocks: Any, sizes: Any) -> Any:
-        keep = feed.remainder == "keep"
+        keep = pipeline.remainder == "keep"
         return _rebatched(
-            blocks, sizes if keep else [feed.batch_size], None if keep else feed.batch_size
+            blocks, sizes if keep else [pipeline.batch_size], None if keep else pipeline.batch_size
         )
 
     def read_now(block: Any) -> tuple[Any, Batch]:
@@ -143,22 +149,22 @@ def indexed_batches(feed: Feed, first: Tour, pinned: bool, select: Callable[[Bat
         return tf.data.Dataset.from_tensors(start).concatenate(later)
 
     def one_iteration(_: Any) -> Any:
-        iteration, schedule = tf.numpy_function(iterations.begin, [], tf.int64), feed.schedule()
+        iteration, schedule = tf.numpy_function(iterations.begin, [], tf.int64), pipeline.schedule()
 
         def read(finish: Callable[..., Any]) -> Any:
             block = plain(lambda number: finish(*read_ahead(iteration, number)))
             return handed_over(tf.data.Dataset.range(iteration[-1]).map(block, 2, True), iteration)
 
-        if not feed.split._shards.even:
+        if not pipeline.split._shards.even:
             return read(lambda *block: block).flat_map(plain(with_the_rest)).flat_map(plain(cut))
-        unlisted = feed.remainder == "keep" and (first.position or schedule.steps > _MOST_SIZES)
+        unlisted = pipeline.remainder == "keep" and (first.position or schedule.steps > _MOST_SIZES)
         if ragged or unlisted:
             return read(lambda _, *block: block).flat_map(plain(cut))
         # A dataset for each block costs as much as reading it, so one `rebatch` serves where it can.
         last = [
             schedule.positions(step).size for step in range(schedule.full_steps, schedule.steps)
         ]
-        sizes = np.array([feed.batch_size] * min(schedule.full_steps, _MOST_SIZES) + last)
+        sizes = np.array([pipeline.batch_size] * min(schedule.full_steps, _MOST_SIZES) + last)
         return cut_evenly(read(lambda *block: select(block[-1])), sizes)
 
     # Inside a function, tf.data makes no map parallel, which would pull the marks too soon.

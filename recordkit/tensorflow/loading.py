@@ -7,11 +7,11 @@ from typing import Any
 import tensorflow as tf
 
 from recordkit.columns import Batch
+from recordkit.dataset.dataset import Folder
+from recordkit.dataset.split import Split
 from recordkit.errors import OptionError, one_of
-from recordkit.read.dataset import Folder
-from recordkit.read.feed import Feed, check_split
-from recordkit.read.split import Split
-from recordkit.read.targets import Names, Targets, listed
+from recordkit.loader.pipeline import Pipeline, check_split
+from recordkit.loader.targets import Names, Targets, listed
 from recordkit.tensorflow.graph import graph_batches
 from recordkit.tensorflow.indexed import indexed_batches, plain
 
@@ -53,7 +53,7 @@ def load(
     """
     one_of("engine", engine, ("auto", "graph", "indexed"))
     targets = Targets(x, y)
-    feed = Feed(
+    pipeline = Pipeline(
         split,
         batch_size,
         shuffle=shuffle,
@@ -84,8 +84,12 @@ def load(
             "Pass engine='indexed', both to this run and to the one whose state is saved."
         )
     # Keras cannot fit on an empty dataset, so the end of an epoch counts as the next one's start.
-    tour = feed.tour(0) if state is None else feed.after(feed.restore(state), 0)
-    if remainder == "pad" and y is not None and len(split) % (feed.batch_size * feed.world_size):
+    span = pipeline.span(0) if state is None else pipeline.after(pipeline.restore(state), 0)
+    if (
+        remainder == "pad"
+        and y is not None
+        and len(split) % (pipeline.batch_size * pipeline.world_size)
+    ):
         log.warning(
             "remainder='pad' gives padding a sample weight of 0. Keras still counts it in `metrics` "
             "and in the mean loss. Use remainder='keep' for true scores. Compiling with "
@@ -99,11 +103,11 @@ def load(
         return chosen
 
     if engine == "graph":
-        batches = graph_batches(feed, select)
+        batches = graph_batches(pipeline, select)
     else:
-        batches = indexed_batches(feed, tour, state is not None and epochs is None, select)
+        batches = indexed_batches(pipeline, span, state is not None and epochs is None, select)
     # The length is that of a whole iteration, after a resume too: Keras cuts every epoch to it.
-    batches = _with_length(batches, feed.steps(feed.tour(0)))
+    batches = _with_length(batches, pipeline.steps(pipeline.span(0)))
     options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = (
         policies.OFF if world_size > 1 else policies.DATA

@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from recordkit.columns import Batch, presence
-from recordkit.format.images.transform import parse_image_size
+from recordkit.images.resize import parse_image_size
 from recordkit.schema import Field, Schema, fixed_shape, is_list, value_bytes, value_count
 from recordkit.tensorflow.bits import unpack_bits
-from recordkit.tensorflow.pictures import decoded
+from recordkit.tensorflow.image_ops import decoded
 
 _LIST_DTYPES = {"float_list": tf.float32, "int64_list": tf.int64}
 _SIGNED_TWINS = {"uint32": tf.int32, "uint64": tf.int64}  # decode_raw has no such unsigned types.

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recordkit.columns import check_packed_size
+from recordkit.dataset.split import Split
 from recordkit.errors import whole_number
-from recordkit.read.feed import check_split
-from recordkit.read.loader import Loader, Ranks
-from recordkit.read.split import Split
-from recordkit.read.targets import Names, Targets
+from recordkit.loader.loader import Loader, Ranks
+from recordkit.loader.pipeline import check_split
+from recordkit.loader.targets import Names, Targets
 
 try:
     import torch

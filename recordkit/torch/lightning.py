@@ -7,7 +7,7 @@ then starts another. Following its number would lose the rest, so the loader goe
 from collections.abc import Mapping
 from typing import Any
 
-from recordkit.read.loader import Loader
+from recordkit.loader.loader import Loader
 
 _KEY = "lightning"
 
@@ -24,11 +24,11 @@ class LightningEpochs:
         if not running:
             return self._saved_after_one_batch
         # The last batch of a restored epoch also comes alone, under `limit_train_batches`.
-        return self._restored and running.is_look and (self._went_on or not running.tour.position)
+        return self._restored and running.is_look and (self._went_on or not running.span.position)
 
     def set_epoch(self, number: int) -> None:
         state = self._loader.state_dict()
-        unfinished = state["position"] < len(self._loader._feed.split)
+        unfinished = state["position"] < len(self._loader._pipeline.split)
         ahead = number - self._lead > state["epoch"]
         self._went_on = self._after_one_batch and unfinished and ahead
         if self._went_on:

@@ -8,10 +8,10 @@ import torch
 from torch.utils.data import BatchSampler, DistributedSampler
 
 from recordkit.errors import OptionError
-from recordkit.read.callers import LIGHTNING, direct_caller, inside_a_trainer
-from recordkit.read.feed import Block, Feed
-from recordkit.read.loader import Loader, LoaderInside
-from recordkit.read.targets import Targets, as_tensors
+from recordkit.loader.callers import LIGHTNING, direct_caller, inside_a_trainer
+from recordkit.loader.loader import Loader, LoaderInside
+from recordkit.loader.pipeline import Block, Pipeline
+from recordkit.loader.targets import Targets, as_tensors
 from recordkit.torch.lightning import LightningEpochs
 from recordkit.torch.workers import Workers
 
@@ -33,14 +33,14 @@ class Batches:
         self.loader, self.targets, self.workers = loader, targets, Workers(workers)
 
     def __len__(self) -> int:
-        return len(self.loader._feed.split)  # Training loops divide by len(loader.dataset).
+        return len(self.loader._pipeline.split)  # Training loops divide by len(loader.dataset).
 
-    def __getitem__(self, request: tuple[Feed, Block]) -> Any:
+    def __getitem__(self, request: tuple[Pipeline, Block]) -> Any:
         return self.__getitems__(request)
 
-    def __getitems__(self, request: tuple[Feed, Block]) -> Any:
-        feed, block = request
-        (batch,) = feed.cut(block, feed.read(block).columns)
+    def __getitems__(self, request: tuple[Pipeline, Block]) -> Any:
+        pipeline, block = request
+        (batch,) = pipeline.cut(block, pipeline.read(block).columns)
         return self.targets(as_tensors(batch, torch.from_numpy))
 
 
@@ -57,7 +57,7 @@ class Steps(DistributedSampler, BatchSampler):  # type: ignore[misc]
     def __len__(self) -> int:
         return len(self._loader)
 
-    def __iter__(self) -> Iterator[tuple[Feed, Block]]:
+    def __iter__(self) -> Iterator[tuple[Pipeline, Block]]:
         return self._loader._steps()
 
     def set_epoch(self, epoch: int) -> None:
@@ -94,8 +94,8 @@ class DataLoader(LoaderInside, torch.utils.data.DataLoader):  # type: ignore[mis
     def __len__(self) -> int:
         # A trainer asks once, and cuts every epoch to that length. After a resume too.
         if inside_a_trainer():
-            feed = self._loader._feed
-            return feed.steps(feed.tour(0)) or _ENDLESS_LENGTH
+            pipeline = self._loader._pipeline
+            return pipeline.steps(pipeline.span(0)) or _ENDLESS_LENGTH
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:

@@ -9,27 +9,27 @@ from typing import Any
 import numpy as np
 import torch
 
-from recordkit.read.feed import Block, Feed, Part, Tour
+from recordkit.loader.pipeline import Block, Part, Pipeline, Span
 
 
 class _Blocks:
     """The dataset that workers see. They hold no position: each request says what to read."""
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
 
     def __getitem__(self, block: Block) -> Part:
-        return self._feed.read(block)
+        return self._pipeline.read(block)
 
 
 class _Requests:
     """The sampler, which runs in the main process."""
 
-    def __init__(self, feed: Feed) -> None:
-        self.feed, self.tour = feed, feed.tour(0)
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline, self.span = pipeline, pipeline.span(0)
 
     def __iter__(self) -> Iterator[Block]:
-        return islice(self.feed.blocks(self.tour), 1, None)
+        return islice(self.pipeline.blocks(self.span), 1, None)
 
 
 def _shared(part: Part) -> Part:
@@ -56,21 +56,21 @@ class Workers:
     def __reduce__(self) -> tuple[Any, ...]:
         return Workers, (self._count,)
 
-    def read(self, feed: Feed, tour: Tour) -> Iterator[Part]:
+    def read(self, pipeline: Pipeline, span: Span) -> Iterator[Part]:
         """Yield the blocks of an iteration. The first is read here, so a look starts no process."""
-        yield from map(feed.read, islice(feed.blocks(tour), 1))
+        yield from map(pipeline.read, islice(pipeline.blocks(span), 1))
         pool, self._idle = self._idle, None
-        if pool is None or pool.sampler.feed is not feed:
+        if pool is None or pool.sampler.pipeline is not pipeline:
             pool = torch.utils.data.DataLoader(
-                _Blocks(feed),
+                _Blocks(pipeline),
                 batch_size=None,
-                sampler=_Requests(feed),
+                sampler=_Requests(pipeline),
                 num_workers=self._count,
                 collate_fn=_shared,
                 worker_init_fn=_ignore_ctrl_c,
                 persistent_workers=True,
             )
-        pool.sampler.tour = tour
+        pool.sampler.span = span
         # After an error or an interrupt inside PyTorch, the pool's queues are not to be trusted.
         with suppress(GeneratorExit):
             for part in pool:

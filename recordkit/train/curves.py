@@ -4,7 +4,7 @@ import io
 
 from matplotlib.figure import Figure
 
-from recordkit.train.progress import Progress
+from recordkit.train.history import Progress
 
 
 def draw_curves(progress: Progress, metric: str, baseline: float | None) -> bytes:

@@ -16,7 +16,7 @@ import numpy as np
 from recordkit.columns import Array
 from recordkit.errors import DamagedDatasetError, InputError, OptionError
 from recordkit.storage.local import LOCK_FILE, write_atomically
-from recordkit.train.progress import Progress
+from recordkit.train.history import Progress
 from recordkit.train.settings import Settings
 
 RUN_VERSION = 1

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from recordkit.bars import Bar
+from recordkit.dataset.split import Split
 from recordkit.errors import RecordkitError
-from recordkit.read.loader import Loader
-from recordkit.read.split import Split
+from recordkit.loader.loader import Loader
+from recordkit.parallel.progress import Bar
 from recordkit.tensorflow import load
 from recordkit.train.folder import RunFolder
+from recordkit.train.history import Progress
 from recordkit.train.learner import Learner
 from recordkit.train.objective import Objective
-from recordkit.train.progress import Progress
 from recordkit.train.scoring import Scorer
 from recordkit.train.settings import Settings
 

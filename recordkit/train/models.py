@@ -16,8 +16,8 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops
 
+from recordkit.dataset.split import Split
 from recordkit.errors import InputError, OptionError, RecordkitError
-from recordkit.read.split import Split
 from recordkit.schema import fixed_shape, value_count
 from recordkit.train.problem import Problem
 from recordkit.train.statistics import moments, pixel_range

@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from recordkit.columns import Batch, presence
+from recordkit.dataset.split import Split
 from recordkit.errors import InputError
-from recordkit.read.loader import Loader
-from recordkit.read.split import Split
+from recordkit.loader.loader import Loader
 from recordkit.schema import Field, fixed_shape, value_count
 from recordkit.tensorflow import unpack_bits, unpair
 from recordkit.train.problem import Problem

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from recordkit.columns import presence
+from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.decode_images import delivered_shape
+from recordkit.dataset.split import Split
 from recordkit.errors import InputError, OptionError
-from recordkit.read.dataset import Dataset
-from recordkit.read.loader import Loader
-from recordkit.read.pairs import pair_fields
-from recordkit.read.pictures import delivered_shape
-from recordkit.read.split import Split
+from recordkit.loader.loader import Loader
+from recordkit.loader.pairs import pair_fields
 from recordkit.schema import INTEGERS, Field, Schema, is_image, is_list
 from recordkit.text import some
 

@@ -6,9 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from recordkit.columns import Array, Batch
+from recordkit.dataset.split import Split
 from recordkit.errors import InputError
-from recordkit.read.loader import Loader
-from recordkit.read.split import Split
+from recordkit.loader.loader import Loader
 from recordkit.schema import value_count
 from recordkit.train.objective import Objective, examples
 

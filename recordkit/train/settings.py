@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from recordkit.dataset.dataset import Dataset
 from recordkit.errors import InputError, OptionError, one_of
-from recordkit.read.dataset import Dataset
 from recordkit.train.problem import TASKS, Problem, find_problem, train_split
 
 _COLUMNS = "batch_size", "eval_every", "patience", "min_steps"

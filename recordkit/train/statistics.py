@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from recordkit.columns import Array, presence
-from recordkit.read.loader import Loader
-from recordkit.read.split import Split
+from recordkit.dataset.split import Split
+from recordkit.loader.loader import Loader
 from recordkit.schema import Field, is_image, value_count
 from recordkit.train.problem import Problem
 

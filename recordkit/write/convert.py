@@ -12,27 +12,27 @@ from typing import Any
 
 import numpy as np
 
+from recordkit.dataset.dataset import Dataset, open_folder
 from recordkit.errors import HOW_TO_RESUME, InputError, OptionError, RecordkitError, StoreError
 from recordkit.format import tfds
 from recordkit.format.manifest import MANIFEST, ShardInfo
-from recordkit.read.dataset import Dataset, open_folder
+from recordkit.parallel.runner import open_runner
+from recordkit.parallel.sharing import shared_with_workers
 from recordkit.sources.arrays import Arrays
 from recordkit.sources.source import Source
 from recordkit.storage.local import exclusive
 from recordkit.storage.paths import Location, PathLike, location
 from recordkit.storage.url import Url
-from recordkit.tasks import open_runner
 from recordkit.text import format_size, plural, some
 from recordkit.write.bucket import Bucket
+from recordkit.write.commit import publish
 from recordkit.write.execute import Job
 from recordkit.write.options import check_options
 from recordkit.write.plan import make_plan
-from recordkit.write.publish import publish
 from recordkit.write.resume import check_same, mend
-from recordkit.write.shardfile import shard_ending
-from recordkit.write.shipping import shipped
+from recordkit.write.shard_file import shard_ending
+from recordkit.write.shard_task import Receipt
 from recordkit.write.splits import SplitSpec
-from recordkit.write.task import Receipt
 from recordkit.write.workspace import LocalFolder, Workspace
 
 log = logging.getLogger("recordkit")
@@ -103,7 +103,7 @@ def convert(
             raise InputError(some(traits.faults, 40, "\n") + f"\n{traits.remedy}")
         runner.expect(traits.inputs)
         with _holding(folder) as workspace:
-            with shipped(runner, workspace.work, source):
+            with shared_with_workers(runner, workspace.work, source):
                 plan = make_plan(source, options, runner)
             for warning in (*traits.warnings, *plan.warnings):
                 log.warning(warning)

@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from recordkit.columns import Ints
-from recordkit.order import Stretch
+from recordkit.parallel.runner import Runner
+from recordkit.parallel.sharing import shared_with_workers
+from recordkit.permutation import Stretch
 from recordkit.sources.frames import FrameSource
 from recordkit.sources.source import Source
 from recordkit.storage.paths import Location, is_url, remove_tree
 from recordkit.storage.url import RANGE_BYTES, Url
-from recordkit.tasks import Runner
+from recordkit.write.commit import shard_stem
 from recordkit.write.fetch import CHUNK_BYTES, Fetch
 from recordkit.write.options import Options
 from recordkit.write.plan import Plan, Pool, ShardSpec
-from recordkit.write.publish import shard_stem
-from recordkit.write.scatter import Merge, ScatterTask, Skipped, Stage
-from recordkit.write.shipping import shipped
-from recordkit.write.task import Receipt, ReceiptCheck, ShardTask
+from recordkit.write.scatter.stages import Merge, ScatterTask, Skipped, Stage
+from recordkit.write.shard_task import Receipt, ReceiptCheck, ShardTask
 from recordkit.write.workspace import Workspace
 
 
@@ -75,7 +75,7 @@ class Job:
         """Stage these shards; or, if `dry`, only work out what they would be."""
         work = self.workspace.work
         remove_tree(work / "runs")  # They are not synced, so earlier ones cannot be trusted.
-        with shipped(self.runner, work, self.source, self.plan.layout):
+        with shared_with_workers(self.runner, work, self.source, self.plan.layout):
             receipts = self._write(specs, dry, work / "runs" / os.urandom(4).hex())
         remove_tree(work / "runs")
         return receipts

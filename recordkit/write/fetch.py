@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from recordkit.columns import Batch, Ints, Ragged
 from recordkit.errors import BadRecordError, InputError, SourceChangedError
 from recordkit.format.layout import Layout
-from recordkit.order import Stretch
+from recordkit.permutation import Stretch
 from recordkit.sources.source import Source
 from recordkit.write.plan import source_rows
 

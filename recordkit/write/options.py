@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from recordkit.errors import OptionError, one_of, whole_number
-from recordkit.order import ORDER_VERSION
+from recordkit.permutation import ORDER_VERSION
 from recordkit.text import parse_size
 from recordkit.write.splits import Shares, SplitSpec, parse_split
 

@@ -10,9 +10,9 @@ from recordkit.columns import Array, Ints, offsets_of, presence
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import check_split_name
-from recordkit.order import Stretch, shuffled
+from recordkit.parallel.runner import Runner
+from recordkit.permutation import Stretch, shuffled
 from recordkit.sources.source import Source
-from recordkit.tasks import Runner
 from recordkit.write.options import Options
 from recordkit.write.splits import (
     Shares,

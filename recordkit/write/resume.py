@@ -11,10 +11,10 @@ from recordkit.format.checksums import file_fault
 from recordkit.format.manifest import FileInfo, ShardInfo
 from recordkit.storage.paths import Location
 from recordkit.text import plural
+from recordkit.write.commit import name_shards, stage_extras
 from recordkit.write.execute import Job
 from recordkit.write.fetch import Tick
 from recordkit.write.plan import ShardSpec
-from recordkit.write.publish import name_shards, stage_extras
 
 log = logging.getLogger("recordkit")
 

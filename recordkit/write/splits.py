@@ -10,7 +10,7 @@ import numpy as np
 from recordkit.columns import Ints, offsets_of
 from recordkit.errors import OptionError
 from recordkit.format.manifest import check_split_name
-from recordkit.order import shuffled
+from recordkit.permutation import shuffled
 from recordkit.text import plural
 
 SplitSpec: TypeAlias = str | Mapping[str, float | int | str]

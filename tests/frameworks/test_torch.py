@@ -27,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader
 def test_the_guarantees_hold_for_any_workers(
     numbered, monkeypatch, count, shards, workers, worlds, sizes, remainder, stop
 ):
-    monkeypatch.setattr("recordkit.read.feed._BLOCK_RECORDS", 10)
+    monkeypatch.setattr("recordkit.loader.pipeline._BLOCK_RECORDS", 10)
     load = partial(rkt.load, num_workers=workers)
     check_guarantees(load, numbered(count, shards=shards), worlds, sizes, remainder, stop)
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recordkit as rk
-from recordkit.write import runs, scatter
+from recordkit.write.scatter import sorted_files, stages
 from tests.oracles import every_kind, everything, flip, folder_bytes, run_python
 
 ARRAYS = {"id": np.arange(50)}
@@ -35,8 +35,8 @@ def test_processes_resume_a_finished_dataset_and_leave_it_as_it_is(tmp_path):
 @pytest.mark.parametrize("options", [{}, {"stratify": "kind"}, {"group_by": "text"}, {"limit": 77}])
 @pytest.mark.parametrize("most_runs", [3, 256])
 def test_the_scatter_stage_writes_the_same_bytes(new_folder, monkeypatch, options, most_runs):
-    monkeypatch.setattr(scatter, "RUN_BYTES", 8_000)
-    monkeypatch.setattr(scatter, "MOST_RUNS", most_runs)
+    monkeypatch.setattr(stages, "RUN_BYTES", 8_000)
+    monkeypatch.setattr(stages, "MOST_RUNS", most_runs)
     source = every_kind(300)
     source.columns["kind"][[5, 50]] = 9
     source.columns["__has_kind__"][[5, 50]] = True
@@ -54,19 +54,19 @@ def test_any_number_of_passes_gives_the_direct_bytes(new_folder, count, parts, m
     direct = rk.convert(source, new_folder(), shards=shards)
     source._traits = replace(source._traits, slow_to_seek=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scatter, "RUN_BYTES", 1000 * count // parts)
-        patch.setattr(scatter, "MOST_RUNS", most_runs)
+        patch.setattr(stages, "RUN_BYTES", 1000 * count // parts)
+        patch.setattr(stages, "MOST_RUNS", most_runs)
         scattered = rk.convert(source, new_folder(), shards=shards)
     assert folder_bytes(scattered.path) == folder_bytes(direct.path)
 
 
-@pytest.mark.parametrize("offset", [8 * runs.CELLS, -1, -30, -34, -40, -44])
+@pytest.mark.parametrize("offset", [8 * sorted_files.CELLS, -1, -30, -34, -40, -44])
 def test_a_damaged_run_is_never_used(tmp_path, monkeypatch, offset):
     def write_and_damage(path, *rest):
-        runs.write_run(path, *rest)
+        sorted_files.write_run(path, *rest)
         flip(path, offset % path.stat().st_size)
 
-    monkeypatch.setattr(scatter, "write_run", write_and_damage)
+    monkeypatch.setattr(stages, "write_run", write_and_damage)
     source = rk.sources.Arrays({"x": np.zeros((99, 9), "u1")})
     source._traits = replace(source._traits, slow_to_seek=True)
     with pytest.raises(rk.RecordkitError, match="temporary file"):
@@ -118,7 +118,7 @@ def test_a_dataset_can_be_moved(tmp_path):
 
 
 def test_memory_is_flat_as_the_source_grows(tmp_path, monkeypatch):
-    monkeypatch.setattr(scatter, "RUN_BYTES", 2_000_000)
+    monkeypatch.setattr(stages, "RUN_BYTES", 2_000_000)
 
     def peak(megabytes):
         np.save(tmp_path / "x.npy", np.zeros((megabytes * 1000, 1000), "u1"))

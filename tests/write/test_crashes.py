@@ -192,7 +192,7 @@ def test_a_file_system_that_is_really_full(small_disk, tmp_path):
 def test_a_child_killed_while_it_draws_a_bar_does_not_hang_its_parent(tmp_path):
     script = """
 import os, signal, numpy as np, recordkit as rk
-from recordkit.bars import Bar
+from recordkit.parallel.progress import Bar
 signal.alarm(30)
 lock = Bar.get_lock()
 if not os.fork():

@@ -16,7 +16,7 @@ from recordkit.sources.csv.lines import (
     open_text,
     tokenize,
 )
-from recordkit.storage.stamp import Stamp
+from recordkit.storage.input_file import InputFile
 from recordkit.text import plural
 
 _DELIMITERS = "\t;|,"
@@ -38,7 +38,7 @@ class Reading:
 
 @dataclass
 class Dialect:
-    file: Stamp
+    file: InputFile
     encoding: str
     delimiter: str
     first_line: int  # Of the data.
@@ -50,7 +50,7 @@ class Dialect:
     warnings: list[str] = field(default_factory=list)
 
 
-def find_dialect(file: Stamp, options: Reading) -> Dialect:
+def find_dialect(file: InputFile, options: Reading) -> Dialect:
     encoding, skip = encoding_of(file, options.encoding), options.skip_rows or 0
     length = (
         length_before_footer(file, encoding, options.footer_rows) if options.footer_rows else None
@@ -97,7 +97,7 @@ def find_dialect(file: Stamp, options: Reading) -> Dialect:
     return dialect
 
 
-def _check_width(file: Stamp, columns: int) -> None:
+def _check_width(file: InputFile, columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise InputError(
             f"{file.path} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Check its line "
@@ -111,7 +111,7 @@ def _width(rows: list[Row]) -> tuple[int, int]:
     return max(counts.items(), key=lambda item: item[::-1], default=(1, 0))
 
 
-def _find_delimiter(file: Stamp, lines: list[str]) -> str:
+def _find_delimiter(file: InputFile, lines: list[str]) -> str:
     lines = [line for line in lines if not line.startswith("#")] or lines
     tables = {delimiter: list(tokenize(iter(lines), delimiter)) for delimiter in _DELIMITERS}
     widths = {delimiter: _width(rows) for delimiter, rows in tables.items()}
@@ -163,7 +163,7 @@ def _count_titles(rows: list[Row], options: Reading) -> int:
     return count
 
 
-def _has_header(file: Stamp, first: Row, rest: list[Row], options: Reading) -> bool:
+def _has_header(file: InputFile, first: Row, rest: list[Row], options: Reading) -> bool:
     def numeric_columns(rows: list[Row]) -> list[int]:
         columns = ([r.cells[i] for r in rows if len(r.cells) > i] for i in range(len(first.cells)))
         filled = ([cell for cell in cells if cell not in MISSING] for cells in columns)

@@ -15,15 +15,15 @@ from typing import IO, Any
 
 from recordkit.errors import InputError, OptionError
 from recordkit.sources.encoding import find_encoding
+from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import reading
-from recordkit.storage.stamp import Stamp
 
 SPACES = " \t\xa0\ufeff"
 LONGEST_ROW = 64_000_000
 
 
 @contextmanager
-def _open_bytes(file: Stamp) -> Iterator[Any]:
+def _open_bytes(file: InputFile) -> Iterator[Any]:
     unpacking: Any = gzip.open if file.start(2) == b"\x1f\x8b" else nullcontext
     with reading(file.path), file.open() as stored, unpacking(stored) as stream:
         try:
@@ -36,7 +36,7 @@ def _open_bytes(file: Stamp) -> Iterator[Any]:
             file.check()
 
 
-def encoding_of(file: Stamp, given: str | None) -> str:
+def encoding_of(file: InputFile, given: str | None) -> str:
     with _open_bytes(file) as stream:
         start = stream.read(4096)
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")):
@@ -67,7 +67,7 @@ class Text:
         return text
 
 
-def length_before_footer(file: Stamp, encoding: str, rows: int) -> int:
+def length_before_footer(file: InputFile, encoding: str, rows: int) -> int:
     """Return how many characters precede the last lines that hold something."""
     starts, at = deque([0], rows), 0
     with open_text(file, encoding) as text:
@@ -79,7 +79,7 @@ def length_before_footer(file: Stamp, encoding: str, rows: int) -> int:
 
 
 @contextmanager
-def open_text(file: Stamp, encoding: str, length: int | None = None) -> Iterator[Text]:
+def open_text(file: InputFile, encoding: str, length: int | None = None) -> Iterator[Text]:
     """Yield the text, with every kind of line ending as a line feed."""
     try:
         with _open_bytes(file) as stream, io.TextIOWrapper(stream, encoding) as text:

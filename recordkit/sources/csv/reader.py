@@ -1,4 +1,4 @@
-"""Two passes over CSV files: survey every cell, then convert."""
+"""Two passes over CSV files: count the kinds of cell, then convert."""
 
 import re
 from collections import Counter
@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from recordkit.bars import Bar
 from recordkit.columns import Array, Batch, presence
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout
+from recordkit.parallel.progress import Bar
+from recordkit.parallel.runner import parallel_map, read_ahead
 from recordkit.schema import Field, Schema
 from recordkit.sources.csv.cells import MISSING, looks_numeric
+from recordkit.sources.csv.choose_types import Table, decimal_mark, infer_dtype, nearly_numeric
 from recordkit.sources.csv.chunks import Chunk, read_chunks
-from recordkit.sources.csv.columns import Column
+from recordkit.sources.csv.convert_cells import Column
 from recordkit.sources.csv.dialect import Dialect, Reading, find_dialect
-from recordkit.sources.csv.survey import Miss, Survey
-from recordkit.sources.csv.types import Table, decimal_mark, infer_dtype, nearly_numeric
+from recordkit.sources.csv.infer_types import CellCounts, Miss
 from recordkit.sources.stream import Faults
-from recordkit.storage.stamp import Stamp
-from recordkit.tasks import parallel_map, read_ahead
+from recordkit.storage.input_file import InputFile
 from recordkit.text import plural, some
 
 FEATURES = "features"
@@ -45,7 +45,7 @@ class Choices:
 
 class Reader:
     def __init__(
-        self, files: Sequence[Stamp], reading: Reading, choices: Choices, faults: Faults
+        self, files: Sequence[InputFile], reading: Reading, choices: Choices, faults: Faults
     ) -> None:
         self._choices, self._faults, self._footer_rows = choices, faults, reading.footer_rows
         self._packed = set(choices.features)
@@ -53,8 +53,10 @@ class Reader:
         names = _align(dialects, choices)
         self.notes = [note for dialect in dialects for note in dialect.notes]
         self.warnings = [warning for dialect in dialects for warning in dialect.warnings]
-        self._tables = [self._survey(dialect) for dialect in dialects]
-        if not any(s.values + s.empty + s.marked for t in self._tables for s in t.surveys.values()):
+        self._tables = [self._count_cells(dialect) for dialect in dialects]
+        if not any(
+            s.values + s.empty + s.marked for t in self._tables for s in t.cell_counts.values()
+        ):
             raise InputError(
                 f"There are no rows in {some([f.path for f in files], 3)}.\n{some(faults, 3)}".strip()
             )
@@ -70,25 +72,27 @@ class Reader:
         longest = {
             name: max(
                 len(choices.defaults.get(name, "").encode()),
-                *(s.longest for s in self._surveys(name)),
+                *(s.longest for s in self._cell_counts(name)),
             )
             for name, field in fields.items()
             if field.dtype == "string"
         }
         self.layout: Layout = choose_layout(Schema(fields), longest)
 
-    def _surveys(self, name: str) -> list[Survey]:
-        return [table.surveys[name] for table in self._tables]
+    def _cell_counts(self, name: str) -> list[CellCounts]:
+        return [table.cell_counts[name] for table in self._tables]
 
     def _is_used(self, name: str) -> bool:
         """A delimiter at the end of each line makes a column with no name and no values."""
         unnamed = name in self._tables[0].dialect.unnamed
-        return not unnamed or any(survey.values or survey.marked for survey in self._surveys(name))
+        return not unnamed or any(
+            counts.values or counts.marked for counts in self._cell_counts(name)
+        )
 
     def _check_unnamed(self, names: set[str]) -> None:
         for table in self._tables:
-            for name, survey in table.surveys.items():
-                if name not in names and (survey.values or survey.marked):
+            for name, counts in table.cell_counts.items():
+                if name not in names and (counts.values or counts.marked):
                     raise InputError(
                         f"{table.dialect.file.path} has values in {name!r}, a column with no name that "
                         "other files lack. Leave it out with --drop."
@@ -97,22 +101,24 @@ class Reader:
     def _forced(self, name: str) -> str | None:
         return "float32" if name in self._packed else self._choices.types.get(name)
 
-    def _survey(self, dialect: Dialect) -> Table:
+    def _count_cells(self, dialect: Dialect) -> Table:
         choices, passed = self._choices, Counter[str]()
-        surveys = {
-            name: Survey(
+        cell_counts = {
+            name: CellCounts(
                 name, choices.missing, self._forced(name) is not None, name == choices.label
             )
             for name in dialect.names
             if name not in choices.drop
         }
-        for name, survey in surveys.items():
-            survey.readings = set() if self._forced(name) == "string" else survey.readings
+        for name, counts in cell_counts.items():
+            counts.readings = set() if self._forced(name) == "string" else counts.readings
         remedy = "Fix the file, check --delimiter, --skip-rows and --footer-rows"
         chunks = read_chunks(dialect, passed, partial(self._faults.add, remedy=remedy))
         swallowed = chunk = None
-        for number, chunk in enumerate(_with_progress("surveying", dialect, chunks)):
-            parallel_map(partial(Survey.add, chunk=chunk, number=number), list(surveys.values()))
+        for number, chunk in enumerate(_with_progress("finding types", dialect, chunks)):
+            parallel_map(
+                partial(CellCounts.add, chunk=chunk, number=number), list(cell_counts.values())
+            )
             swallowed = swallowed or _swallowed_rows(dialect, chunk)
         if chunk and self._footer_rows is None:
             _refuse_total(dialect, chunk)
@@ -125,11 +131,11 @@ class Reader:
             for what, n in passed.items()
             if n
         ]
-        return Table(dialect, surveys, partial(_line_of, dialect))
+        return Table(dialect, cell_counts, partial(_line_of, dialect))
 
     def _column(self, name: str) -> Column:
-        choices, surveys, forced = self._choices, self._surveys(name), self._forced(name)
-        numeric = forced != "string" and (forced or all(s.readings - {"bool"} for s in surveys))
+        choices, cell_counts, forced = self._choices, self._cell_counts(name), self._forced(name)
+        numeric = forced != "string" and (forced or all(s.readings - {"bool"} for s in cell_counts))
         marks = [decimal_mark(t, name, choices.decimal) if numeric else None for t in self._tables]
         dtype, default = (
             forced or infer_dtype(self._tables, name, marks),
@@ -137,23 +143,26 @@ class Reader:
         )
         if default and not forced and looks_numeric(default):
             whole = default.strip().lstrip("+-").isdigit()
-            if not any(survey.values for survey in surveys):
+            if not any(counts.values for counts in cell_counts):
                 dtype = "int64" if whole else "float64"
-            elif dtype == "int64" and not whole and all("." in s.readings for s in surveys):
+            elif dtype == "int64" and not whole and all("." in s.readings for s in cell_counts):
                 dtype = "float64"
         if dtype == "string" and not forced and (warning := nearly_numeric(self._tables, name)):
             self.warnings.append(warning)
         missing = ["", *choices.missing, *(MISSING if dtype != "string" else ())]
-        gaps = any(survey.empty or (survey.marked and dtype != "string") for survey in surveys)
+        gaps = any(counts.empty or (counts.marked and dtype != "string") for counts in cell_counts)
         if name == choices.label and dtype == "string":
             # NA may be a class, such as a country. It is a gap if the numbers beside it use it so.
             marked = {
-                cell for survey in surveys for cell in survey.distinct if cell and cell in MISSING
+                cell
+                for counts in cell_counts
+                for cell in counts.distinct
+                if cell and cell in MISSING
             }
             others = [
-                s for t in self._tables for s in t.surveys.values() if s.readings and s.values
+                s for t in self._tables for s in t.cell_counts.values() if s.readings and s.values
             ]
-            if "NA" in marked and any(survey.marked for survey in others):
+            if "NA" in marked and any(counts.marked for counts in others):
                 missing, gaps, marked = [*missing, "NA"], True, marked - {"NA"}
             for cell in sorted(marked - set(choices.missing)):
                 self.warnings.append(
@@ -161,7 +170,7 @@ class Reader:
                 )
         column = Column(name, dtype, marks, not forced, missing, default, gaps)
         if name == choices.label:
-            column.make_label([survey.distinct for survey in surveys])
+            column.make_label([counts.distinct for counts in cell_counts])
         return column
 
     def batches(self) -> Iterator[Batch]:

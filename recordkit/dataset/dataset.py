@@ -1,0 +1,111 @@
+"""A dataset: its splits, by name."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from recordkit.dataset.shard import Origin, Shard
+from recordkit.dataset.shard_set import ShardSet
+from recordkit.dataset.split import Split
+from recordkit.errors import DamagedDatasetError, StoreError, UnknownNameError
+from recordkit.format.manifest import MANIFEST, Manifest, read_manifest
+from recordkit.schema import Schema
+from recordkit.storage.paths import Location
+from recordkit.storage.url import Url
+
+
+class Dataset(Mapping[str, Split]):
+    """The splits of a dataset, by name. `recordkit.open` and `recordkit.convert` return one."""
+
+    def __init__(
+        self,
+        path: Location,
+        manifest: Manifest,
+        origin: Origin,
+        *,
+        foreign: bool = False,
+        why_opaque: str | None = None,
+    ) -> None:
+        self.path, self._foreign, self._why_opaque = path, foreign, why_opaque
+        self._manifest, self._origin = manifest, origin
+        self._splits = {}
+        # One listing gives every size, where asking for each would take a request a shard.
+        listed: dict[str, Url] = {}
+        with suppress(StoreError):  # A store may allow reading, and not listing.
+            listed = {url.name: url for url in path.iterdir()} if isinstance(path, Url) else {}
+        for name, infos in manifest.splits.items():
+            shards = [Shard(info, path, origin) for info in infos]
+            for shard in shards:
+                known = listed.get(shard.info.name)
+                shard.check_size(known.stat().st_size if known and known.is_file() else None)
+            self._splits[name] = Split(name, ShardSet(manifest.layout, shards, origin))
+
+    @property
+    def schema(self) -> Schema:
+        """The fields of each record."""
+        return self._manifest.layout.schema
+
+    def __getitem__(self, name: str) -> Split:
+        if name not in self._splits:
+            raise UnknownNameError(f"{self.path} has no split {name!r}. It has: {', '.join(self)}.")
+        return self._splits[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._splits)
+
+    def __len__(self) -> int:
+        return len(self._splits)
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name}={len(split):,}" for name, split in self.items())
+        return f"Dataset({str(self.path)!r}, {sizes})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._origin.open, ()
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A dataset's folder, and the checksum at the end of the manifest that it held."""
+
+    path: Location
+    seal: bytes | None
+
+    def check_unchanged(self, shard: Location) -> None:
+        # Overwriting removes the manifest before it touches a shard. So a shard that was opened
+        # before this check passes belongs to the same dataset.
+        if _seal(self.path) != self.seal:
+            raise DamagedDatasetError(
+                f"{self.path}: the dataset was replaced or moved after it was opened. Open it again."
+            )
+
+    def open(self) -> Dataset:
+        self.check_unchanged(self.path)
+        manifest = read_manifest(self.path / MANIFEST)
+        self.check_unchanged(self.path)
+        return Dataset(self.path, manifest, self)
+
+
+def _seal(folder: Location) -> bytes | None:
+    try:
+        if isinstance(folder, Url):
+            return (folder / MANIFEST).read_range(
+                max(0, (folder / MANIFEST).stat().st_size - 16), 16
+            )
+        with open(os.open(folder / MANIFEST, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
+            file.seek(-16, os.SEEK_END)
+            return file.read()
+    except OSError:
+        return None
+
+
+def open_folder(folder: Location) -> Dataset:
+    """Open the dataset whose manifest is in a folder, given by its absolute path."""
+    return Folder(folder, _seal(folder)).open()
+
+
+def main_split(dataset: Dataset, name: str | None = None) -> Split:
+    """Return the split that is named; or else train, or else the first."""
+    return dataset[name or ("train" if "train" in dataset else next(iter(dataset)))]

@@ -1,0 +1,1 @@
+"""TFRecords that recordkit did not write."""

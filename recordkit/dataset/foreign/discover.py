@@ -1,0 +1,176 @@
+"""Finding other people's TFRecord files, and telling their compression and their splits."""
+
+import json
+import logging
+import os
+import re
+import zlib
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from recordkit.errors import InputError
+from recordkit.format import framing, tfds
+from recordkit.storage.input_file import InputFile
+from recordkit.storage.paths import Location, common_folder, expand, in_order, reading
+from recordkit.text import plural, some
+
+log = logging.getLogger("recordkit")
+
+_RECORD_NAME = re.compile(r"(?i)tfrec|\.records?(\.|-|$)|-\d+-of-\d+")
+_SIDE_FILE = re.compile(r"(?i)\.(idx|index|tfindex|json|crc|md5|sha\d*|txt|md|py|csv|pbtxt|tmp)$")
+_SPLIT_WORD = re.compile(
+    r"(?<![a-z])(train(?:ing)?|val(?:id(?:ation)?)?|eval|dev|test(?:ing)?)(?![a-z])"
+)
+_NUMBERED = re.compile(r"(.*-)(\d+)-of-(\d{1,7})(\D.*)?")
+
+
+@dataclass(frozen=True)
+class Collection:
+    """The files of each split, and the record counts that TFDS's metadata promises."""
+
+    splits: dict[str, list[Location]]
+    promised: dict[Location, int] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[Location]:
+        return [path for paths in self.splits.values() for path in paths]
+
+    @property
+    def root(self) -> Location:
+        return common_folder(self.files)
+
+
+def compression_of(start: bytes) -> str | None:
+    """Tell the compression from a file's first bytes."""
+    # The header's checksum comes first: a plain file's length can look like gzip's magic.
+    if framing.payload_length(start) is not None:
+        return None
+    if start[:3] == b"\x1f\x8b\x08":
+        return "gzip"
+    # Zlib's mark is weak. Zeros where a length has its high bytes show a plain, damaged file.
+    is_zlib = start[:1] == b"x" and int.from_bytes(start[:2], "big") % 31 == 0
+    return "zlib" if is_zlib and start[4:8] != bytes(4) else None
+
+
+def holds_records(path: Location) -> bool:
+    """Say whether a file starts with a valid frame header, once decompressed."""
+    start = InputFile.of(path).start(1 << 16)
+    if compression_of(start):
+        try:
+            start = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(start, framing.HEADER)
+        except zlib.error:
+            return False
+    return framing.payload_length(start) is not None
+
+
+def find_files(paths: list[Location]) -> Collection:
+    """Return the TFRecords in files, patterns and folders, or in one TFDS folder."""
+    if len(paths) == 1 and paths[0].is_dir():
+        return _in_folder(paths[0])
+    files = []
+    for path in paths:
+        if path.is_dir():
+            files += _in_folder(path).files
+        else:
+            files += [path] if path.exists() and len(paths) == 1 else _without_side_files(path)
+    return _by_name(expand(files))
+
+
+def _without_side_files(path: Location) -> list[Location]:
+    return [
+        file for file in expand(path) if not _SIDE_FILE.search(file.name) or holds_records(file)
+    ]
+
+
+def _listing(folder: Location) -> list[Location]:
+    with reading(folder):
+        return in_order(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def _records_in(folder: Location) -> list[Location]:
+    files = [path for path in _listing(folder) if path.is_file()]
+    intact = {path for path in files if holds_records(path)}
+    # A file that is named like the others is a shard too, however damaged or empty it is.
+    patterns = {re.sub(r"\d+", "", path.name) for path in intact}
+    return [
+        path
+        for path in files
+        if path in intact
+        or re.sub(r"\d+", "", path.name) in patterns
+        or (_RECORD_NAME.search(path.name) and not _SIDE_FILE.search(path.name))
+    ]
+
+
+def _in_folder(folder: Location, depth: int = 3) -> Collection:
+    if collection := _from_tfds(folder):
+        return collection
+    if files := _records_in(folder):
+        return _by_name(files)
+    below = [path for path in _listing(folder) if path.is_dir()]
+    if len(below) == 1 and depth:
+        return _in_folder(below[0], depth - 1)
+    found = {path.name: files for path in below[:100] if (files := _records_in(path))}
+    if found and all(map(_SPLIT_WORD.fullmatch, found)):
+        return Collection(found)
+    hint = (
+        f"Give one of its folders: {some([*found])}."
+        if found
+        else "Make one with `recordkit convert`."
+    )
+    raise InputError(
+        f"{folder} is not a dataset: it has no manifest.json and no TFRecord files. {hint}"
+    )
+
+
+def _by_name(files: list[Location]) -> Collection:
+    """Files whose names all say train, test and so on make those splits. Any others make one."""
+    sets: dict[tuple[Location, str, int], set[int]] = defaultdict(set)
+    splits: dict[str | None, list[Location]] = defaultdict(list)
+    for path in files:
+        words = _SPLIT_WORD.findall(path.name.lower())
+        splits[words[-1] if words else None].append(path)
+        if match := _NUMBERED.fullmatch(path.name):
+            sets[path.parent, match[1], int(match[3])].add(int(match[2]))
+    for (parent, prefix, count), numbers in sets.items():
+        if len(numbers) < count:
+            log.warning(
+                f"{parent / prefix}*: reading {len(numbers):,} of {plural(count, 'shard')}."
+            )
+    if None in splits or len(splits) == 1:
+        return Collection({"train": files})
+    return Collection({name or "": paths for name, paths in splits.items()})
+
+
+def _from_tfds(folder: Location) -> Collection | None:
+    path = folder / tfds.INFO
+    if not path.is_file():
+        return None
+    collection = Collection({})
+    try:
+        with reading(path):
+            info = json.loads(path.read_bytes())
+        if info.get("fileFormat", "tfrecord") != "tfrecord":
+            raise InputError(f"{folder} holds {info['fileFormat']} files, not TFRecords.")
+        for split in info["splits"]:
+            template = split.get(
+                "filepathTemplate", "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+            )
+            lengths, width = split["shardLengths"], max(5, len(str(len(split["shardLengths"]))))
+            for number, length in enumerate(lengths):
+                index, count = f"{number:0{width}d}", f"{len(lengths):0{width}d}"
+                words = {"DATASET": info["name"], "SPLIT": split["name"], "FILEFORMAT": "tfrecord"}
+                words |= {
+                    "SHARD_INDEX": index,
+                    "NUM_SHARDS": count,
+                    "SHARD_X_OF_Y": f"{index}-of-{count}",
+                }
+                name = "".join(str(words.get(part, part)) for part in re.split("[{}]", template))
+                if os.path.isabs(name) or ".." in Path(name).parts or "\0" in name:
+                    raise InputError(f"{path} names {name!r}, which is not inside its folder.")
+                collection.splits.setdefault(str(split["name"]), []).append(folder / name)
+                collection.promised[folder / name] = int(length)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        log.warning(f"{path} is not as TFDS writes it, so it is not used.")
+        return None
+    return collection if collection.splits else None

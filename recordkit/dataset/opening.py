@@ -1,0 +1,62 @@
+"""`recordkit.open`: tell a dataset of ours from other TFRecords, and open either."""
+
+import os
+from pathlib import Path
+
+from recordkit.dataset.dataset import Dataset, open_folder
+from recordkit.dataset.foreign.discover import Collection, find_files
+from recordkit.dataset.foreign.files import open_foreign
+from recordkit.errors import HOW_TO_RESUME, DamagedDatasetError, OptionError
+from recordkit.format import tfds
+from recordkit.format.manifest import MANIFEST, WORK_FOLDER, looks_like_ours
+from recordkit.storage.input_file import InputFile
+from recordkit.storage.paths import Location, Paths, absolute, locations
+
+
+def absolute_paths(paths: Paths) -> list[Location]:
+    return [absolute(path) for path in locations(paths)]
+
+
+def own_folder(path: Location) -> Location | None:
+    """Return the folder, if the path is a dataset of ours. Raise if it is not a finished one."""
+    folder = path.parent if path.name == MANIFEST and path.is_file() else path
+    if isinstance(folder, Path) and not folder.is_dir():  # A web server cannot tell.
+        return None
+    manifest, info = folder / MANIFEST, folder / tfds.INFO
+    start = InputFile.of(manifest).start(200) if manifest.is_file() else None
+    if start is not None and looks_like_ours(start):
+        return folder
+    marked = info.is_file() and tfds.NAME.encode() in InputFile.of(info).start(99)
+    if start is None:
+        if isinstance(manifest, Path) and os.path.lexists(manifest):
+            return folder
+    elif marked or not start.strip(b"\0") or b'{\n "format": "recordkit'.startswith(start):
+        return folder  # Ours, wiped or cut to a few bytes.
+    if (folder / WORK_FOLDER).exists():
+        raise DamagedDatasetError(f"{folder}: the conversion is unfinished. {HOW_TO_RESUME}")
+    if marked:
+        raise DamagedDatasetError(
+            f"{folder / MANIFEST}: the file is missing. Restore it, or run `recordkit repair`."
+        )
+    return None
+
+
+def locate(paths: Paths) -> Location | Collection:
+    """Return the folder of a dataset of ours, or else the foreign files that are meant."""
+    given = absolute_paths(paths)
+    folders = [folder for path in given if (folder := own_folder(path))]
+    if folders and len(given) > 1:
+        raise OptionError(
+            f"{folders[0]} is a dataset. Give it alone, or merge with `convert tfrecord`."
+        )
+    return folders[0] if folders else find_files(given)
+
+
+def open_dataset(path: Paths) -> Dataset:
+    """Open a dataset at a path or URL. A missing shard, or one of the wrong size, is an error at once.
+
+    Other people's TFRecords open too: files, patterns, a folder, or a TFDS folder. Their schema is
+    inferred from all records, and their index is built once and cached outside their folder.
+    """
+    found = locate(path)
+    return open_foreign(found) if isinstance(found, Collection) else open_folder(found)

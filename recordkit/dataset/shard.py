@@ -1,0 +1,286 @@
+"""One shard: check that it is the file that was promised, and fetch frames from it."""
+
+import mmap
+import os
+import resource
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from recordkit import native
+from recordkit.columns import Array, Ints, Ragged
+from recordkit.dataset.cache import Copy, cache_cap
+from recordkit.errors import DamagedDatasetError
+from recordkit.format import framing, scan, spans
+from recordkit.format.checksums import checksum_fault, file_fault
+from recordkit.format.manifest import TAIL_BYTES, ShardInfo
+from recordkit.storage.local import map_file
+from recordkit.storage.paths import Location, reading
+from recordkit.storage.url import Url
+
+REMEDY = "Run `recordkit verify` on the dataset to list all the damage."
+_CHANGED = "it changed after the dataset was opened"
+
+
+class Origin(Protocol):
+    """Where a dataset was opened from. It pickles small."""
+
+    def check_unchanged(self, shard: Location) -> None:
+        """Raise if the shard no longer belongs to the dataset that was opened."""
+
+    def open(self) -> Any:
+        """Open the same dataset again, perhaps in another process."""
+
+
+def _mark(path: Location) -> bytes:
+    return native.file_marks((os.fsencode(str(path)),))
+
+
+@dataclass(frozen=True, eq=False)
+class _Mapping:
+    data: Array
+    ends: Array | None
+
+    @cached_property
+    def file_size(self) -> Callable[[], int]:
+        """Asks the system for the present size of the shard's file."""
+        return _map_of(self.data).size
+
+
+_kept: "weakref.WeakSet[_Mapping]" = weakref.WeakSet()
+
+
+def _may_keep_another() -> bool:
+    """Each map holds a descriptor, and a shard may have two. Leave the program at least half."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return len(_kept) < min(limit // 4 if limit > 0 else 16384, 16384)
+
+
+_copies_in_use: "OrderedDict[weakref.ref[Shard], None]" = OrderedDict()  # The latest comes last.
+
+
+def _release_evicted() -> None:
+    """Unmap copies that have left the cache, or they would keep their room on the disk.
+
+    Those used last stay, so that processes at different places cannot evict each other for ever.
+    """
+    room = cache_cap() * 2 // 3  # Two groups of shards.
+    for reference in reversed(list(_copies_in_use)):
+        shard = reference()
+        room -= shard.info.bytes if shard else 0
+        if not shard or (room < 0 and any(copy.evicted for copy in shard._copies)):
+            _copies_in_use.pop(reference, None)
+            if shard:
+                shard._mapping = None
+
+
+class Shard:
+    """A shard's file. It is mapped at first use, and stays so while descriptors are to spare."""
+
+    def __init__(self, info: ShardInfo, folder: Location, origin: Origin) -> None:
+        self.info, self.path, self._origin = info, folder / info.name, origin
+        self._mapping: _Mapping | None = None
+        self._as_opened = b""
+        self._watched: tuple[bytes, ...] = ()  # The dataset's files that have been mapped,
+        self._marks = b""  # and their marks as last seen.
+        self.index: Location | None = None
+        if info.index:  # That of a foreign file lies in the local cache.
+            name = info.index.name
+            self.index = Path(name) if os.path.isabs(name) else folder / name
+        self._copies = [
+            Copy(place, file, self.damage)
+            for place, file in ((self.path, info), (self.index, info.index))
+            if isinstance(place, Url) and file
+        ]
+
+    def damage(self, reason: str, record: int | None = None) -> DamagedDatasetError:
+        """Return the error for this shard, unless the true cause is that it was replaced."""
+        for copy in self._copies:
+            copy.forget()
+            self._mapping = None
+        self._origin.check_unchanged(self.path)
+        where = "" if record is None else f"record {record}: "
+        return DamagedDatasetError(f"{self.path}: {where}{reason}. {REMEDY}")
+
+    def check_size(self, size: int | None = None) -> None:
+        """Raise unless the file is there, with the size in the manifest."""
+        if size is None:
+            if not self.path.is_file():
+                raise self.damage("the shard is missing")
+            size = self.path.stat().st_size
+            self._as_opened = self._as_opened or _mark(self.path)
+        if size != self.info.bytes:
+            each = None if self.info.compression else self.info.record_bytes
+            raise self.damage(
+                f"the shard has {size:,} bytes, and should have {self.info.bytes:,}",
+                size // each if each and size < self.info.bytes else None,
+            )
+
+    def check(self) -> None:
+        """Raise if the file is missing, has the wrong size, or comes from another conversion."""
+        self.check_size()
+        with reading(self.path), self.path.open("rb") as file:
+            file.seek(-TAIL_BYTES, os.SEEK_END)
+            self._check_tail(file.read())
+        if isinstance(self.path, Path):
+            self._check_as_opened()
+        if isinstance(self.index, Path):
+            self._local_index()
+
+    def _check_as_opened(self) -> bytes:
+        """Raise if the file was replaced since the dataset was opened, though its tail is right."""
+        mark = _mark(self.path)
+        if mark != self._as_opened and file_fault(
+            self.path.parent, replace(self.info, name=self.path.name)
+        ):
+            parts = scan.scan_file(self.path, self.info.compression, recover=False)
+            # Damage is named by whoever reads the damaged record, and the others can still be read.
+            if not any(isinstance(part, scan.Gap) for part in parts):
+                raise self.damage(_CHANGED)
+        self._as_opened = mark
+        return mark
+
+    def _check_unwritten(self) -> None:
+        marks = native.file_marks(self._watched)
+        for at, name, file in zip((0, 24), self._watched, self.info.files, strict=False):
+            now, seen, path = (
+                marks[at : at + 24],
+                self._marks[at : at + 24],
+                Path(os.fsdecode(name)),
+            )
+            # With another inode, the file was renamed over or removed, which leaves the map as it was.
+            written = now != seen and now[:8] == seen[:8]
+            if written and (fault := file_fault(path.parent, replace(file, name=path.name))):
+                self._mapping = None
+                for _ in self.stream():  # This names the record, if one is damaged.
+                    pass
+                raise self.damage(f"{_CHANGED} ({fault})")
+        self._marks = marks
+
+    def _check_tail(self, tail: bytes) -> None:
+        if tail.hex() != self.info.tail:
+            reason = "it is damaged, or the shard comes from another conversion"
+            raise self.damage(reason, self.info.records - 1)
+        self._origin.check_unchanged(self.path)
+
+    def _mapped(self) -> _Mapping:
+        if mapping := self._mapping:
+            # Touching a mapped page that has been cut off the file kills the process.
+            self.check_size(mapping.file_size())
+            if mapping.ends is not None and _map_of(mapping.ends).size() != mapping.ends.nbytes:
+                raise self.damage("its index was cut short")
+        else:
+            mapping = self._map_copies() if self._copies else self._map_files()
+            if _may_keep_another():
+                _kept.add(mapping)
+                self._mapping = mapping
+        if self._copies:
+            for copy in self._copies:
+                copy.touch()
+            _copies_in_use.pop(reference := weakref.ref(self), None)
+            _copies_in_use[reference] = None
+        return mapping
+
+    def _map_files(self) -> _Mapping:
+        self.check_size()
+        with reading(self.path):
+            index_mark = _mark(self.index) if self.index else b""
+            data, ends = map_file(self.path.open("rb")), self._local_index()
+            self.check_size(len(data))
+            self._check_tail(data[-TAIL_BYTES:].tobytes())
+            self._marks = self._check_as_opened() + index_mark
+        self._watched = tuple(os.fsencode(str(path)) for path in (self.path, self.index) if path)
+        return _Mapping(data, ends)
+
+    def _map_copies(self) -> _Mapping:
+        """A copy has the manifest's checksum, which leaves nothing else to check."""
+        data, *index = (map_file(copy.open()) for copy in self._copies)
+        _release_evicted()
+        return _Mapping(data, index[0].view("<i8") if index else self._local_index())
+
+    def _local_index(self) -> Array | None:
+        if not self.index or not self.info.index:
+            return None
+        if not self.index.is_file() or self.index.stat().st_size != 8 * self.info.records:
+            raise self.damage(f"its index {self.index.name} is missing or cut short")
+        index = map_file(self.index.open("rb"))
+        # An entry in the wrong place can point at an intact record, which no CRC would then catch.
+        if checksum_fault(self.info.index, framing.crc32c(index)):
+            raise self.damage(f"its index {self.index.name} is damaged")
+        return index.view("<i8")
+
+    def content(self) -> Array:
+        """Return the bytes of an uncompressed shard, where they are mapped."""
+        mapping = self._mapping
+        if mapping and not self._copies and mapping.file_size() == self.info.bytes:
+            return mapping.data
+        return self._mapped().data
+
+    def sizes(self, records: Ints) -> Ints:
+        """Return the bytes that the frames of records of an uncompressed shard take."""
+        if (ends := self._mapped().ends) is None:
+            return np.full(len(records), self.info.record_bytes)
+        sizes: Ints = ends[records] - np.where(records > 0, ends[records - 1], 0)
+        return sizes
+
+    def frames(self, records: Ints) -> Ragged:
+        """Return a copy of the frames of ascending records of an uncompressed shard."""
+        frames = self._frames(records)
+        check_unwritten([self])
+        return frames
+
+    def _frames(self, records: Ints) -> Ragged:
+        mapping = self._mapped()
+        if mapping.ends is None:
+            return spans.from_matrix(mapping.data.reshape(self.info.records, -1).take(records, 0))
+        if (records[1:] == records[:-1]).any():
+            distinct, repeats = np.unique(records, return_inverse=True)
+            return spans.take(self._frames(distinct), repeats)
+        starts, ends = np.where(records > 0, mapping.ends[records - 1], 0), mapping.ends[records]
+        wrong = (starts < np.append(0, ends[:-1])) | (ends > self.info.bytes) | (ends < starts)
+        wrong |= ends - starts < framing.OVERHEAD
+        if wrong.any():
+            raise self.damage("its entry in the index is damaged", int(records[wrong][0]))
+        return spans.cut(mapping.data, starts, ends)
+
+    def stream(self) -> Iterator[Ragged]:
+        """Yield all the frames in order, checked, and no more of them than the manifest says."""
+        if not self._copies:
+            self.check()
+        count, file = 0, self._copies[0] if self._copies else self.path
+        for part in scan.scan_file(
+            file, self.info.compression, limit=self.info.raw_bytes, recover=False
+        ):
+            if not count and not self._copies:  # The file is open by now.
+                self._origin.check_unchanged(self.path)
+            if isinstance(part, scan.Gap):
+                raise self.damage(part.reason, count)
+            count += len(part.frames)
+            sized = self.info.record_bytes in (None, spans.one_length(part.frames))
+            beyond = part.offset + len(part.frames.values) > self.info.raw_bytes
+            if count > self.info.records or beyond or not sized:
+                raise self.damage("the shard holds other records than the manifest says")
+            yield part.frames
+        if count < self.info.records:
+            raise self.damage("the shard ends before it", count)
+
+
+def check_unwritten(shards: Sequence[Shard]) -> None:
+    """Raise if a mapped file was written to. Call it after reading, which `cp` can overlap."""
+    watched = tuple([path for shard in shards for path in shard._watched])
+    if native.file_marks(watched) != b"".join([shard._marks for shard in shards]):
+        for shard in shards:
+            shard._check_unwritten()
+
+
+def _map_of(mapped: Any) -> mmap.mmap:
+    while isinstance(mapped, np.ndarray):
+        mapped = mapped.base
+    found: mmap.mmap = getattr(mapped, "obj", mapped)
+    return found

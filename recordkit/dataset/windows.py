@@ -1,0 +1,140 @@
+"""Compressed shards can only be read forwards, so they are read and shuffled in windows."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from recordkit.columns import Array, Ints, Ragged, concatenate, offsets_of
+from recordkit.dataset.shard import Shard
+from recordkit.format import spans
+from recordkit.format.manifest import ShardInfo
+from recordkit.permutation import Permutation, shuffled
+from recordkit.storage.spool import Spool
+
+# Part of the order, and so of ORDER_VERSION.
+WINDOW_BYTES = 64_000_000
+
+
+def _window_records(shard: ShardInfo) -> int:
+    return max(1, WINDOW_BYTES * shard.records // shard.raw_bytes)
+
+
+class WindowCache:
+    """The last few decompressed windows, and the stream that the next one will come from."""
+
+    def __init__(self) -> None:
+        self._process = os.getpid()
+        self._lock = threading.Lock()
+        self._windows: OrderedDict[tuple[Shard, int], Ragged] = OrderedDict()
+        self._bytes = 0
+        self._next: tuple[Shard, int] | None = None
+        self._stream: Iterator[Ragged] = iter(())
+
+    def frames(self, shard: Shard, records: Ints) -> Ragged:
+        """Return a copy of the frames of ascending records."""
+        frames: Ragged = concatenate(self._picked(shard, records, spans.take))
+        return frames
+
+    def sizes(self, shard: Shard, records: Ints) -> Ints:
+        """Return the bytes that the frames of ascending records take."""
+        return np.concatenate(self._picked(shard, records, lambda window, at: window.lengths[at]))
+
+    def _picked(
+        self, shard: Shard, records: Ints, pick: Callable[[Ragged, Ints], Any]
+    ) -> list[Any]:
+        if self._process != os.getpid():  # A forked child shares its parent's file position.
+            WindowCache.__init__(self)
+        numbers, within = np.divmod(records, _window_records(shard.info))
+        with self._lock:
+            return [
+                pick(self._window(shard, number), within[numbers == number])
+                for number in np.unique(numbers).tolist()
+            ]
+
+    def _window(self, shard: Shard, number: int) -> Ragged:
+        if (shard, number) not in self._windows:
+            at = self._next[1] if self._next and self._next[0] is shard else number + 1
+            self._next = None  # So it stays if reading fails.
+            if at > number:
+                self._stream, at = _read_windows(shard), 0
+            for _ in range(at, number + 1):
+                window = next(self._stream)
+            self._next = shard, number + 1
+            while len(self._windows) > 1 and self._bytes > 2 * WINDOW_BYTES:
+                self._bytes -= self._windows.popitem(last=False)[1].values.nbytes
+            self._windows[shard, number] = window
+            self._bytes += window.values.nbytes
+        self._windows.move_to_end((shard, number))
+        return self._windows[shard, number]
+
+
+def _read_windows(shard: Shard) -> Iterator[Ragged]:
+    size, window = _window_records(shard.info), _Window()
+    for frames in shard.stream():
+        # The last window waits until the end of the shard has been checked.
+        while window.records + len(frames) > size:
+            room = size - window.records
+            window.append(frames[:room])
+            yield window.finish()
+            frames, window = frames[room:], _Window()
+        window.append(frames)
+    yield window.finish()
+
+
+class _Window:
+    """Collects frames. A window has a number of records, so large ones can send it to the disk."""
+
+    def __init__(self) -> None:
+        self._parts: list[Array] = []
+        self._lengths: list[Ints] = []
+        self._spool: Spool | None = None
+        self.records = self._bytes = 0
+
+    def append(self, frames: Ragged) -> None:
+        self._parts.append(frames.values)
+        self._lengths.append(frames.lengths)
+        self.records, self._bytes = self.records + len(frames), self._bytes + len(frames.values)
+        if self._bytes > 2 * WINDOW_BYTES:
+            self._spool = self._spool or Spool()
+            while self._parts:
+                self._spool.append(self._parts.pop(0))
+
+    def finish(self) -> Ragged:
+        values = self._spool.mapped() if self._spool else np.concatenate(self._parts)
+        return Ragged(values, offsets_of(np.concatenate(self._lengths)))
+
+
+class WindowedOrder:
+    """Shards in a random order, read forwards, with the records of each window shuffled.
+
+    Neighbouring small shards count as one, so a split under `WINDOW_BYTES` is shuffled exactly.
+    """
+
+    def __init__(self, shards: Sequence[ShardInfo], rows: range, *key: int | str) -> None:
+        groups: list[list[int]] = []  # The first row of each window.
+        start, room = 0, 0
+        for shard in shards:
+            if shard.raw_bytes > room:
+                groups.append(list(range(start, start + shard.records, _window_records(shard))))
+                room = WINDOW_BYTES
+            start, room = start + shard.records, room - shard.raw_bytes
+        cuts = np.array([*(first for group in groups for first in group), start])
+        edges = np.clip(-((rows.start - cuts) // rows.step), 0, len(rows))
+        numbers = Ragged(np.arange(len(cuts) - 1), offsets_of(np.array([*map(len, groups)])))
+        visits = numbers[shuffled(len(groups), *key, "shards")].values
+        self._key, self._starts, self._sizes = key, edges[visits], np.diff(edges)[visits]
+        self._positions = offsets_of(self._sizes)
+
+    def apply(self, positions: Ints) -> Ints:
+        """Return the row at each position."""
+        visits = np.searchsorted(self._positions, positions, "right") - 1
+        rows = np.empty_like(positions)
+        for visit in np.unique(visits).tolist():
+            mine, start = visits == visit, int(self._starts[visit])
+            order = Permutation(int(self._sizes[visit]), *self._key, start)
+            rows[mine] = start + order.apply(positions[mine] - self._positions[visit])
+        return rows

@@ -1,1 +1,0 @@
-"""Image files to exact pixels, by one set of rules. docs/images.md states them."""

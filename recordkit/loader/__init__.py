@@ -1,0 +1,1 @@
+"""In what order records come, and for whom."""

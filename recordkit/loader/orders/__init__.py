@@ -1,0 +1,1 @@
+"""The orders in which an epoch can visit a split."""

@@ -1,0 +1,1 @@
+"""Running work on threads, in other processes and on Dask."""

@@ -1,0 +1,202 @@
+"""Run tasks on any executor, a bounded number at a time, under one progress bar."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent import futures
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache, partial
+from itertools import islice
+from typing import Protocol, TypeVar
+
+from recordkit.errors import HOW_TO_RESUME, OptionError, RecordkitError, whole_number
+from recordkit.parallel.dask import Cluster, LostError, connected
+from recordkit.parallel.progress import Bar
+from recordkit.parallel.workers import PackedTask, Reducer, VisibleFiles
+from recordkit.storage.local import usable_cores
+
+Item = TypeVar("Item")
+Result = TypeVar("Result", covariant=True)
+
+_POLL = 5  # Seconds between looks at whether a cluster has grown, or is gone.
+
+# Held around a run of short calls that each release the GIL. Threads that interleave such runs spend
+# more time waking each other than working; in turns, one computes while the others wait for the disk.
+SHORT_STEPS = threading.Lock()
+os.register_at_fork(
+    before=SHORT_STEPS.acquire,
+    after_in_parent=SHORT_STEPS.release,
+    after_in_child=SHORT_STEPS.release,
+)
+
+
+class Task(Protocol[Result]):
+    """Work on `len(task)` records. It calls `tick` with those it has done, as it goes."""
+
+    def __len__(self) -> int: ...
+    def __call__(self, tick: Callable[[int], None], /) -> Result: ...
+
+
+class _StoppedError(Exception):
+    """Another task failed, or the user interrupted."""
+
+
+def _nothing(shared: object, tick: object) -> None:
+    """A task that only has to arrive."""
+
+
+class Runner:
+    """Runs tasks on `executor`, or else on threads: the heavy steps all release the GIL."""
+
+    def __init__(
+        self, workers: int | None, executor: futures.Executor | None, progress: bool | None
+    ) -> None:
+        self._workers = None if workers is None else whole_number("workers", workers, 1)
+        self.executor, self._progress, self._cluster = executor, progress, Cluster.behind(executor)
+        self._visible = VisibleFiles.of([])
+        self._shared: object = None
+        self._reducer: Reducer | None = None
+        self._checked = False
+
+    def expect(self, paths: Sequence[str]) -> None:
+        """Name the files and folders that other processes must be able to see."""
+        if self.executor:
+            self._visible, self._checked = VisibleFiles.of(paths), False
+
+    @contextmanager
+    def sharing(self, shared: object, reducer: Reducer) -> Iterator[None]:
+        """Pickle tasks with `reducer`, which stands something small in for what they share."""
+        self._shared, self._reducer, self._checked = shared, reducer, False
+        try:
+            yield
+        finally:
+            self._shared = self._reducer = None
+
+    def run(
+        self,
+        what: str,
+        tasks: Iterable[Task[Result]],
+        total: int,
+        unit: str = " records",
+        waits: bool = True,
+    ) -> list[Result]:
+        """Return the results in the order of the tasks. The first failure stops the others.
+
+        Where tasks have `waits`, for a sync or a store, a few more threads than cores cover them.
+        """
+        threads = self._workers or min(usable_cores() + 2 * waits, 16)
+        stopped, lock = threading.Event(), threading.Lock()
+
+        def tick(count: int) -> None:
+            if stopped.is_set():
+                raise _StoppedError
+            with lock:
+                bar.update(count)
+
+        results: dict[int, Result] = {}
+        running: dict[futures.Future[Result], tuple[int, int]] = {}
+        waiting = enumerate(tasks)
+        with ExitStack() as stack:
+            stack.enter_context(_naming_losses())
+            hidden = None if self._progress is None else not self._progress
+            bar = stack.enter_context(
+                Bar(None, what, total, False, unit=unit, unit_scale=True, disable=hidden)
+            )
+            pool = self.executor or stack.enter_context(futures.ThreadPoolExecutor(threads))
+            try:
+                while True:
+                    for number, task in islice(
+                        waiting, max(0, self._in_flight(threads) - len(running))
+                    ):
+                        if self.executor:
+                            running[pool.submit(self._packed(task))] = number, len(task)
+                        else:
+                            running[pool.submit(task, tick)] = number, 0
+                    if not running:
+                        return [results[number] for number in range(len(results))]
+                    for future in futures.wait(running, _POLL, futures.FIRST_COMPLETED).done:
+                        number, count = running.pop(future)
+                        results[number] = future.result()
+                        tick(count)
+            except RecordkitError:
+                # Dask cannot stop a task that has begun, and one must not write after the clean-up.
+                while self._cluster and futures.wait(running, _POLL).not_done:
+                    self._cluster.in_flight()
+                raise
+            finally:
+                stopped.set()
+                futures.wait([future for future in running if not future.cancel()])
+
+    def _in_flight(self, threads: int) -> int:
+        if self._cluster:
+            return self._cluster.in_flight()
+        return 256 if self.executor else 2 * threads
+
+    def _packed(self, task: Task[Result]) -> Callable[[], Result]:
+        packed = PackedTask(task, self._visible.brief(), self._reducer)
+        if not self._cluster:
+            return packed
+        if not self._checked:
+            trial = partial(_nothing, self._shared)
+            self._cluster.check_workers(PackedTask(trial, self._visible, self._reducer))
+            self._checked = True
+        sealed: Callable[[], Result] = packed.sealed()
+        return sealed
+
+
+@contextmanager
+def open_runner(
+    workers: int | None,
+    executor: futures.Executor | None,
+    scheduler: str | None,
+    progress: bool | None,
+) -> Iterator[Runner]:
+    """Yield a runner for the options of `convert` and `verify`."""
+    if scheduler is not None and (executor or workers):
+        raise OptionError("The cluster decides the workers. Give --scheduler alone.")
+    with nullcontext(executor) if scheduler is None else connected(scheduler) as chosen:
+        yield Runner(workers, chosen, progress)
+
+
+@contextmanager
+def _naming_losses() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, futures.BrokenExecutor) or type(error).__name__ == "KilledWorker":
+            what = "A worker died, perhaps for lack of memory."
+        elif isinstance(error, LostError | futures.CancelledError):
+            what = "The tasks were cancelled, or the scheduler was lost."
+        else:
+            raise
+        raise RecordkitError(f"{what} {HOW_TO_RESUME}") from None
+
+
+@cache
+def _helpers(process: int) -> futures.ThreadPoolExecutor:
+    """One pool for each process: a forked child has none of its parent's threads."""
+    return futures.ThreadPoolExecutor(usable_cores(), "recordkit")
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Map a function that releases the GIL, such as an image decoder, on all cores."""
+    step = -(-len(items) // usable_cores()) or 1
+    parts = [items[start : start + step] for start in range(0, len(items), step)]
+    if len(parts) < 2:
+        return list(map(function, items))
+    mapped = _helpers(os.getpid()).map(lambda part: list(map(function, part)), parts)
+    return [result for part in mapped for result in part]
+
+
+def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """Yield the items, making each in another thread while the one before is being used."""
+    iterator = iter(items)
+
+    def fetch() -> list[Item]:
+        return list(islice(iterator, 1))
+
+    with futures.ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(fetch)
+        while found := coming.result():
+            coming = pool.submit(fetch)
+            yield found[0]

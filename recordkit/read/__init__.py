@@ -1,1 +1,0 @@
-"""Reading datasets into NumPy: shards, splits, and batches in a reproducible order."""

@@ -1,0 +1,77 @@
+"""Text files that list images: one on each line, perhaps followed by a label."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from recordkit.errors import InputError
+from recordkit.sources.encoding import find_encoding
+from recordkit.storage.input_file import InputFile
+from recordkit.storage.paths import Location, reading
+
+_HEADINGS = re.compile(
+    r"(?i)\W*(file|image|img|cover)?[ _]?(name|path|id|file|image)s?\W*"
+    r"((label|class|target|category)([ _]?(id|name))?\W*)?"
+)
+_LAST_SEPARATOR = re.compile(r"""(.*?\S)(?:\s*[\t,;|]\s*|\s+)("[^"]*"|[^\s,;|]+)""", re.DOTALL)
+_AFTER_A_FILE = re.compile(r"""(.*?\.\w{2,5}["']?)(?:\s*[\t,;|]\s*|\s+)(.+)""")
+_LONGEST_LINE = 8192
+
+
+@dataclass(frozen=True)
+class Line:
+    file: Location
+    number: int
+    text: str
+    first: bool
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.number}"
+
+    @property
+    def is_heading(self) -> bool:
+        """Whether the line, if it names no image, can be passed over."""
+        return self.text.startswith("#") or (self.first and bool(_HEADINGS.fullmatch(self.text)))
+
+    def readings(self) -> list[tuple[str, str | None]]:
+        """Return the ways to read it as (path, label), the likeliest first."""
+        matches = (pattern.fullmatch(self.text) for pattern in (_AFTER_A_FILE, _LAST_SEPARATOR))
+        labelled = [(clean_path(match[1]), _unquoted(match[2])) for match in matches if match]
+        return [(clean_path(self.text), None), *labelled]
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    inner = text[1:-1]
+    return (
+        inner
+        if inner and text[0] == text[-1] and text[0] in "\"'" and text[0] not in inner
+        else text
+    )
+
+
+def clean_path(text: str) -> str:
+    """Return a path with forward slashes, and accents composed as they are outside macOS."""
+    return unicodedata.normalize("NFC", _unquoted(text).replace("\\", "/"))
+
+
+def read_list(path: Location) -> list[Line]:
+    """Return the lines that hold something."""
+    InputFile.of(path)
+    with reading(path):
+        data = path.read_bytes()
+    try:
+        text = data.decode(find_encoding(data[:4096], [data]))
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file in one encoding. Save the list as UTF-8.")
+    lines: list[Line] = []
+    for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
+        if len(line) > _LONGEST_LINE:
+            raise InputError(f"{path}, line {number} is too long for a name. Put one on each line.")
+        if line := line.strip().strip("\ufeff\x1a\u200b").rstrip(",;\t ").strip():
+            lines.append(Line(path, number, line, not lines or lines[-1].text.startswith("#")))
+    if not lines:
+        raise InputError(f"{path} lists no images.")
+    return lines

@@ -1,0 +1,167 @@
+"""Samples from Python code: the way in for every format that recordkit does not know."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from recordkit.columns import Batch
+from recordkit.errors import InputError, OptionError
+from recordkit.format.layout import Layout, choose_layout
+from recordkit.schema import Field, Schema
+from recordkit.sources.records.samples import Column, MisfitError
+from recordkit.sources.stream import Faults, StreamSource
+from recordkit.sources.tables import CHUNK_BYTES
+from recordkit.text import some
+
+_SAMPLES_IN_A_CHUNK = 4096
+
+
+class Records(StreamSource):
+    """Dicts or tuples from an iterable, a generator function or a Paddle-style reader creator.
+
+    The reader runs once, when the source is first used. Without a `schema`, each field gets the
+    type that holds all its values exactly: None makes it optional, and lengths that differ make it
+    a variable-length list. `names` names the parts of tuples. A list of samples, as from
+    `paddle.batch`, is a batch. So is a dict or tuple of arrays if `batched` says so, or if each has
+    one more dimension than the schema.
+    """
+
+    def __init__(
+        self,
+        reader: Iterable[Any] | Callable[[], Iterable[Any]],
+        *,
+        schema: Schema | Mapping[str, Field] | str | None = None,
+        names: Sequence[str] | None = None,
+        batched: bool | None = None,
+    ) -> None:
+        if isinstance(reader, str | bytes | dict) or not (callable(reader) or _is_iterable(reader)):
+            raise OptionError(
+                "Records takes an iterable of samples, or a function that returns one."
+            )
+        given = Schema.parse(schema) if isinstance(schema, str) else schema
+        self._given = None if given is None else Schema(given)
+        self._names = list(names or self._given or ())
+        if len(set(self._names)) < len(self._names) or set(self._given or self._names) != {
+            *self._names
+        }:
+            raise OptionError("names must be different from each other, and those of the schema.")
+        self._reader, self._batched, self._started = reader, batched, False
+
+    def _read(self, faults: Faults, limit: int | None) -> tuple[Layout, Iterable[Batch]]:
+        if self._started and isinstance(self._reader, Iterator):
+            raise InputError("The iterator is partly used up. Make a new one, or pass a function.")
+        self._started = True
+        columns: dict[str, Column] = {}
+        count = pending = size = 0
+        for number, sample in enumerate(self._samples()):
+            values = self._named(sample)
+            if not columns:
+                fields = {
+                    name: self._given[name] if self._given else None
+                    for name in self._names or values
+                }
+                Schema(dict.fromkeys(fields, Field("bool")))  # Refuse bad names before reading on.
+                columns = {name: Column(name, field) for name, field in fields.items()}
+            try:
+                arrays = self._checked(values, columns)
+            except MisfitError as error:
+                faults.add(f"Sample {number}: {error}.")
+                continue
+            for column, array in zip(columns.values(), arrays, strict=True):
+                column.add(array)
+                if array is not None:
+                    size += sum(map(len, array.flat)) if array.dtype.hasobject else array.nbytes
+            count, pending = count + 1, pending + 1
+            if pending == _SAMPLES_IN_A_CHUNK or size > CHUNK_BYTES:
+                pending = size = 0
+                for column in columns.values():
+                    column.flush()
+            if count == limit:  # The reader may be endless.
+                self._stopped_early = True
+                break
+        if not count:
+            raise InputError(
+                f"The reader gave no samples that fit.\n{some(faults, 3, chr(10))}".strip()
+            )
+        for column in columns.values() if pending else ():
+            column.flush()
+        schema = self._given or Schema({name: column.field() for name, column in columns.items()})
+        longest = {n: columns[n].longest for n, field in schema.items() if field == Field("string")}
+        chunks = zip(*(column.chunks() for column in columns.values()), strict=True)
+        batches = (
+            {key: value for part in parts for key, value in part.items()} for parts in chunks
+        )
+        return choose_layout(schema, longest), batches
+
+    def _samples(self) -> Iterator[Any]:
+        reader = self._reader
+        items: Any = reader if _is_iterable(reader) or not callable(reader) else reader()
+        for number, item in enumerate(
+            items() if callable(items) and not _is_iterable(items) else items
+        ):
+            listed = isinstance(item, list) and all(
+                isinstance(part, tuple | Mapping) for part in item
+            )
+            if listed and self._batched is not False:
+                yield from item
+            elif self._batched or (self._batched is None and self._has_batch_axis(item)):
+                parts = self._named(item)
+                sizes = {
+                    name: len(part) if _is_sequence(part) else None for name, part in parts.items()
+                }
+                if len(set(sizes.values())) > 1 or None in sizes.values():
+                    raise InputError(
+                        f"Batch {number}: its fields must have one length, not {sizes}."
+                    )
+                yield from (
+                    dict(zip(parts, row, strict=True)) for row in zip(*parts.values(), strict=True)
+                )
+            else:
+                yield item
+
+    def _has_batch_axis(self, item: Any) -> bool:
+        if not self._given:
+            return False
+        parts = self._named(item)
+        return all(
+            _rank(parts.get(name)) == len(field.shape) + 1 for name, field in self._given.items()
+        )
+
+    def _named(self, sample: Any) -> Mapping[Any, Any]:
+        if isinstance(sample, Mapping):
+            return sample
+        if hasattr(sample, "_asdict") and not self._names:
+            return dict(sample._asdict())
+        parts = sample if isinstance(sample, tuple | list) else (sample,)
+        extra = (f"field_{number}" for number in range(len(self._names), len(parts)))
+        return dict(zip([*self._names, *extra], parts, strict=False))
+
+    def _checked(self, values: Mapping[Any, Any], columns: dict[str, Column]) -> list[Any]:
+        if values.keys() != columns.keys():
+            if unknown := [name for name in values if name not in columns]:
+                raise MisfitError(f"{unknown[0]!r} is not among the fields {some([*columns])}")
+            if not self._given:
+                absent = next(name for name in columns if name not in values)
+                raise MisfitError(f"{absent!r} is left out. For a missing value, give None")
+        arrays = []
+        for name, column in columns.items():
+            try:
+                arrays.append(column.check(values.get(name)))
+            except MisfitError as error:
+                raise MisfitError(f"{name!r} {error}") from None
+        return arrays
+
+
+def _is_iterable(value: Any) -> bool:
+    return isinstance(value, Iterable) or hasattr(value, "__getitem__")
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) or bool(getattr(value, "shape", ()))
+
+
+def _rank(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return 1 + (_rank(value[0]) if value else 0)
+    return len(np.shape(value)) if hasattr(value, "shape") else 0

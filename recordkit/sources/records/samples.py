@@ -1,0 +1,230 @@
+"""One field of a stream of Python samples: check each value, and work out the field from all."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from recordkit.columns import Array, Batch, Ragged, blank, object_array, offsets_of, presence
+from recordkit.errors import InputError
+from recordkit.format import spans
+from recordkit.images import formats, png
+from recordkit.images.header import ImageError
+from recordkit.schema import Field, array_dtype, fixed_shape, is_list, value_count
+from recordkit.storage.spool import Spool
+
+
+class MisfitError(Exception):
+    """A value does not fit its field. The message follows the field's name."""
+
+
+def _as_array(value: Any) -> Array:
+    """Return a copy, since a generator may go on to reuse its buffer."""
+    if isinstance(value, str | bytes | bytearray | memoryview):
+        return object_array([value if isinstance(value, str) else bytes(value)]).reshape(())
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError):
+        raise MisfitError("has rows of different lengths") from None
+    if array.dtype.kind in "SUTO":
+        array = np.array(value, object)  # NumPy's own strings drop trailing NULs.
+        if not any(all(isinstance(item, kind) for item in array.flat) for kind in (str, bytes)):
+            kinds = sorted({type(item).__name__ for item in array.flat})
+            raise MisfitError(f"holds {' and '.join(kinds)}, which cannot be stored as it is")
+        return array
+    if array.dtype.kind not in "biufc" or array.dtype.itemsize > 8 * (
+        1 + (array.dtype.kind == "c")
+    ):
+        raise MisfitError(f"is {array.dtype}, which cannot be stored")
+    huge = (
+        isinstance(value, list | tuple)
+        and array.dtype.kind == "f"
+        and (np.abs(array) >= 2**53).any()
+    )
+    if huge and (np.array(value, object) != array.astype(object))[array == array].any():
+        raise MisfitError("mixes numbers that no one type holds exactly")
+    return array.copy()
+
+
+def _cast(values: Array, dtype: np.dtype[Any], may_round: bool) -> Array:
+    """Return the values in another dtype. Only a float may be rounded, and only if that is asked."""
+    if values.dtype == dtype:
+        return values
+    if values.dtype.kind == "c" and dtype.kind != "c":
+        raise MisfitError(f"is complex, and does not fit {dtype}")
+    with np.errstate(all="ignore"):
+        typed = values.astype(dtype)
+        if may_round and dtype.kind in "fc" and values.dtype.kind in "fc":
+            wrong = np.isinf(typed) & ~np.isinf(values)
+        else:
+            back = (typed.real if values.dtype.kind != "c" else typed).astype(values.dtype)
+            wrong = ((back != values) | (typed != values)) & ((values == values) | (typed == typed))
+    if wrong.any():
+        raise MisfitError(f"is {values[wrong][0]}, which does not fit {dtype}")
+    return typed
+
+
+class Column:
+    """Takes values one by one, spools them in chunks, and gives them back in the final type."""
+
+    def __init__(self, name: str, field: Field | None) -> None:
+        self._name, self._given = name, field
+        self._kind = "" if field is None else _kind_of_field(field)
+        self._shape: tuple[int | None, ...] | None = field.shape if field else None
+        self._dtypes: set[np.dtype[Any]] = set()
+        self._optional = False
+        self._codes = {c: i for i, c in enumerate(field.classes or ())} if field else {}
+        self._pending: list[Array | None] = []
+        self._spool = Spool()
+        self._chunks: list[list[tuple[np.dtype[Any], int]]] = []
+        self.longest = 0
+
+    def check(self, value: Any) -> Array | None:
+        """Return the value as an array, or raise `MisfitError`. Nothing is remembered yet."""
+        field = self._given
+        if value is None:
+            if field and not field.optional:
+                raise MisfitError("is missing, and the field is not optional")
+            return None
+        if field and field.encoding == "image":
+            return _as_array(_image_bytes(field, value))
+        array = _as_array(self._codes.get(value, value) if isinstance(value, str) else value)
+        kind = _kind_of(array)
+        if kind == "text" and not all(map(_is_unicode, array.flat)):
+            raise MisfitError("is not valid Unicode")
+        if kind and self._kind and kind != self._kind:
+            classes = " among the classes" if self._codes else ""
+            raise MisfitError(f"is {kind}, not {self._kind}{classes}")
+        shape = self._shape
+        if shape and array.shape == (0,) and not (field and shape[0]):
+            return array
+        settled = self._kind or not array.ndim  # There may have been only empty lists so far.
+        if (
+            shape is not None
+            and settled
+            and (array.shape[1:], array.ndim) != (shape[1:], len(shape))
+        ):
+            raise MisfitError(f"has the shape {array.shape}, not {shape}")
+        if 0 in array.shape[1:]:
+            raise MisfitError(f"has the shape {array.shape}, and only its first size can be 0")
+        return self._fitted(field, array) if field else array
+
+    def _fitted(self, field: Field, array: Array) -> Array:
+        if field.shape and field.shape[0] not in (None, len(array)):
+            raise MisfitError(f"has the shape {array.shape}, not {field.shape}")
+        if array.dtype.hasobject:
+            return array
+        array = _cast(array, np.dtype(bool) if field.dtype == "bits" else array_dtype(field), True)
+        if field.classes and not 0 <= int(array) < len(field.classes):
+            raise MisfitError(f"is {array}, and the classes are 0 to {len(field.classes) - 1}")
+        return array
+
+    def add(self, array: Array | None) -> None:
+        """Take a value that `check` returned."""
+        self._pending.append(array)
+        if array is None:
+            self._optional = True
+        elif not self._given:
+            if self._shape is None or not self._kind:
+                first = array.shape[:1] if self._shape is None and array.size else (None,)
+                self._shape = (*first, *array.shape[1:])
+            elif array.shape != self._shape:
+                self._shape = (None, *self._shape[1:])
+            self._kind = self._kind or _kind_of(array)
+
+    def flush(self) -> None:
+        """Spool the pending values, as lengths (-1 where missing) and the values end to end."""
+        arrays, self._pending = self._pending, []
+        lengths = np.array([-1 if array is None else array.size for array in arrays], np.int64)
+        filled = [array for array in arrays if array is not None and array.size]
+        parts = [lengths]
+        if filled and filled[0].dtype.hasobject:
+            strings = spans.from_objects(np.concatenate(filled, axis=None))
+            self.longest = max(self.longest, int(strings.lengths.max()))
+            parts += [strings.offsets, strings.values]
+        elif filled:
+            dtypes = {array.dtype.newbyteorder("=") for array in filled}
+            self._dtypes |= dtypes
+            dtype = np.result_type(*dtypes)
+            parts.append(
+                np.concatenate([self._exactly(array, dtype) for array in filled], axis=None)
+            )
+        self._chunks.append([(part.dtype, len(part)) for part in parts])
+        for part in parts:
+            self._spool.append(part.view(np.uint8))
+
+    def _exactly(self, values: Array, dtype: np.dtype[Any]) -> Array:
+        try:
+            return _cast(values, dtype, False)
+        except MisfitError as error:
+            raise InputError(
+                f"{self._name!r} mixes types of number, and one value {error}. Pass a schema."
+            ) from None
+
+    def field(self) -> Field:
+        if self._given:
+            return self._given
+        if not self._kind:
+            raise InputError(f"{self._name!r} never has a value, so it has no type. Pass a schema.")
+        dtype = {"text": "string", "bytes": "bytes"}.get(self._kind) or np.result_type(
+            *self._dtypes
+        ).name
+        return Field(dtype, self._shape or (), optional=self._optional)
+
+    def chunks(self) -> Iterator[Batch]:
+        field = self.field()
+        with open(self._spool.path, "rb") as file:
+            for parts in self._chunks:
+                lengths, *rest = (np.fromfile(file, dtype, count) for dtype, count in parts)
+                yield self._columns(field, lengths, rest)
+
+    def _columns(self, field: Field, lengths: Array, parts: list[Array]) -> Batch:
+        encoded, has = field.encoding == "image", lengths >= 0
+        dtype = np.dtype(
+            object if encoded else bool if field.dtype == "bits" else array_dtype(field)
+        )
+        if len(parts) == 2:
+            values = spans.to_objects(Ragged(parts[1], parts[0]))
+        else:
+            values = self._exactly(parts[0], dtype) if parts else np.empty(0, dtype)
+        values = values.reshape(-1, *(() if encoded else fixed_shape(field)))
+        if is_list(field):
+            column: Any = Ragged(values, offsets_of(lengths * has // value_count(field)))
+        else:
+            column = blank((len(has), *values.shape[1:]), dtype, False)
+            column[has] = values
+        if field.dtype == "bits":
+            column = np.packbits(column.reshape(len(has), -1), axis=1)
+        return {self._name: column, presence(self._name): has}
+
+
+def _kind_of(array: Array) -> str:
+    """Return nothing for an empty list, which fits any kind."""
+    if not array.size or not array.dtype.hasobject:
+        return "a number" if array.size else ""
+    return "text" if isinstance(array.flat[0], str) else "bytes"
+
+
+def _kind_of_field(field: Field) -> str:
+    return {"string": "text", "bytes": "bytes"}.get(field.dtype, "a number")
+
+
+def _is_unicode(text: str) -> bool:
+    return text.isascii() or text.encode(errors="ignore").decode() == text
+
+
+def _image_bytes(field: Field, value: Any) -> bytes:
+    """Return a file that every reader decodes alike, from a file's bytes or from pixels."""
+    try:
+        header, pixels = (
+            formats.decode(value, True) if isinstance(value, bytes) else (None, _as_array(value))
+        )
+    except ImageError as error:
+        raise MisfitError(f"is a bad image: {error}") from None
+    pixels = np.atleast_3d(pixels)
+    fits = pixels.ndim == 3 and all(
+        n in (None, m) for n, m in zip(field.shape, pixels.shape, strict=True)
+    )
+    if not fits or pixels.dtype != field.dtype or not pixels.size:
+        raise MisfitError(f"is {pixels.dtype}{list(pixels.shape)}, not {field}")
+    return bytes(value) if header and header.portable else png.encode(np.ascontiguousarray(pixels))

@@ -1,0 +1,190 @@
+"""Covers and their stego versions, a pair to a record."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+
+import numpy as np
+
+from recordkit.columns import Array, Batch, Ints, Ragged
+from recordkit.errors import InputError, OptionError
+from recordkit.format.encode import encode
+from recordkit.format.framing import crc32c
+from recordkit.format.layout import Layout
+from recordkit.format.manifest import check_split_name
+from recordkit.images.resize import Size
+from recordkit.parallel.runner import SHORT_STEPS
+from recordkit.schema import Field, Schema
+from recordkit.sources.images.column import (
+    ROWS_AT_ONCE,
+    Found,
+    ImageColumn,
+    Names,
+    Treatment,
+    every_kind_first,
+    split_ranges,
+)
+from recordkit.sources.images.folders import list_images
+from recordkit.sources.source import Source, Traits, digest
+from recordkit.sources.stego.pairing import Pair, Pairing
+from recordkit.storage.paths import PathLike, Paths, location, locations
+from recordkit.text import plural, some
+
+_REMEDY = "Put these right, or pass --on-error skip to leave out the pairs concerned."
+
+
+class Stego(Source):
+    """The fields `name`, `cover` and `stego`, from files of the same name in two folders.
+
+    Further `stego` folders give `stego_2` and so on. `lists` maps each split to a text file of
+    names. `crop` takes the same central window from every image of a pair. `store` is "pixels" or
+    "encoded"; by default, lossless images of one size are pixels.
+    """
+
+    def __init__(
+        self,
+        cover: PathLike,
+        stego: Paths,
+        *,
+        lists: Mapping[str, PathLike] | None = None,
+        crop: Size | None = None,
+        resize: Size | None = None,
+        channels: int | None = None,
+        store: str | None = None,
+    ) -> None:
+        treatment = Treatment(crop, resize, channels, store)
+        roots = [location(cover), *locations(stego)]
+        if len({root.resolve() for root in roots}) < max(2, len(roots)):
+            raise OptionError("Give a cover folder and one or more stego folders, all different.")
+        list_files = {check_split_name(s): location(file) for s, file in (lists or {}).items()}
+        folders = [list_images(root) for root in roots]
+        for folder in folders:
+            if not folder.images:
+                raise InputError(f"{folder.root} holds no images. Check the path.")
+        pairing = Pairing(folders, list_files)
+        headers = iter(
+            treatment.read_headers([path for pair in pairing.pairs for path in pair.paths])
+        )
+        checked = [
+            (pair, _matching(pair, list(islice(headers, len(roots))), treatment, pairing.faults))
+            for pair in pairing.pairs
+        ]
+        pairs = [(pair, found) for pair, found in checked if found]
+        faults = every_kind_first(pairing.faults)
+        if not pairs:
+            raise InputError(some(faults, 40, "\n") + "\nNo pair is left to convert.")
+
+        field, notes, warnings = treatment.settle([image for _, found in pairs for image in found])
+        fields = ["cover", "stego", *(f"stego_{n}" for n in range(2, len(roots)))]
+        self.schema = Schema({"name": Field("string")} | dict.fromkeys(fields, field))
+        self._names = Names([pair.name for pair, _ in pairs])
+        self._columns = {
+            name: ImageColumn([found[i] for _, found in pairs], treatment, field)
+            for i, name in enumerate(fields)
+        }
+        if treatment.resize:
+            warnings.append("Resizing destroys the stego signal. Use --crop to keep it.")
+        if passed_over := sum(folder.passed_over for folder in folders):
+            notes.append(f"Passed over {plural(passed_over, 'file')}: hidden, or not images.")
+        splits = split_ranges([pair.split for pair, _ in pairs])
+        warnings += [f"No pair of {name!r} is left." for name in list_files if name not in splits]
+        self._traits = Traits(
+            inputs=[str(path) for path in (*roots, *list_files.values())],
+            splits=splits,
+            longest={"name": self._names.longest},
+            rows_at_once=ROWS_AT_ONCE,
+            faults=faults,
+            remedy="\n".join([*pairing.warnings, _REMEDY]),
+            notes=pairing.notes + notes,
+            warnings=pairing.warnings + warnings,
+        )
+
+    def __len__(self) -> int:
+        return len(self._names.table)
+
+    def take(self, rows: Ints) -> Batch:
+        images = {name: column.load(rows)[0] for name, column in self._columns.items()}
+        return {"name": self._names.take(rows)} | images
+
+    def fingerprint(self) -> str:
+        columns = [column.fingerprint() for column in self._columns.values()]
+        return digest(self.schema, self._traits.splits, self._names.table.fingerprint(), columns)
+
+    def _values(self, name: str, rows: Ints) -> Batch:
+        return {"name": self._names.take(rows)} if name == "name" else self.take(rows)
+
+    def _frames(self, layout: Layout, rows: Ints) -> tuple[Ragged, Batch]:
+        batch, images = {"name": self._names.take(rows)}, {}
+        for name, column in self._columns.items():
+            batch[name], images[name] = column.load(rows, keep_pixels=True)
+        covers = images.pop("cover")
+        observed = {"row": rows, "values": np.array([cover.size for cover in covers])}
+        observed["cover"] = np.array([_hash(cover) for cover in covers])
+        for name, stegos in images.items():
+            with SHORT_STEPS:
+                changes = np.array([_changes(a, b) for a, b in zip(covers, stegos, strict=True)])
+            observed[f"{name} changed"], observed[f"{name} largest"] = changes.T
+        return encode(layout, batch), observed
+
+    def _review(self, observed: Mapping[str, Batch]) -> tuple[list[str], list[str]]:
+        parts = list(observed.values())
+        seen = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        splits = np.repeat(list(observed), [len(part["row"]) for part in parts])
+        notes, warnings = [], []
+        for name in list(self._columns)[1:]:
+            changed, largest = seen[f"{name} changed"], seen[f"{name} largest"].max()
+            share = changed.sum() / seen["values"].sum()
+            notes.append(
+                f"{name}: {share:.2%} of values changed; the largest change is {largest:g}."
+            )
+            if len(same := np.sort(seen["row"][changed == 0])):
+                names = some(self._names.take(same).tolist(), 5)
+                warnings.append(
+                    f"{name} is identical to cover in {plural(len(same), 'pair')}: {names}."
+                )
+        order = np.argsort(seen["cover"], kind="stable")
+        a, b = order[:-1], order[1:]
+        leaks = [
+            " and ".join(f"{self._names.take(seen['row'][[i]])[0]} ({splits[i]})" for i in twins)
+            for twins in np.column_stack([a, b])[
+                (seen["cover"][a] == seen["cover"][b]) & (splits[a] != splits[b])
+            ]
+        ]
+        if leaks:
+            warnings.append(f"The same cover is in different splits: {some(leaks, 5, '; ')}.")
+        return notes, warnings
+
+
+def _matching(
+    pair: Pair, headers: list[Found | str], treatment: Treatment, faults: dict[str, list[str]]
+) -> Sequence[Found]:
+    """Return the pair's images, if all can be read and they agree."""
+    found = [header for header in headers if isinstance(header, Found)]
+    for fault in (header for header in headers if isinstance(header, str)):
+        faults["unreadable"].append(fault)
+    if len(found) < len(pair.paths):
+        return ()
+    kinds = [
+        (image.header.shape[: 2 if treatment.channels else 3], image.header.dtype)
+        for image in found
+    ]
+    if len(set(kinds)) > 1:
+        described = ", ".join(
+            f"{path} is {'x'.join(map(str, shape))} {dtype}"
+            for path, (shape, dtype) in zip(pair.paths, kinds, strict=True)
+        )
+        faults["size"].append(f"The images of {pair.name} differ in size or depth: {described}.")
+        return ()
+    return found
+
+
+def _hash(pixels: Array) -> int:
+    data = pixels.reshape(-1).view(np.uint8)
+    half = len(data) // 2
+    return (crc32c(data[:half]) << 31) ^ crc32c(data[half:])
+
+
+def _changes(cover: Array, stego: Array) -> tuple[int, float]:
+    """Return how many values differ, and by how much at most."""
+    gaps = np.maximum(cover, stego)
+    gaps -= np.minimum(cover, stego)
+    return int(np.count_nonzero(gaps)), float(gaps.max())

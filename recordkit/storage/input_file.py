@@ -1,0 +1,156 @@
+"""Reading parts of a file, local or remote, that must not change meanwhile."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
+
+from recordkit.columns import Array
+from recordkit.errors import InputError, SourceChangedError
+from recordkit.storage.paths import Location, PathLike, is_url, location, unreadable
+from recordkit.storage.url import Url
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Fills a flat byte array from an offset. It returns the count, which is short only at the end.
+ReadAt: TypeAlias = Callable[[Array, int], int]
+
+_REQUESTS_AT_ONCE = 8
+
+
+class InputFile(NamedTuple):
+    """A file as it was when first seen."""
+
+    path: str
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, path: PathLike) -> "InputFile":
+        try:
+            if is_url(str(path)) and isinstance(url := location(path), Url):
+                folder, size, modified, _ = url.stat()
+                name, regular = str(url), not folder and size >= 0
+            else:
+                name = os.path.abspath(str(path))
+                status = os.stat(name)
+                regular, size, modified = (
+                    stat.S_ISREG(status.st_mode),
+                    status.st_size,
+                    status.st_mtime_ns,
+                )
+        except OSError as error:
+            raise unreadable(path, error) from None
+        if not regular:
+            raise InputError(f"{path} is not a regular file. Save its content to a file first.")
+        return cls(name, size, modified)
+
+    @property
+    def remote(self) -> bool:
+        return is_url(self.path)
+
+    def identity(self) -> tuple[object, ...]:
+        """Return what tells this file from another, or from itself after a change.
+
+        Unpacked archives are full of files with one size and time. The time of the inode's last
+        change differs, and no program can set it back.
+        """
+        if self.remote:
+            return tuple(self)
+        return *self, self._use_local(lambda descriptor: os.fstat(descriptor).st_ctime_ns)
+
+    def open(self) -> BinaryIO:
+        """Return the file as a stream. Call `check` after reading."""
+        return location(self.path).open("rb")
+
+    def check(self) -> None:
+        """Raise if the file is no longer as it was."""
+        self.use(lambda _: None)
+
+    def use(self, read: Callable[[ReadAt], Result]) -> Result:
+        """Call `read`, and then raise if the file is no longer as it was."""
+        if not self.remote:
+            return self._use_local(lambda descriptor: read(partial(_read_local, descriptor)))
+        url = Url.parse(self.path)
+        try:
+            result, (_, size, modified, _) = read(partial(_read_remote, url)), url.stat()
+        except FileNotFoundError:
+            raise SourceChangedError(self.path) from None
+        if (size, modified) != (self.size, self.modified):
+            raise SourceChangedError(self.path)
+        return result
+
+    def _use_local(self, read: Callable[[int], Result]) -> Result:
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                result, status = read(descriptor), os.fstat(descriptor)
+            finally:
+                os.close(descriptor)
+        except FileNotFoundError:
+            raise SourceChangedError(self.path) from None
+        except OSError as error:
+            raise unreadable(self.path, error) from None
+        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
+            raise SourceChangedError(self.path)
+        return result
+
+    def start(self, size: int) -> bytes:
+        """Return the first `size` bytes, or the whole of a shorter file."""
+        if not self.remote:
+            return self._use_local(lambda descriptor: os.read(descriptor, min(size, self.size)))
+        # One request gives one version of an object, so a second to check it would add little.
+        wanted = self.size and min(size, self.size) + (size >= self.size)
+        try:
+            data = Url.parse(self.path).read_range(0, wanted)
+        except FileNotFoundError:
+            raise SourceChangedError(self.path) from None
+        if len(data) != min(size, self.size):
+            raise SourceChangedError(self.path)
+        return data
+
+
+def _read_local(descriptor: int, buffer: Array, offset: int) -> int:
+    done = os.preadv(descriptor, [buffer.data], offset)
+    while done < len(buffer) and (
+        more := os.preadv(descriptor, [buffer[done:].data], offset + done)
+    ):
+        done += more
+    return done
+
+
+def _read_remote(url: Url, buffer: Array, offset: int) -> int:
+    data = url.read_range(offset, len(buffer))
+    buffer.data[: len(data)] = data
+    return len(data)
+
+
+def overlapped(request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Map a function that mostly waits for a store, several calls at a time."""
+    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+    try:
+        return list(pool.map(request, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def read_ranges(reads: Sequence[tuple[Location, int, Array]]) -> None:
+    """Fill each flat byte array from its offset in a file of our own. Past the end it gets zeros."""
+
+    def read(item: tuple[Location, int, Array]) -> None:
+        path, offset, buffer = item
+        if isinstance(path, Url):
+            buffer[_read_remote(path, buffer, offset) :] = 0
+            return
+        with open(path, "rb", buffering=0) as file:
+            buffer[_read_local(file.fileno(), buffer, offset) :] = 0
+
+    if reads and isinstance(reads[0][0], Path):
+        for item in reads:
+            read(item)
+    else:
+        overlapped(read, reads)

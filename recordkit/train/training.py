@@ -1,0 +1,127 @@
+"""Whole runs: set one up, train it and sum it up; or evaluate a saved one."""
+
+import json
+import logging
+import os
+from contextlib import suppress
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.split import Split
+from recordkit.errors import InputError, OptionError
+from recordkit.storage.local import usable_cores, write_atomically
+from recordkit.tensorflow.faults import naming_damage
+from recordkit.train.curves import draw_curves
+from recordkit.train.folder import RunFolder
+from recordkit.train.learner import Learner
+from recordkit.train.loop import Loop
+from recordkit.train.models import BUILT_IN, blaming, make_recipe, run_model_file
+from recordkit.train.objective import Objective, try_model
+from recordkit.train.problem import Problem, eval_split, train_split
+from recordkit.train.scoring import NoTargetsError, Scorer
+from recordkit.train.settings import Settings
+from recordkit.train.statistics import trivial_guess
+
+log = logging.getLogger("recordkit")
+
+
+def _device(wanted: str | None) -> str:
+    has_gpu = bool(tf.config.list_logical_devices("GPU"))
+    if wanted == "gpu" and not has_gpu:
+        raise OptionError("TensorFlow sees no GPU. Install its CUDA support, or pass --device cpu.")
+    return wanted or ("gpu" if has_gpu else "cpu")
+
+
+def train(
+    dataset: Dataset,
+    problem: Problem,
+    settings: Settings,
+    folder: RunFolder,
+    resume: bool,
+    device: str | None,
+) -> dict[str, Any]:
+    """Train, from the folder's checkpoint if `resume`, and return the summary."""
+    records, held_out, device = train_split(dataset), eval_split(dataset), _device(device)
+    if held_out is None:
+        log.warning(
+            "With no eval or val split, the run cannot stop early and keeps its last model."
+        )
+    with tf.device(device), blaming(settings.model), naming_damage(*dataset.values()):
+        recipe = make_recipe(settings.model, problem, records, settings.seed)
+        if settings.learning_rate is not None:
+            recipe.optimizer.learning_rate = settings.learning_rate
+        objective = try_model(problem, recipe.model, records)
+        learner = Learner(objective, recipe, settings.seed)
+        if not resume:
+            folder.clear()
+        progress = folder.progress()
+        progress.probabilities = objective.probabilities
+        if progress.step:
+            learner.restore(folder.variables())
+            folder.derive(progress)
+        folder.write_settings(
+            settings,
+            {
+                "device": device,
+                "xla": recipe.xla,
+                "cores": usable_cores(),
+                "learning_rate": float(recipe.optimizer.learning_rate),
+                "tensorflow": tf.__version__,
+                "keras": keras.__version__,
+            },
+        )
+        folder.summary.unlink(missing_ok=True)
+        scorer = Scorer(objective, trivial_guess(records, problem), recipe.xla)
+        scores: dict[str, Any] = {}
+        try:
+            reason = Loop(
+                settings, objective, learner, scorer, records, held_out, folder, progress
+            ).run()
+            recipe.model.load_weights(folder.model)
+            for split in [s for s in (held_out, dataset.get("test")) if s is not None] or [records]:
+                with suppress(NoTargetsError):
+                    scores[split.name] = scorer(split)
+        finally:
+            if progress.kept:
+                baseline = scores.get(held_out.name, {}).get("baseline") if held_out else None
+                write_atomically(folder.curves, draw_curves(progress, problem.metric, baseline))
+    timed = progress.seconds > 0
+    summary = {
+        "model": settings.model,
+        "device": device,
+        "metric": problem.metric,
+        "steps": progress.step,
+        "best_step": progress.kept[0],
+        "stopped": reason,
+        "scores": scores,
+        "steps_per_second": progress.timed_steps / progress.seconds if timed else None,
+        "records_per_second": progress.timed_records / progress.seconds if timed else None,
+        "input_wait_share": progress.waited / progress.seconds if timed else None,
+    }
+    write_atomically(folder.summary, json.dumps(summary, indent=1).encode())
+    return summary
+
+
+def evaluate(
+    dataset: Dataset,
+    split: Split,
+    problem: Problem,
+    settings: Settings,
+    folder: RunFolder,
+    device: str | None,
+) -> dict[str, Any]:
+    """Return the scores of a run's best model on a split."""
+    if not folder.model.is_file():
+        raise InputError(f"{folder.path} has no model yet. Go on training with --resume.")
+    with tf.device(_device(device)), blaming(settings.model):
+        defined = {}
+        if settings.model not in BUILT_IN and os.path.isfile(settings.model.rpartition(":")[0]):
+            defined = run_model_file(settings.model)  # It may define layers.
+        with folder.reading(folder.model):
+            own = settings.model not in BUILT_IN
+            model = keras.models.load_model(folder.model, defined, safe_mode=not own)
+        objective = Objective(problem, model, folder.progress().probabilities)
+        return Scorer(objective, trivial_guess(train_split(dataset), problem), False)(split)

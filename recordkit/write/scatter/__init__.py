@@ -1,0 +1,1 @@
+"""Shuffling a source that is slow to seek in, by way of sorted files."""

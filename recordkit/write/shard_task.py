@@ -1,0 +1,80 @@
+"""The task that writes one shard, and the receipt that it leaves."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from recordkit.format.checksums import file_fault, size_fault
+from recordkit.format.manifest import ShardInfo, shard_from_json
+from recordkit.storage.paths import Location
+from recordkit.write.fetch import Fetch, Log, Tick
+from recordkit.write.scatter.stages import Merge
+from recordkit.write.shard_file import Output, ShardFile
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A staged shard. It has no `shard` if every one of its records was skipped."""
+
+    shard: ShardInfo | None
+    skipped: list[str]
+    observed: dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class ShardTask:
+    """Writes one shard: the same bytes each time. If `dry`, it only works out the receipt."""
+
+    records: Fetch | Merge
+    count: int
+    stem: Location
+    receipt: Location
+    compression: str | None
+    text_index: bool
+    dry: bool = False
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __call__(self, tick: Tick) -> Receipt:
+        log = Log()
+        with ShardFile(self.stem, self.compression, self.text_index, self.dry) as file:
+            for _, frames in self.records.chunks(log, tick):
+                file.write(frames)
+            shard = file.finish() if file.records else None
+        names = log.observed[0] if log.observed else ()
+        observed = {n: np.concatenate([part[n] for part in log.observed]).tolist() for n in names}
+        receipt = Receipt(shard, log.skipped, observed)
+        if not self.dry:
+            content = vars(receipt) | {"shard": shard and asdict(shard)}
+            with Output(self.receipt, lasting=False) as output:
+                output.write(json.dumps(content).encode())
+                output.publish()
+        return receipt
+
+
+@dataclass(frozen=True)
+class ReceiptCheck:
+    """Returns the receipt of an earlier run, if it is whole and the files in `staging` match it."""
+
+    path: Location
+    staging: Location
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __call__(self, tick: Tick) -> Receipt | None:
+        try:
+            content = json.loads(self.path.read_bytes())
+            shard = content["shard"] and shard_from_json(content["shard"])
+            receipt = Receipt(**content | {"shard": shard})
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        # An object is stored whole before its receipt is, so reading it again would tell little.
+        fault = file_fault if isinstance(self.staging, Path) else size_fault
+        damaged = any(fault(self.staging, file) for file in (shard.files if shard else []))
+        tick(self.count)
+        return None if damaged else receipt
