@@ -15,6 +15,7 @@ from benchmarks import inputs, tfds
 from benchmarks.harness import Row, Setting, row, take_turns
 from benchmarks.isolated import Contenders, race
 from benchmarks.limits import MEMSET, memset
+from recordkit.dataset.split import view_of
 from scripts.make_bitmaps import LAYOUT, RECORD
 
 tf.get_logger().setLevel("ERROR")
@@ -59,7 +60,7 @@ def tuned(
     variants = {}
     tunings = {"autotuned": (None, AUTO), "2 calls": (None, 2), "2 readers": (2, 2)}
     # A read buffer only copies a large record once more.
-    read_buffer = 1 << 20 if split._shards.mean_record_bytes < 32_000 else 0
+    read_buffer = 1 << 20 if view_of(split).store.mean_record_bytes < 32_000 else 0
     for name, (readers, calls) in tunings.items():
         records = tf.data.TFRecordDataset(split.files, None, read_buffer, readers)
         batches = records.repeat().shuffle(buffer).batch(batch_size).map(parse, calls, False)

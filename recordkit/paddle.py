@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from recordkit.columns import Array
-from recordkit.dataset.split import BLOCK_BYTES, Split, records_of
+from recordkit.dataset.split import BLOCK_BYTES, Split, records_of, view_of
 from recordkit.errors import InputError, whole_number
-from recordkit.loader.loader import Loader, LoaderInside, Ranks
-from recordkit.loader.pipeline import Part, Pipeline, Span, check_split
+from recordkit.loader.blocks import Span
+from recordkit.loader.iterations import Iterations, Ranks
+from recordkit.loader.loader import Loader, Resumable
+from recordkit.loader.options import LoaderOptions
+from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.loader.targets import Names, Targets, as_tensors
 from recordkit.schema import is_image
 
@@ -51,23 +54,15 @@ def load(
     `rank` and `world_size` are taken from `paddle.distributed`. Workers are threads. Unsigned
     integers wider than a byte come as the next signed type.
     """
-    targets = Targets(x, y)
-    loader = Loader(
-        split,
-        batch_size,
-        shuffle=shuffle,
-        seed=seed,
-        epochs=epochs,
-        fields=targets.fields(check_split(split).schema, fields),
-        unpack=unpack,
-        remainder=remainder,
-        image_size=image_size,
-        check_crc=check_crc,
+    targets, ranks = Targets(x, y), Ranks(rank, world_size, _process_group)
+    options = LoaderOptions.of(locals(), fields=targets.fields(split, fields), **ranks.now())
+    iterations, workers = (
+        Iterations(split, options, ranks),
+        whole_number("num_workers", num_workers),
     )
-    loader._follow(Ranks(rank, world_size, _process_group))
     if state is not None:
-        loader.load_state_dict(state)
-    return _DataLoader(loader, targets, whole_number("num_workers", num_workers))
+        iterations.restore(state)
+    return _DataLoader(iterations, targets, workers)
 
 
 def reader(
@@ -78,10 +73,10 @@ def reader(
     Each call of it yields the next epoch: a tuple of NumPy values for each record, in the order of
     `fields`, with None for a missing one.
     """
-    schema = check_split(split).schema
+    store, schema = view_of(split).store, split.schema
     large = any(is_image(f) or f.dtype == "bits" for f in schema.values())
     mixed = any(is_image(f) and None in f.shape for f in schema.values())
-    size = min(64 if large else 1024, BLOCK_BYTES // split._shards.mean_record_bytes)
+    size = min(64 if large else 1024, BLOCK_BYTES // store.mean_record_bytes)
     loader = Loader(split, 1 if mixed else max(1, size), fields=fields, shuffle=shuffle, seed=seed)
 
     def read() -> Iterator[tuple[Any, ...]]:
@@ -101,19 +96,21 @@ def _to_tensor(array: Array) -> Any:
     return paddle.to_tensor(array.astype(_WIDER.get(array.dtype.name, array.dtype), copy=False))
 
 
-class _DataLoader(LoaderInside, paddle.io.DataLoader):  # type: ignore[misc]
-    def __init__(self, loader: Loader, targets: Targets, workers: int) -> None:
-        super().__init__(loader._pipeline.split, batch_size=loader._pipeline.batch_size)
-        self._loader, self._targets, self._threads = loader, targets, workers
+class _DataLoader(Resumable, paddle.io.DataLoader):  # type: ignore[misc]
+    def __init__(self, iterations: Iterations, targets: Targets, workers: int) -> None:
+        pipeline = iterations.pipeline
+        paddle.io.DataLoader.__init__(self, pipeline.split, batch_size=pipeline.options.batch_size)
+        super().__init__(iterations)
+        self._batches, self._targets, self._threads = iterations.batches, targets, workers
 
     def __iter__(self) -> Iterator[Any]:
-        batches = self._loader._deliver(self._read_ahead) if self._threads else self._loader
+        batches = self._batches(self._read_ahead) if self._threads else self._batches()
         return (self._targets(as_tensors(batch, _to_tensor)) for batch in batches)
 
     def _read_ahead(self, pipeline: Pipeline, span: Span) -> Iterator[Part]:
         ahead: deque[Future[Part]] = deque()
         with ThreadPoolExecutor(self._threads) as pool:
-            for block in pipeline.blocks(span):
+            for block in pipeline.plan.blocks(span):
                 ahead.append(pool.submit(pipeline.read, block))
                 if len(ahead) > self._threads:
                     yield ahead.popleft().result()

@@ -13,8 +13,9 @@ import tensorflow as tf
 from recordkit.bench.pipelines import INDEXED, LIMIT, LOADER, PIPELINES, Work
 from recordkit.bench.trial import Trial, drop_from_cache, run_trial, watching_memory
 from recordkit.columns import Ragged
-from recordkit.dataset.split import Split
+from recordkit.dataset.split import Split, view_of
 from recordkit.errors import RecordkitError
+from recordkit.loader.options import LoaderOptions
 from recordkit.loader.pipeline import Pipeline
 from recordkit.parallel.progress import Bar
 from recordkit.tensorflow.faults import naming_damage
@@ -42,7 +43,7 @@ class Result:
 
 def compare(split: Split, sizes: Sequence[int], seconds: float, cold: bool) -> list[Result]:
     """Return the figures of each pipeline at each batch size, shuffled and with CRC checks."""
-    sizes = sizes or [256 if split._shards.mean_record_bytes < 16_000 else 32]
+    sizes = sizes or [256 if view_of(split).store.mean_record_bytes < 16_000 else 32]
     results = []
     bar = Bar(None, "timing", len(sizes) * (REPEATS + 1) * len(PIPELINES), False, disable=None)
     with bar, naming_damage(split):
@@ -57,7 +58,10 @@ def compare(split: Split, sizes: Sequence[int], seconds: float, cold: bool) -> l
                 batches = PIPELINES[name](replace(work, split=_reopened(split)))
                 drop_from_cache(split.files)
                 block = (
-                    Pipeline(split, work.batch_size, **work.options).block_steps * work.batch_size
+                    Pipeline(
+                        split, LoaderOptions.of(work.options, batch_size=work.batch_size)
+                    ).plan.block_steps
+                    * work.batch_size
                 )
                 return run_trial(batches, seconds, range(min(block, len(split) - 1), len(split)))
 
@@ -74,7 +78,7 @@ def compare(split: Split, sizes: Sequence[int], seconds: float, cold: bool) -> l
 
 def _reopened(split: Split) -> Split:
     """Return the split with maps of its own, which go when it does."""
-    again: Split = split._shards.origin.open()[split.name]
+    again: Split = view_of(split).store.origin.open()[split.name]
     return again
 
 
@@ -88,7 +92,7 @@ def _result(name: str, work: Work, trials: Sequence[Trial], peak: int | None) ->
         rate,
         slowest,
         fastest,
-        rate * work.split._shards.mean_record_bytes / 1e6,
+        rate * view_of(work.split).store.mean_record_bytes / 1e6,
         statistics.median(trial.first_batch for trial in trials),
         float(np.percentile(np.concatenate([trial.batch_times for trial in trials]), 99)),
         peak,
@@ -112,7 +116,7 @@ def _agreeing(work: Work) -> list[str]:
             tf.errors.FailedPreconditionError,
         ):
             # This raises if the fault is in the files, and not in how TensorFlow reads them.
-            work.split._shards.scan()
+            view_of(work.split).store.scan()
             same = False
         if name == INDEXED and not same:
             raise RecordkitError("The indexed engine and the Loader disagree. Please report this.")

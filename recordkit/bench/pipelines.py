@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from recordkit.columns import Batch
-from recordkit.dataset.split import Split
+from recordkit.dataset.split import Split, view_of
 from recordkit.loader.loader import Loader
 from recordkit.schema import is_image
 from recordkit.tensorflow import load, parser
@@ -50,7 +50,7 @@ def _engine(engine: str, work: Work) -> Any:
 
 
 def _records(work: Work) -> Any:
-    shards = work.split._shards
+    shards = view_of(work.split).store
     files = [os.fsencode(path) for path in work.split.files]
     records = tf.data.TFRecordDataset(
         files, (shards.shards[0].info.compression or "").upper(), 1 << 20

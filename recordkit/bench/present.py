@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from recordkit.bench.compare import Result
 from recordkit.bench.pipelines import GRAPH, INDEXED, LIMIT, LOADER, TUNED
-from recordkit.dataset.split import Split
+from recordkit.dataset.split import Split, view_of
 from recordkit.text import format_size, table
 
 
@@ -68,7 +68,7 @@ def advice(split: Split, results: Sequence[Result], cold: bool) -> list[str]:
             f"Outside TensorFlow, the Loader is {rates[LOADER] / rates[best]:.1f}x faster still."
         )
     fields = split.schema.values()
-    if split._shards.compressed:
+    if view_of(split).store.compressed:
         said.append(
             "These shards are compressed. `convert tfrecord` gives plain ones, which read faster."
         )
@@ -84,7 +84,7 @@ def advice(split: Split, results: Sequence[Result], cold: bool) -> list[str]:
             'exact shuffle, which seeks for each record. Use engine="graph" if the split does not '
             "fit in memory. If it does, only the first epoch is slow."
         )
-    if split._shards.mean_record_bytes * len(split) > _physical_memory() / 2 and not cold:
+    if view_of(split).store.mean_record_bytes * len(split) > _physical_memory() / 2 and not cold:
         said.append(
             "The split may not stay in memory, and an exact shuffle then costs a disk read for each "
             "record. Measure that with --cold."

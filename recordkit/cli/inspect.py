@@ -18,8 +18,9 @@ from recordkit.cli.output import (
     split_table,
 )
 from recordkit.cli.snippet import snippet
-from recordkit.dataset.dataset import main_split
+from recordkit.dataset.dataset import contents_of, main_split
 from recordkit.dataset.opening import open_dataset
+from recordkit.dataset.split import view_of
 from recordkit.errors import OptionError
 from recordkit.format import tfds
 from recordkit.parallel.runner import open_runner
@@ -46,9 +47,9 @@ def info(path: tuple[str, ...], as_code: bool, as_json: bool) -> None:
     PATH is a dataset or any TFRecord files, local or at a URL.
     """
     dataset = open_dataset(path)
-    skipped = dataset._manifest.skipped
-    no_tfds = tfds.obstacle(dataset.schema, main_split(dataset)._shards.compressed)
-    if dataset._foreign:
+    skipped = contents_of(dataset).manifest.skipped
+    no_tfds = tfds.obstacle(dataset.schema, view_of(main_split(dataset)).store.compressed)
+    if contents_of(dataset).is_foreign:
         no_tfds = (
             None
             if (dataset.path / tfds.INFO).exists()
@@ -59,12 +60,17 @@ def info(path: tuple[str, ...], as_code: bool, as_json: bool) -> None:
     elif as_json:
         content = {"schema": schema_to_json(dataset.schema), "splits": split_figures(dataset)}
         echo_json(
-            content | {"skipped": skipped, "tfds_obstacle": no_tfds, "opaque": dataset._why_opaque}
+            content
+            | {
+                "skipped": skipped,
+                "tfds_obstacle": no_tfds,
+                "opaque": contents_of(dataset).why_opaque,
+            }
         )
     else:
         click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
-        if dataset._why_opaque:
-            click.echo(f"The records are opaque: {printable(dataset._why_opaque)}.")
+        if contents_of(dataset).why_opaque:
+            click.echo(f"The records are opaque: {printable(contents_of(dataset).why_opaque)}.")
         if skipped:
             click.echo(f"The conversion skipped {plural(len(skipped), 'bad input')}: see --json.")
         if no_tfds:
@@ -120,7 +126,7 @@ def verify(path: tuple[str, ...], workers: int | None, scheduler: str | None, as
 def repair(path: tuple[str, ...], output: str, overwrite: bool) -> None:
     """Save every intact record, and list what was lost."""
     dataset = repair_dataset(path, output, overwrite=overwrite)
-    lost = dataset._manifest.skipped
+    lost = contents_of(dataset).manifest.skipped
     click.echo("\n".join(f"Lost: {printable(line)}" for line in lost) or "Nothing was lost.")
     click.echo(
         f"{split_table(dataset)}\nWrote {quoted(output)}. Next: recordkit info {quoted(output)}"

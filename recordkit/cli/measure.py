@@ -11,6 +11,7 @@ from recordkit import native
 from recordkit.cli.output import echo_json, json_option, paths_argument, quiet_tensorflow
 from recordkit.dataset.dataset import main_split
 from recordkit.dataset.opening import open_dataset
+from recordkit.dataset.split import view_of
 from recordkit.errors import OptionError
 from recordkit.storage.local import write_atomically
 from recordkit.storage.paths import local_path
@@ -64,7 +65,7 @@ def bench(
     if cold and not hasattr(os, "posix_fadvise"):
         raise OptionError("This system cannot drop files from its cache. Leave out --cold.")
     records = main_split(open_dataset(path), split)
-    if records._shards.remote:
+    if view_of(records).store.remote:
         raise OptionError(
             "bench compares ways of reading local files. Copy the dataset here first."
         )

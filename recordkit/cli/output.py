@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.errors import RecordkitError
 from recordkit.parallel.progress import Bar
 from recordkit.schema import Field, Schema
@@ -69,7 +69,7 @@ def split_figures(dataset: Dataset) -> dict[str, dict[str, int]]:
             "shards": len(shards),
             "bytes": sum(shard.bytes for shard in shards),
         }
-        for name, shards in dataset._manifest.splits.items()
+        for name, shards in contents_of(dataset).manifest.splits.items()
     }
 
 

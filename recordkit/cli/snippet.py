@@ -1,7 +1,8 @@
 """`info --snippet`: tf.data code that reads a dataset where recordkit is not installed."""
 
 from recordkit.columns import presence
-from recordkit.dataset.dataset import Dataset, main_split
+from recordkit.dataset.dataset import Dataset, contents_of, main_split
+from recordkit.dataset.split import view_of
 from recordkit.schema import Field, fixed_shape, is_list, value_bytes, value_count
 
 _TEMPLATE = '''import os
@@ -74,11 +75,11 @@ def snippet(dataset: Dataset) -> str:
             features.append(f"    {name!r}: {_feature(field)},")
         columns += [f"        {key!r}: {code}," for key, code in _columns(name, field).items()]
     functions = [code for name, code in _FUNCTIONS.items() if any(f"{name}(" in c for c in columns)]
-    shards = main_split(dataset)._shards
+    shards = view_of(main_split(dataset)).store
     return _TEMPLATE.format(
         files="\n".join(
             f"    {name!r}: ({len(dataset[name])}, {[info.name for info in infos]!r}),"
-            for name, infos in dataset._manifest.splits.items()
+            for name, infos in contents_of(dataset).manifest.splits.items()
         ),
         features="\n".join(features),
         functions="".join(f"\n{code}" for code in functions),

@@ -9,6 +9,7 @@ from typing import Any
 from recordkit.dataset.shard import Origin, Shard
 from recordkit.dataset.shard_set import ShardSet
 from recordkit.dataset.split import Split
+from recordkit.dataset.view import View
 from recordkit.errors import DamagedDatasetError, StoreError, UnknownNameError
 from recordkit.format.manifest import MANIFEST, Manifest, read_manifest
 from recordkit.schema import Schema
@@ -16,20 +17,21 @@ from recordkit.storage.paths import Location
 from recordkit.storage.url import Url
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What other layers may know of a dataset beyond its splits."""
+
+    manifest: Manifest
+    is_foreign: bool = False
+    why_opaque: str | None = None
+
+
 class Dataset(Mapping[str, Split]):
     """The splits of a dataset, by name. `recordkit.open` and `recordkit.convert` return one."""
 
-    def __init__(
-        self,
-        path: Location,
-        manifest: Manifest,
-        origin: Origin,
-        *,
-        foreign: bool = False,
-        why_opaque: str | None = None,
-    ) -> None:
-        self.path, self._foreign, self._why_opaque = path, foreign, why_opaque
-        self._manifest, self._origin = manifest, origin
+    def __init__(self, path: Location, contents: Contents, origin: Origin) -> None:
+        self.path, self._contents, self._origin = path, contents, origin
+        manifest = contents.manifest
         self._splits = {}
         # One listing gives every size, where asking for each would take a request a shard.
         listed: dict[str, Url] = {}
@@ -40,12 +42,13 @@ class Dataset(Mapping[str, Split]):
             for shard in shards:
                 known = listed.get(shard.info.name)
                 shard.check_size(known.stat().st_size if known and known.is_file() else None)
-            self._splits[name] = Split(name, ShardSet(manifest.layout, shards, origin))
+            store = ShardSet(manifest.layout, shards, origin)
+            self._splits[name] = Split(name, View(store, range(len(store))))
 
     @property
     def schema(self) -> Schema:
         """The fields of each record."""
-        return self._manifest.layout.schema
+        return self._contents.manifest.layout.schema
 
     def __getitem__(self, name: str) -> Split:
         if name not in self._splits:
@@ -85,7 +88,7 @@ class Folder:
         self.check_unchanged(self.path)
         manifest = read_manifest(self.path / MANIFEST)
         self.check_unchanged(self.path)
-        return Dataset(self.path, manifest, self)
+        return Dataset(self.path, Contents(manifest), self)
 
 
 def _seal(folder: Location) -> bytes | None:
@@ -104,6 +107,10 @@ def _seal(folder: Location) -> bytes | None:
 def open_folder(folder: Location) -> Dataset:
     """Open the dataset whose manifest is in a folder, given by its absolute path."""
     return Folder(folder, _seal(folder)).open()
+
+
+def contents_of(dataset: Dataset) -> Contents:
+    return dataset._contents
 
 
 def main_split(dataset: Dataset, name: str | None = None) -> Split:

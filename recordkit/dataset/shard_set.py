@@ -14,7 +14,6 @@ from recordkit.errors import BadRecordError, DamagedDatasetError
 from recordkit.format import framing, spans
 from recordkit.format.decode import SlotColumns, decode_others
 from recordkit.format.layout import Layout
-from recordkit.parallel.forks import unforked
 from recordkit.permutation import inverse
 from recordkit.storage.url import Url
 
@@ -31,7 +30,7 @@ class ShardSet:
         self.starts = offsets_of(np.array([info.records for info in infos]))
         self._starts = self.starts.tolist()
         self.compressed = any(info.compression for info in infos)
-        self.remote = isinstance(shards[0].path, Url)
+        self.cached = isinstance(shards[0].path, Url)
         self.mean_record_bytes = sum(info.raw_bytes for info in infos) // len(self)
         sizes = {info.record_bytes for info in infos}
         self._size = sizes.pop() if len(sizes) == 1 else None
@@ -76,11 +75,11 @@ class ShardSet:
     def sizes(self, rows: Ints) -> Ints:
         """Return the bytes that each row's frame takes."""
         places, sizes = np.argsort(rows), np.empty(len(rows), np.int64)
-        with unforked():
-            for shard, part, records in self._by_shard(rows[places]):
-                packed = shard.info.compression
-                found = self._windows.sizes(shard, records) if packed else shard.sizes(records)
-                sizes[places[part]] = found
+        for shard, part, records in self._by_shard(rows[places]):
+            packed = shard.info.compression
+            sizes[places[part]] = (
+                self._windows.sizes(shard, records) if packed else shard.sizes(records)
+            )
         return sizes
 
     def scan(self) -> None:

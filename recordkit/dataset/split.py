@@ -1,21 +1,17 @@
 """A split: a sequence of records with random access."""
 
-import hashlib
 import operator
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
 
-from recordkit.columns import Array, Batch, Ints, presence
-from recordkit.dataset.decode_images import decoded
+from recordkit.columns import Array, Batch, presence
 from recordkit.dataset.shard import Origin
-from recordkit.dataset.shard_set import ShardSet
-from recordkit.errors import BadRecordError, OptionError
+from recordkit.dataset.view import View
+from recordkit.errors import OptionError
 from recordkit.format.decode import unpack_bits
-from recordkit.parallel.forks import unforked
-from recordkit.schema import Schema, fixed_shape, is_image
+from recordkit.schema import Schema, fixed_shape
 
 BLOCK_BYTES = 4_000_000  # Read at a time: large enough to hide Python, small enough for the cache.
 
@@ -27,23 +23,21 @@ class Split:
     `split[1000:2000]` is a Split. Every read checks its CRCs.
     """
 
-    def __init__(self, name: str, shards: ShardSet, rows: range | None = None) -> None:
-        self.name = name
-        self._shards = shards
-        self._rows = range(len(shards)) if rows is None else rows
+    def __init__(self, name: str, view: View) -> None:
+        self.name, self._view = name, view
 
     @property
     def schema(self) -> Schema:
         """The fields of each record."""
-        return self._shards.layout.schema
+        return self._view.store.layout.schema
 
     @property
     def files(self) -> list[str]:
         """The shards that hold the records, in order, ready for `tf.data.TFRecordDataset`."""
-        return [str(shard.path) for shard in self._shards.shards[self._shard_span()]]
+        return [str(shard.path) for shard in self._view.shards]
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._view.rows)
 
     @overload
     def __getitem__(self, index: slice) -> "Split": ...
@@ -53,7 +47,7 @@ class Split:
         if isinstance(index, slice):
             if index.step is not None and index.step < 1:
                 raise OptionError("A slice of a split must go forwards. Index with a list instead.")
-            return Split(self.name, self._shards, self._rows[index])
+            return Split(self.name, View(self._view.store, self._view.rows[index]))
         if isinstance(index, str):
             raise TypeError(f"A split is indexed by record number. Try split[0][{index!r}].")
         if np.ndim(index) == 0:
@@ -61,31 +55,17 @@ class Split:
         return self._batch(index)
 
     def __iter__(self) -> Iterator[Batch]:
-        step = max(1, min(64, BLOCK_BYTES // self._shards.mean_record_bytes))
+        step = max(1, min(64, BLOCK_BYTES // self._view.store.mean_record_bytes))
         for start in range(0, len(self), step):
             yield from self.__getitems__(range(len(self))[start : start + step])
 
     def __repr__(self) -> str:
-        return f"Split({self.name!r}, {len(self):,} records, {self.schema}, id={self._identity})"
+        return (
+            f"Split({self.name!r}, {len(self):,} records, {self.schema}, id={self._view.identity})"
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._shards.origin, self.name, self._rows)
-
-    @cached_property
-    def _identity(self) -> str:
-        """The same for the same records in the same order, wherever the dataset is moved."""
-        content = [(s.info.records, s.info.bytes, s.info.crc32c) for s in self._shards.shards]
-        rows = self._rows.start, len(self), self._rows.step
-        return hashlib.blake2b(repr((content, rows)).encode(), digest_size=8).hexdigest()
-
-    def _shard_span(self) -> slice:
-        if not self._rows:
-            return slice(0, 0)
-        first, last = np.searchsorted(self._shards.starts, [self._rows[0], self._rows[-1]], "right")
-        return slice(int(first) - 1, int(last))
-
-    def _stored_rows(self, indices: Ints) -> Ints:
-        return self._rows.start + indices * self._rows.step
+        return _reopen, (self._view.store.origin, self.name, self._view.rows)
 
     def _batch(self, index: Any) -> Batch:
         indices = np.asarray(index)
@@ -95,32 +75,22 @@ class Split:
             raise IndexError(
                 f"Record {indices[outside][0]} is outside {self.name!r}, which has {len(self):,}."
             )
-        rows = self._stored_rows(indices.astype(np.int64) % max(1, len(self)))
-        return unpacked(self.schema, self._columns(rows, list(self.schema)))
-
-    def _columns(
-        self,
-        rows: Ints,
-        names: Sequence[str],
-        check_crc: bool = True,
-        image_size: tuple[int, int] | None = None,
-        as_float: Sequence[str] = (),
-    ) -> Batch:
-        """Return fields of stored rows, with images decoded and bits still packed."""
-        with unforked():
-            batch = self._shards.columns(rows, names, check_crc, () if image_size else as_float)
-            try:
-                return batch | {
-                    name: decoded(name, self.schema[name], batch, image_size)
-                    for name in names
-                    if is_image(self.schema[name])
-                }
-            except BadRecordError as error:
-                raise self._shards.damage(rows[error.index], error.reason) from None
+        records = indices.astype(np.int64) % max(1, len(self))
+        return unpacked(self.schema, self._view.columns(records, list(self.schema)))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
         """Return several records with one read. PyTorch's DataLoader calls this."""
         return records_of(self.schema, self._batch(indices))
+
+
+def view_of(split: Split) -> View:
+    """Return what other layers read a split through. Refuse a whole dataset, or its path."""
+    if not isinstance(split, Split):
+        raise OptionError(
+            f"Expected a Split, not {type(split).__name__}. "
+            "Pass one such as recordkit.open(path)['train']."
+        )
+    return split._view
 
 
 def records_of(schema: Schema, batch: Batch) -> list[Batch]:
@@ -145,4 +115,4 @@ def unpacked(schema: Schema, batch: Batch) -> Batch:
 
 
 def _reopen(origin: Origin, name: str, rows: range) -> Split:
-    return Split(name, origin.open()[name]._shards, rows)
+    return Split(name, View(view_of(origin.open()[name]).store, rows))

@@ -1,9 +1,9 @@
-"""Compressed shards can only be read forwards, so they are read and shuffled in windows."""
+"""Compressed shards can only be read forwards, so they are read in windows."""
 
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,13 @@ from recordkit.columns import Array, Ints, Ragged, concatenate, offsets_of
 from recordkit.dataset.shard import Shard
 from recordkit.format import spans
 from recordkit.format.manifest import ShardInfo
-from recordkit.permutation import Permutation, shuffled
 from recordkit.storage.spool import Spool
 
 # Part of the order, and so of ORDER_VERSION.
 WINDOW_BYTES = 64_000_000
 
 
-def _window_records(shard: ShardInfo) -> int:
+def window_records(shard: ShardInfo) -> int:
     return max(1, WINDOW_BYTES * shard.records // shard.raw_bytes)
 
 
@@ -48,7 +47,7 @@ class WindowCache:
     ) -> list[Any]:
         if self._process != os.getpid():  # A forked child shares its parent's file position.
             WindowCache.__init__(self)
-        numbers, within = np.divmod(records, _window_records(shard.info))
+        numbers, within = np.divmod(records, window_records(shard.info))
         with self._lock:
             return [
                 pick(self._window(shard, number), within[numbers == number])
@@ -73,7 +72,7 @@ class WindowCache:
 
 
 def _read_windows(shard: Shard) -> Iterator[Ragged]:
-    size, window = _window_records(shard.info), _Window()
+    size, window = window_records(shard.info), _Window()
     for frames in shard.stream():
         # The last window waits until the end of the shard has been checked.
         while window.records + len(frames) > size:
@@ -106,35 +105,3 @@ class _Window:
     def finish(self) -> Ragged:
         values = self._spool.mapped() if self._spool else np.concatenate(self._parts)
         return Ragged(values, offsets_of(np.concatenate(self._lengths)))
-
-
-class WindowedOrder:
-    """Shards in a random order, read forwards, with the records of each window shuffled.
-
-    Neighbouring small shards count as one, so a split under `WINDOW_BYTES` is shuffled exactly.
-    """
-
-    def __init__(self, shards: Sequence[ShardInfo], rows: range, *key: int | str) -> None:
-        groups: list[list[int]] = []  # The first row of each window.
-        start, room = 0, 0
-        for shard in shards:
-            if shard.raw_bytes > room:
-                groups.append(list(range(start, start + shard.records, _window_records(shard))))
-                room = WINDOW_BYTES
-            start, room = start + shard.records, room - shard.raw_bytes
-        cuts = np.array([*(first for group in groups for first in group), start])
-        edges = np.clip(-((rows.start - cuts) // rows.step), 0, len(rows))
-        numbers = Ragged(np.arange(len(cuts) - 1), offsets_of(np.array([*map(len, groups)])))
-        visits = numbers[shuffled(len(groups), *key, "shards")].values
-        self._key, self._starts, self._sizes = key, edges[visits], np.diff(edges)[visits]
-        self._positions = offsets_of(self._sizes)
-
-    def apply(self, positions: Ints) -> Ints:
-        """Return the row at each position."""
-        visits = np.searchsorted(self._positions, positions, "right") - 1
-        rows = np.empty_like(positions)
-        for visit in np.unique(visits).tolist():
-            mine, start = visits == visit, int(self._starts[visit])
-            order = Permutation(int(self._sizes[visit]), *self._key, start)
-            rows[mine] = start + order.apply(positions[mine] - self._positions[visit])
-        return rows

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from recordkit.loader.pipeline import Block, Pipeline, Span
+from recordkit.loader.blocks import Block, BlockPlan, Span
 
 log = logging.getLogger("recordkit")
 
@@ -14,7 +14,7 @@ _LOOKS_THAT_WARN = 2
 class Iteration:
     """One iterator's progress: `count` batches of `block` have been delivered."""
 
-    pipeline: Pipeline
+    plan: BlockPlan
     span: Span
     generation: int
     block: Block
@@ -25,13 +25,13 @@ class Iteration:
     def rest(self) -> Span:
         """What is left of it. After an epoch's last batch, its position is the epoch's length."""
         block = self.block
-        position = self.pipeline.schedule(block.start).position(block.step + self.count)
+        position = self.plan.schedule(block.start).position(block.step + self.count)
         return Span(block.epoch, position if self.count else block.start, self.span.until)
 
     @property
     def is_over(self) -> bool:
         epoch, position, until = self.rest
-        return position == len(self.pipeline.split) and epoch + 1 == until
+        return position == self.plan.schedule().length and epoch + 1 == until
 
 
 class Cursor:
@@ -66,10 +66,10 @@ class Cursor:
         self._generation += 1
         self._open = [each for each in self._open if not (forget or each.is_over)]
 
-    def begin(self, pipeline: Pipeline) -> Iteration:
+    def begin(self, plan: BlockPlan) -> Iteration:
         """Return a new iteration, which has not yet moved anything."""
         epoch, position, _ = self.next
-        return Iteration(pipeline, self.next, self._generation, Block(epoch, position, 0, 0))
+        return Iteration(plan, self.next, self._generation, Block(epoch, position, 0, 0))
 
     def deliver(self, iteration: Iteration, block: Block, count: int) -> None:
         """Note that `count` batches of a block are out."""
@@ -81,7 +81,7 @@ class Cursor:
         """Note that an iteration is no look, and has reached an epoch."""
         iteration.is_look = False
         if iteration.generation == self._generation and epoch >= self.next.epoch:
-            self.next, self._looks = iteration.pipeline.span(epoch + 1), 0
+            self.next, self._looks = iteration.plan.span(epoch + 1), 0
 
     def end(self, iteration: Iteration, finished: bool) -> None:
         """Note that an iteration ran to its end, or was dropped."""
@@ -90,7 +90,7 @@ class Cursor:
             self.enter(iteration, until - 1)
         if iteration.generation == self._generation:
             if not iteration.is_look:
-                self._left_at = iteration.pipeline.span(until) if finished else iteration.rest
+                self._left_at = iteration.plan.span(until) if finished else iteration.rest
             elif iteration.count:
                 self.count_look()
         self._open = [each for each in self._open if each is not iteration]

@@ -1,6 +1,6 @@
 """Which positions of an epoch a rank reads at each step. Pure arithmetic.
 
-A step takes the next `world_size * batch_size` positions and deals them out in even runs. What has
+A step takes the next `world_size * batch_size` positions for the order to deal out to ranks. What has
 been read is therefore always a prefix of the epoch, and one number describes it for all ranks.
 """
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from recordkit.columns import Ints
 from recordkit.errors import OptionError
+from recordkit.loader.orders.base import Order
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,9 @@ class Schedule:
             min(position, self.length - self.world_size) if self.remainder == "keep" else position
         )
 
-    def positions(self, step: int, count: int = 1) -> Ints:
+    def positions(self, order: Order, step: int, count: int = 1) -> Ints:
         """Return this rank's positions, a row for each of `count` steps of the same size."""
         first = self.position(step)
-        size, extra = divmod(min(self.position(step + 1) - first, self._stride), self.world_size)
-        mine = np.arange(size + (self.rank < extra)) + self.rank * size + min(self.rank, extra)
+        size = min(self.position(step + 1) - first, self._stride)
+        mine = order.deal(size, self.rank, self.world_size)
         return first + mine + np.arange(count)[:, None] * self._stride

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from recordkit.columns import MASK, Array, Batch, Ragged, presence
+from recordkit.dataset.split import Split, view_of
 from recordkit.errors import OptionError
-from recordkit.schema import Schema
 
 Names: TypeAlias = str | Sequence[str] | None
 
@@ -22,9 +22,9 @@ class Targets:
     x: Names
     y: Names
 
-    def fields(self, schema: Schema, fields: Names) -> list[str] | None:
+    def fields(self, split: Split, fields: Names) -> list[str] | None:
         """Return the fields that have to be read."""
-        named = listed(self.x) + listed(self.y)
+        schema, named = view_of(split).store.layout.schema, listed(self.x) + listed(self.y)
         for name in (self.x, self.y):
             if isinstance(name, str) and schema[name].optional:
                 raise OptionError(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError
 from recordkit.images import png
@@ -68,7 +68,7 @@ def make_report(dataset: Dataset, run: Path | None) -> tuple[str, list[str]]:
 
 
 def _splits(dataset: Dataset) -> Iterator[list[object]]:
-    for name, shards in dataset._manifest.splits.items():
+    for name, shards in contents_of(dataset).manifest.splits.items():
         sizes = np.array([shard.bytes for shard in shards])
         chart = bars(sizes[:: -(-len(sizes) // 100)], min(200, 12 * len(sizes)), 18)
         totals = map(format_size, (sizes.sum(), sizes.min(), sizes.max()))

@@ -10,7 +10,7 @@ import numpy as np
 
 from recordkit.columns import Array, Batch, Ragged, presence
 from recordkit.dataset.dataset import Dataset
-from recordkit.dataset.split import BLOCK_BYTES, Split
+from recordkit.dataset.split import BLOCK_BYTES, Split, view_of
 from recordkit.format import framing, spans
 from recordkit.format.encode import encode
 from recordkit.format.layout import Layout
@@ -62,7 +62,7 @@ class _Pass:
         return len(self.split)
 
     def __call__(self, tick: Callable[[int], None]) -> SplitProfile:
-        schema, shards, count = self.split.schema, self.split._shards, len(self.split)
+        schema, shards, count = self.split.schema, view_of(self.split).store, len(self.split)
         figures, hashes = {name: Figures() for name in schema}, []
         # Encoding anew gives one spelling, whatever order a writer put the features in.
         canonical = Layout(Schema({name: schema[name] for name in _identifying(schema)}), False)

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 
-from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.dataset.opening import absolute_paths, open_dataset, own_folder
 from recordkit.dataset.shard import Shard
+from recordkit.dataset.split import view_of
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout
 from recordkit.sources.frames import FrameFile, Frames, FrameSource, FrameSpool, index_table
@@ -35,8 +36,8 @@ class TFRecord(FrameSource):
         for dataset in datasets:
             _check_mergeable(first, dataset)
             for name, split in dataset.items():
-                shards[name] += split._shards.shards
-        layouts = [dataset._manifest.layout for dataset in datasets]
+                shards[name] += view_of(split).store.shards
+        layouts = [contents_of(dataset).manifest.layout for dataset in datasets]
         # Equal schemas may list their fields in different orders, which moves them in the record.
         same = all(each == layouts[0] and [*each.schema] == [*self.schema] for each in layouts)
         every = [shard for group in shards.values() for shard in group]
@@ -47,13 +48,15 @@ class TFRecord(FrameSource):
         splits, start = {}, 0
         for name, group in shards.items():
             splits[name] = range(start, start := start + sum(shard.info.records for shard in group))
-        unnamed = len(splits) == 1 and all(dataset._foreign for dataset in datasets)
+        unnamed = len(splits) == 1 and all(contents_of(dataset).is_foreign for dataset in datasets)
         self._traits = Traits(
             inputs=[str(shard.path) for shard in every],
             splits={} if unnamed else splits,
             slow_to_seek=self._stored.slow_to_seek,
             record_bytes=self._stored.record_bytes,
-            notes=[f"The records are opaque: {first._why_opaque}."] if first._why_opaque else [],
+            notes=[f"The records are opaque: {contents_of(first).why_opaque}."]
+            if contents_of(first).why_opaque
+            else [],
         )
 
     def fingerprint(self) -> str:

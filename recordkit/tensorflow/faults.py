@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import tensorflow as tf
 
-from recordkit.dataset.split import Split
+from recordkit.dataset.split import Split, view_of
 from recordkit.errors import DamagedDatasetError, InputError, RecordkitError
 
 _KINDS: dict[str, type[RecordkitError]] = {"DamagedDataset": DamagedDatasetError} | dict.fromkeys(
@@ -30,5 +30,5 @@ def naming_damage(*splits: Split) -> Iterator[None]:
         )
         if isinstance(error, reading):
             for split in splits:
-                split._shards.scan()
+                view_of(split).store.scan()
         raise

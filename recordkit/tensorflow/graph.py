@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import tensorflow as tf
 
 from recordkit.columns import MASK, Batch
 from recordkit.dataset.shard import REMEDY
-from recordkit.dataset.split import Split
+from recordkit.dataset.split import view_of
 from recordkit.errors import OptionError
 from recordkit.loader.pipeline import Pipeline
 from recordkit.permutation import Permutation
@@ -24,6 +23,7 @@ from recordkit.tensorflow.parsing import parser
 SHUFFLE_BYTES = 128_000_000
 SHUFFLE_RECORDS = 16_384
 _READ_BUFFER = 1 << 18
+# Each iterator costs about a microsecond an element, so small records travel in runs.
 _SMALL_RECORD, _RUN = 2048, 512
 _CHECKED_BYTES = 2_000_000  # Of larger records, between two looks at their file.
 _WATCHED_BYTES = 4096, 256_000  # At the start of a file: its first record, within these bounds.
@@ -38,41 +38,49 @@ def graph_batches(pipeline: Pipeline, select: Callable[[Batch], Any]) -> Any:
 
     Each rank reads one stretch of the split, the same in every epoch.
     """
-    size, extra = divmod(len(pipeline.split), pipeline.world_size)
-    start = pipeline.rank * size + min(pipeline.rank, extra)
-    count = size + (pipeline.rank < extra)
-    specs, schema = column_specs(pipeline), pipeline.split.schema
-    steps, batch_size = pipeline.schedule().steps, pipeline.batch_size
+    options = pipeline.options
+    size, extra = divmod(len(pipeline.split), options.world_size)
+    start = options.rank * size + min(options.rank, extra)
+    count = size + (options.rank < extra)
+    specs, schema = column_specs(pipeline), pipeline.schema
+    steps, batch_size = pipeline.plan.schedule().steps, options.batch_size
     ragged = any(isinstance(spec, tf.RaggedTensorSpec) for spec in specs.values())
     even = steps == (
-        count // batch_size if pipeline.remainder == "drop" else -(-count // batch_size)
+        count // batch_size if options.remainder == "drop" else -(-count // batch_size)
     )
     # A call of the parser costs as much as hundreds of small records, so batches share one.
-    together = replace(pipeline, block_bytes=_PARSED_BYTES).block_steps
-    if ragged or pipeline.remainder == "pad" or not even:
+    together = pipeline.steps_in(_PARSED_BYTES)
+    if ragged or options.remainder == "pad" or not even:
         together = 1
     # Each move of a serialized record allocates a string. Columns move in bulk, so parse first.
-    shards = pipeline.split._shards
-    early = together > 1 and shards.layout.fixed and _is_small(pipeline.split) and not pipeline.size
+    shards = pipeline.view.store
+    early = (
+        together > 1
+        and shards.layout.fixed
+        and shards.mean_record_bytes < _SMALL_RECORD
+        and not options.image_size
+    )
     packed = parser(schema, fields=pipeline.names, unpack=False) if early else None
     batches = _records(pipeline, start, count, together * batch_size, packed)
-    if together == 1 and pipeline.remainder == "drop":
+    if together == 1 and options.remainder == "drop":
         batches = batches.take(steps)
-    elif not even and pipeline.remainder == "pad":
+    elif not even and options.remainder == "pad":
         batches = batches.concatenate(tf.data.Dataset.from_tensors(tf.constant([], tf.string)))
     elif not even:  # Another rank has one record more, and so one step more: part the last batch.
         batches = batches.enumerate().flat_map(_parting(steps - 2))
 
-    parse = parser(schema, fields=pipeline.names, unpack=pipeline.unpack, image_size=pipeline.size)
-    bits = [name for name in pipeline.names if schema[name].dtype == "bits" and pipeline.unpack]
+    parse = parser(
+        schema, fields=pipeline.names, unpack=options.unpack, image_size=options.image_size
+    )
+    bits = [name for name in pipeline.names if schema[name].dtype == "bits" and options.unpack]
 
     def unpacked(batch: Batch) -> Batch:
         return batch | {name: unpack_bits(batch[name], fixed_shape(schema[name])) for name in bits}
 
     def finish(serialized: Any) -> Any:
         batch = unpacked(serialized) if early else parse(serialized)
-        batch |= {name: tf.cast(batch[name], tf.float32) for name in pipeline.as_float}
-        if pipeline.remainder == "pad":
+        batch |= {name: tf.cast(batch[name], tf.float32) for name in options.as_float}
+        if options.remainder == "pad":
             batch[MASK] = tf.ones_like(serialized, tf.bool)
             batch = {name: _padded(column, batch_size) for name, column in batch.items()}
         if together > 1:
@@ -81,48 +89,44 @@ def graph_batches(pipeline: Pipeline, select: Callable[[Batch], Any]) -> Any:
 
     def cut(*block: Any) -> Any:
         whole = tf.data.Dataset.from_tensors(block[0] if len(block) == 1 else block)
-        return whole.rebatch(batch_size, pipeline.remainder == "drop")
+        return whole.rebatch(batch_size, options.remainder == "drop")
 
     # Reading goes on, into the next epoch too, while what is waiting is parsed.
     waiting = _WAITING_BYTES // (together * batch_size * shards.mean_record_bytes)
-    batches = batches.repeat(pipeline.epochs).prefetch(max(1, min(waiting, 64)))
+    batches = batches.repeat(options.epochs).prefetch(max(1, min(waiting, 64)))
     parsed = batches.map(plain(finish), tf.data.AUTOTUNE, True).prefetch(2)
     return parsed.flat_map(plain(cut)) if together > 1 else parsed
-
-
-def _is_small(split: Split) -> bool:
-    """Each iterator costs about a microsecond an element, so small records travel in runs."""
-    return split._shards.mean_record_bytes < _SMALL_RECORD
 
 
 def _records(
     pipeline: Pipeline, start: int, count: int, size: int, parse: Callable[[Any], Batch] | None
 ) -> Any:
     """Return this rank's records, `size` at a time: serialized, or with `parse` as columns."""
-    mine = pipeline.split[start : start + count]
+    options = pipeline.options
+    mine = view_of(pipeline.split[start : start + count])
     if not count:
         return tf.data.Dataset.from_tensor_slices(tf.constant([], tf.string)).batch(size)
-    if mine._rows.step != 1:
+    if mine.rows.step != 1:
         raise OptionError("The graph engine cannot read a slice with a step. Use engine='indexed'.")
-    span, shard_set = mine._shard_span(), mine._shards
+    span, shard_set = mine.shard_numbers, mine.store
     shards, starts = shard_set.shards[span], shard_set.starts[span]
     for shard in shards:
         shard.check()
     sizes = np.array([shard.info.records for shard in shards])
-    skips = np.maximum(mine._rows.start - starts, 0)
+    skips = np.maximum(mine.rows.start - starts, 0)
     watched = int(np.clip(shard_set.mean_record_bytes, *_WATCHED_BYTES))
     files = tf.data.Dataset.from_tensor_slices(
         (
             [os.fsencode(str(shard.path)) for shard in shards],
             [(shard.info.compression or "").upper() for shard in shards],
             skips,
-            np.minimum(mine._rows.stop - starts, sizes) - skips,
+            np.minimum(mine.rows.stop - starts, sizes) - skips,
             np.array([shard.info.bytes for shard in shards]),
             np.array([_start_hash(str(shard.path), watched) for shard in shards]),
         )
     )
 
-    small = _is_small(mine)
+    small = shard_set.mean_record_bytes < _SMALL_RECORD
     unbuffered = shard_set.mean_record_bytes >= _UNBUFFERED_FROM and not shard_set.compressed
 
     run = _RUN if small else max(1, _CHECKED_BYTES // shard_set.mean_record_bytes)
@@ -148,13 +152,12 @@ def _records(
         parsed = parse or (lambda records: records)
         return stream.map(plain(lambda *run: parsed(_checked(*run)))) if small else stream
 
-    if not pipeline.shuffle:
+    if not options.shuffle:
         stream = checked(files.flat_map(plain(read)))
     else:
         # Neighbouring seeds and ranks must not share orders, so the seed goes through a hash.
         seed = (
-            int(Permutation(2**20, "graph", pipeline.seed, pipeline.rank).apply(np.array([0]))[0])
-            + 1
+            int(Permutation(2**20, "graph", options.seed, options.rank).apply(np.array([0]))[0]) + 1
         )
         files, open_shards = files.shuffle(len(shards), seed), min(len(shards), _OPEN_SHARDS)
         readers = min(open_shards, usable_cores())

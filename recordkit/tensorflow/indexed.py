@@ -8,9 +8,10 @@ import tensorflow as tf
 
 from recordkit.columns import MASK, Array, Batch, Ragged, count_rows, presence
 from recordkit.dataset.decode_images import delivered_shape
+from recordkit.loader.blocks import Block, Span
 from recordkit.loader.callers import keras_is_looking
 from recordkit.loader.cursor import Cursor, Iteration
-from recordkit.loader.pipeline import Block, Part, Pipeline, Span
+from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.schema import array_dtype, is_list, value_bytes
 
 _MOST_SIZES = 100_000  # The steps of an epoch that are worth listing.
@@ -18,23 +19,24 @@ _MOST_SIZES = 100_000  # The steps of an epoch that are worth listing.
 
 def column_specs(pipeline: Pipeline) -> dict[str, Any]:
     """Return the TensorSpec or RaggedTensorSpec of each column of a batch."""
-    size = None if pipeline.remainder == "keep" else pipeline.batch_size
+    options = pipeline.options
+    size = None if options.remainder == "keep" else options.batch_size
     specs = {}
     for name in pipeline.names:
-        field = pipeline.split.schema[name]
-        dtype, shape = array_dtype(field), delivered_shape(field, pipeline.size)
+        field = pipeline.schema[name]
+        dtype, shape = array_dtype(field), delivered_shape(field, options.image_size)
         if field.dtype == "bits":
             dtype, shape = (
-                (np.dtype("f4"), shape) if pipeline.unpack else (dtype, (value_bytes(field),))
+                (np.dtype("f4"), shape) if options.unpack else (dtype, (value_bytes(field),))
             )
-        dtype = np.dtype("f4") if name in pipeline.as_float else dtype
+        dtype = np.dtype("f4") if name in options.as_float else dtype
         if is_list(field):
             specs[name] = tf.RaggedTensorSpec([size, *shape], tf.as_dtype(dtype), 1)
         else:
             specs[name] = tf.TensorSpec([size, *shape], tf.as_dtype(dtype))
         if field.optional:
             specs[presence(name)] = tf.TensorSpec([size], tf.bool)
-    return specs | ({MASK: tf.TensorSpec([size], tf.bool)} if pipeline.remainder == "pad" else {})
+    return specs | ({MASK: tf.TensorSpec([size], tf.bool)} if options.remainder == "pad" else {})
 
 
 class _Iterations:
@@ -47,11 +49,11 @@ class _Iterations:
     def begin(self) -> Array:
         """Return an iteration's span, whether it can move the cursor, and its number of blocks."""
         pipeline, cursor, span = self._pipeline, self._cursor, self._cursor.next
-        count, moves = pipeline.block_count(span), not (self._pinned or keras_is_looking())
+        count, moves = pipeline.plan.block_count(span), not (self._pinned or keras_is_looking())
         if moves:
             if self._latest and self._latest.is_look:
                 cursor.count_look()
-            self._latest = cursor.begin(pipeline)
+            self._latest = cursor.begin(pipeline.plan)
             if count in (0, 1):  # There will be no second batch to ask for.
                 cursor.enter(self._latest, (span.until or 0) - 1)
         return np.array([*span[:2], span.until or 0, moves, 2**62 if count is None else count])
@@ -61,9 +63,11 @@ class _Iterations:
         first, position, _, moves, _ = iteration.tolist()
         if moves and self._latest:
             self._cursor.enter(self._latest, int(epoch))
-        so_far = self._pipeline.block_count(Span(first, position, int(epoch) + 1)) or 0
+        so_far = self._pipeline.plan.block_count(Span(first, position, int(epoch) + 1)) or 0
         before = (
-            self._pipeline.block_count(Span(first, position, int(epoch))) if epoch > first else 1
+            self._pipeline.plan.block_count(Span(first, position, int(epoch)))
+            if epoch > first
+            else 1
         )
         return np.array(so_far - (before or 0))
 
@@ -71,7 +75,7 @@ class _Iterations:
         """Return the blocks that were left over, and then what was read."""
         epoch, position, until, _, _ = iteration.tolist()
         part = self._pipeline.read(
-            self._pipeline.block(Span(epoch, position, until or None), int(number))
+            self._pipeline.plan.block(Span(epoch, position, until or None), int(number))
         )
         return [np.array(part.rest, np.int64).reshape(-1, 4), *self._arrays(part)]
 
@@ -81,7 +85,7 @@ class _Iterations:
     def _arrays(self, part: Part) -> list[Array]:
         """Return the rows in each of the block's batches, and then its columns."""
         # The graph would unpack into fresh memory, and spend most of its time on page faults.
-        columns = self._pipeline.widened(part.columns)
+        columns = self._pipeline.widened(part)
         arrays = [np.array([count_rows(columns) // part.block.steps])]
         for name in sorted(columns):
             column = columns[name]
@@ -96,6 +100,7 @@ def indexed_batches(
 
     `select` makes an element of a dict of columns, whatever their number of rows.
     """
+    options = pipeline.options
     specs, iterations = column_specs(pipeline), _Iterations(pipeline, first, pinned)
     ragged = {name for name, spec in specs.items() if isinstance(spec, tf.RaggedTensorSpec)}
     dtypes = [t for n in sorted(specs) for t in [specs[n].dtype] + [tf.int64] * (n in ragged)]
@@ -136,9 +141,9 @@ def indexed_batches(
         return cut_evenly(tf.data.Dataset.from_tensors(select(block)), size)
 
     def cut_evenly(blocks: Any, sizes: Any) -> Any:
-        keep = pipeline.remainder == "keep"
+        keep = options.remainder == "keep"
         return _rebatched(
-            blocks, sizes if keep else [pipeline.batch_size], None if keep else pipeline.batch_size
+            blocks, sizes if keep else [options.batch_size], None if keep else options.batch_size
         )
 
     def read_now(block: Any) -> tuple[Any, Batch]:
@@ -149,22 +154,26 @@ def indexed_batches(
         return tf.data.Dataset.from_tensors(start).concatenate(later)
 
     def one_iteration(_: Any) -> Any:
-        iteration, schedule = tf.numpy_function(iterations.begin, [], tf.int64), pipeline.schedule()
+        iteration, schedule = (
+            tf.numpy_function(iterations.begin, [], tf.int64),
+            pipeline.plan.schedule(),
+        )
 
         def read(finish: Callable[..., Any]) -> Any:
             block = plain(lambda number: finish(*read_ahead(iteration, number)))
             return handed_over(tf.data.Dataset.range(iteration[-1]).map(block, 2, True), iteration)
 
-        if not pipeline.split._shards.even:
+        if not pipeline.view.store.even:
             return read(lambda *block: block).flat_map(plain(with_the_rest)).flat_map(plain(cut))
-        unlisted = pipeline.remainder == "keep" and (first.position or schedule.steps > _MOST_SIZES)
+        unlisted = options.remainder == "keep" and (first.position or schedule.steps > _MOST_SIZES)
         if ragged or unlisted:
             return read(lambda _, *block: block).flat_map(plain(cut))
         # A dataset for each block costs as much as reading it, so one `rebatch` serves where it can.
         last = [
-            schedule.positions(step).size for step in range(schedule.full_steps, schedule.steps)
+            schedule.positions(pipeline.order, step).size
+            for step in range(schedule.full_steps, schedule.steps)
         ]
-        sizes = np.array([pipeline.batch_size] * min(schedule.full_steps, _MOST_SIZES) + last)
+        sizes = np.array([options.batch_size] * min(schedule.full_steps, _MOST_SIZES) + last)
         return cut_evenly(read(lambda *block: select(block[-1])), sizes)
 
     # Inside a function, tf.data makes no map parallel, which would pull the marks too soon.

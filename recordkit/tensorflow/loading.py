@@ -10,7 +10,9 @@ from recordkit.columns import Batch
 from recordkit.dataset.dataset import Folder
 from recordkit.dataset.split import Split
 from recordkit.errors import OptionError, one_of
-from recordkit.loader.pipeline import Pipeline, check_split
+from recordkit.loader.options import LoaderOptions
+from recordkit.loader.pipeline import Pipeline
+from recordkit.loader.state import restore_state
 from recordkit.loader.targets import Names, Targets, listed
 from recordkit.tensorflow.graph import graph_batches
 from recordkit.tensorflow.indexed import indexed_batches, plain
@@ -53,27 +55,14 @@ def load(
     """
     one_of("engine", engine, ("auto", "graph", "indexed"))
     targets = Targets(x, y)
-    pipeline = Pipeline(
-        split,
-        batch_size,
-        shuffle=shuffle,
-        seed=seed,
-        epochs=epochs,
-        fields=targets.fields(check_split(split).schema, fields),
-        unpack=unpack,
-        rank=rank,
-        world_size=world_size,
-        remainder=remainder,
-        image_size=image_size,
-        check_crc=check_crc,
-        block_bytes=_BLOCK_BYTES,
-        as_float=tuple(listed(as_float)),
-    )
-    remote = split._shards.remote
+    chosen = {"fields": targets.fields(split, fields), "as_float": listed(as_float)}
+    pipeline = Pipeline(split, LoaderOptions.of(locals(), block_bytes=_BLOCK_BYTES, **chosen))
+    store = pipeline.view.store
+    remote = store.cached
     if engine == "auto":
         # Someone else's gzip may have several members, and TensorFlow can stop at the first.
-        ours = isinstance(split._shards.origin, Folder)
-        engine = "graph" if split._shards.compressed and ours and not remote else "indexed"
+        ours = isinstance(store.origin, Folder)
+        engine = "graph" if store.compressed and ours and not remote else "indexed"
     if engine == "graph" and remote:
         raise OptionError(
             "The graph engine reads local files only. For a URL, pass engine='indexed'."
@@ -84,11 +73,15 @@ def load(
             "Pass engine='indexed', both to this run and to the one whose state is saved."
         )
     # Keras cannot fit on an empty dataset, so the end of an epoch counts as the next one's start.
-    span = pipeline.span(0) if state is None else pipeline.after(pipeline.restore(state), 0)
+    span = (
+        pipeline.plan.span(0)
+        if state is None
+        else pipeline.plan.after(restore_state(pipeline, state), 0)
+    )
     if (
         remainder == "pad"
         and y is not None
-        and len(split) % (pipeline.batch_size * pipeline.world_size)
+        and len(split) % (pipeline.options.batch_size * pipeline.options.world_size)
     ):
         log.warning(
             "remainder='pad' gives padding a sample weight of 0. Keras still counts it in `metrics` "
@@ -107,7 +100,7 @@ def load(
     else:
         batches = indexed_batches(pipeline, span, state is not None and epochs is None, select)
     # The length is that of a whole iteration, after a resume too: Keras cuts every epoch to it.
-    batches = _with_length(batches, pipeline.steps(pipeline.span(0)))
+    batches = _with_length(batches, pipeline.plan.whole_steps)
     options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = (
         policies.OFF if world_size > 1 else policies.DATA

@@ -7,8 +7,8 @@ from typing import Any
 from recordkit.columns import check_packed_size
 from recordkit.dataset.split import Split
 from recordkit.errors import whole_number
-from recordkit.loader.loader import Loader, Ranks
-from recordkit.loader.pipeline import check_split
+from recordkit.loader.iterations import Iterations, Ranks
+from recordkit.loader.options import LoaderOptions
 from recordkit.loader.targets import Names, Targets
 
 try:
@@ -49,23 +49,15 @@ def load(
     an iteration starts. The result has the Loader's `set_epoch`, `state_dict` and
     `load_state_dict`. Workers help only with images that have to be decoded.
     """
-    targets, workers = Targets(x, y), whole_number("num_workers", num_workers)
-    loader = Loader(
-        split,
-        batch_size,
-        shuffle=shuffle,
-        seed=seed,
-        epochs=epochs,
-        fields=targets.fields(check_split(split).schema, fields),
-        unpack=unpack,
-        remainder=remainder,
-        image_size=image_size,
-        check_crc=check_crc,
+    targets, ranks = Targets(x, y), Ranks(rank, world_size, process_group)
+    options = LoaderOptions.of(locals(), fields=targets.fields(split, fields), **ranks.now())
+    iterations, workers = (
+        Iterations(split, options, ranks),
+        whole_number("num_workers", num_workers),
     )
-    loader._follow(Ranks(rank, world_size, process_group))
     if state is not None:
-        loader.load_state_dict(state)
-    return DataLoader(Batches(loader, targets, workers), num_workers=workers)
+        iterations.restore(state)
+    return DataLoader(Batches(iterations, targets, workers), num_workers=workers)
 
 
 def unpack_bits(packed: Any, shape: Sequence[int]) -> Any:

@@ -7,35 +7,35 @@ then starts another. Following its number would lose the rest, so the loader goe
 from collections.abc import Mapping
 from typing import Any
 
-from recordkit.loader.loader import Loader
+from recordkit.loader.iterations import Iterations
 
 _KEY = "lightning"
 
 
 class LightningEpochs:
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
+    def __init__(self, iterations: Iterations) -> None:
+        self._iterations = iterations
         self._lead = 0  # Lightning's number less ours.
         self._restored = self._went_on = self._saved_after_one_batch = False
 
     @property
     def _after_one_batch(self) -> bool:
-        running = self._loader._cursor.running
+        running = self._iterations.cursor.running
         if not running:
             return self._saved_after_one_batch
         # The last batch of a restored epoch also comes alone, under `limit_train_batches`.
         return self._restored and running.is_look and (self._went_on or not running.span.position)
 
     def set_epoch(self, number: int) -> None:
-        state = self._loader.state_dict()
-        unfinished = state["position"] < len(self._loader._pipeline.split)
+        state = self._iterations.state(None)
+        unfinished = state["position"] < len(self._iterations.pipeline.split)
         ahead = number - self._lead > state["epoch"]
         self._went_on = self._after_one_batch and unfinished and ahead
         if self._went_on:
             self._lead = number - state["epoch"]
-            self._loader.load_state_dict(state)
+            self._iterations.restore(state)
         else:
-            self._loader.set_epoch(max(0, number - self._lead))
+            self._iterations.set_epoch(max(0, number - self._lead))
         self._saved_after_one_batch = False
 
     def state(self) -> dict[str, Any]:

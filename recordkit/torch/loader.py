@@ -8,9 +8,11 @@ import torch
 from torch.utils.data import BatchSampler, DistributedSampler
 
 from recordkit.errors import OptionError
+from recordkit.loader.blocks import Block
 from recordkit.loader.callers import LIGHTNING, direct_caller, inside_a_trainer
-from recordkit.loader.loader import Loader, LoaderInside
-from recordkit.loader.pipeline import Block, Pipeline
+from recordkit.loader.iterations import Iterations
+from recordkit.loader.loader import Resumable
+from recordkit.loader.pipeline import Pipeline
 from recordkit.loader.targets import Targets, as_tensors
 from recordkit.torch.lightning import LightningEpochs
 from recordkit.torch.workers import Workers
@@ -29,18 +31,18 @@ def process_group() -> tuple[int, int]:
 class Batches:
     """The dataset. It holds what all DataLoaders that a framework rebuilds from it must share."""
 
-    def __init__(self, loader: Loader, targets: Targets, workers: int) -> None:
-        self.loader, self.targets, self.workers = loader, targets, Workers(workers)
+    def __init__(self, iterations: Iterations, targets: Targets, workers: int) -> None:
+        self.iterations, self.targets, self.workers = iterations, targets, Workers(workers)
 
     def __len__(self) -> int:
-        return len(self.loader._pipeline.split)  # Training loops divide by len(loader.dataset).
+        return len(self.iterations.pipeline.split)  # Training loops divide by len(loader.dataset).
 
     def __getitem__(self, request: tuple[Pipeline, Block]) -> Any:
         return self.__getitems__(request)
 
     def __getitems__(self, request: tuple[Pipeline, Block]) -> Any:
         pipeline, block = request
-        (batch,) = pipeline.cut(block, pipeline.read(block).columns)
+        (batch,) = pipeline.batches(pipeline.read(block))
         return self.targets(as_tensors(batch, torch.from_numpy))
 
 
@@ -50,22 +52,22 @@ class Steps(DistributedSampler, BatchSampler):  # type: ignore[misc]
     Only a plain DataLoader that is built from it, as by `skip_first_batches`, iterates over it.
     """
 
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-        self.lightning = LightningEpochs(loader)
+    def __init__(self, iterations: Iterations) -> None:
+        self._iterations = iterations
+        self.lightning = LightningEpochs(iterations)
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self._iterations)
 
     def __iter__(self) -> Iterator[tuple[Pipeline, Block]]:
-        return self._loader._steps()
+        return self._iterations.requests()
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next iteration start at this epoch. A restored position within it is kept."""
         if (caller := direct_caller()) in LIGHTNING:
             self.lightning.set_epoch(epoch)
         elif caller != "keras":  # It counts its own look as an epoch, and from 0 in each `fit`.
-            self._loader.set_epoch(epoch)
+            self._iterations.set_epoch(epoch)
 
     @property
     def batch_size(self) -> int:
@@ -80,27 +82,30 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-class DataLoader(LoaderInside, torch.utils.data.DataLoader):  # type: ignore[misc]
+class DataLoader(Resumable, torch.utils.data.DataLoader):  # type: ignore[misc]
     """It has the arguments of its base, since Lightning builds it again from them."""
 
     _accelerated = False
 
     def __init__(self, dataset: Batches, **options: Any) -> None:
-        self._loader = dataset.loader
+        Resumable.__init__(self, dataset.iterations)
         persistent = options.get("num_workers", 0) > 0
         ours = {"batch_size": None, "collate_fn": _unchanged, "persistent_workers": persistent}
-        super().__init__(dataset, **options | ours | {"sampler": Steps(dataset.loader)})
+        torch.utils.data.DataLoader.__init__(
+            self, dataset, **options | ours | {"sampler": Steps(dataset.iterations)}
+        )
 
     def __len__(self) -> int:
         # A trainer asks once, and cuts every epoch to that length. After a resume too.
         if inside_a_trainer():
-            pipeline = self._loader._pipeline
-            return pipeline.steps(pipeline.span(0)) or _ENDLESS_LENGTH
-        return len(self._loader)
+            return self.dataset.iterations.pipeline.plan.whole_steps or _ENDLESS_LENGTH
+        return super().__len__()
 
     def __iter__(self) -> Iterator[Any]:
-        loader, dataset = self._loader, self.dataset
-        batches = loader._deliver(dataset.workers.read) if self.num_workers else loader
+        iterations, dataset = self.dataset.iterations, self.dataset
+        batches = (
+            iterations.batches(dataset.workers.read) if self.num_workers else iterations.batches()
+        )
         tensors = (dataset.targets(as_tensors(batch, torch.from_numpy)) for batch in batches)
         return self._for_accelerate(tensors) if self._accelerated else tensors
 
@@ -133,7 +138,7 @@ class DataLoader(LoaderInside, torch.utils.data.DataLoader):  # type: ignore[mis
         gradients._add_dataloader(progress := _Progress())
         try:
             for batch in batches:
-                running = self._loader._cursor.running
+                running = self.dataset.iterations.cursor.running
                 progress.end_of_dataloader = bool(running and running.is_over)
                 yield accelerate.utils.send_to_device(batch, device)
         finally:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from recordkit.loader.pipeline import Block, Part, Pipeline, Span
+from recordkit.loader.blocks import Block, Span
+from recordkit.loader.pipeline import Part, Pipeline
 
 
 class _Blocks:
@@ -26,10 +27,10 @@ class _Requests:
     """The sampler, which runs in the main process."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline, self.span = pipeline, pipeline.span(0)
+        self.pipeline, self.span = pipeline, pipeline.plan.span(0)
 
     def __iter__(self) -> Iterator[Block]:
-        return islice(self.pipeline.blocks(self.span), 1, None)
+        return islice(self.pipeline.plan.blocks(self.span), 1, None)
 
 
 def _shared(part: Part) -> Part:
@@ -58,7 +59,7 @@ class Workers:
 
     def read(self, pipeline: Pipeline, span: Span) -> Iterator[Part]:
         """Yield the blocks of an iteration. The first is read here, so a look starts no process."""
-        yield from map(pipeline.read, islice(pipeline.blocks(span), 1))
+        yield from map(pipeline.read, islice(pipeline.plan.blocks(span), 1))
         pool, self._idle = self._idle, None
         if pool is None or pool.sampler.pipeline is not pipeline:
             pool = torch.utils.data.DataLoader(

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.split import view_of
 from recordkit.errors import InputError, OptionError, one_of
 from recordkit.train.problem import TASKS, Problem, find_problem, train_split
 
@@ -55,7 +56,7 @@ def settle(
     defaults |= {"learning_rate": None, "seed": 0, "monitor": problem.metric, "keep": 1}
     defaults["model"] = next(name for name, task in TASKS.items() if task == problem.task)
     chosen = defaults | chosen
-    chosen |= {"dataset": str(dataset.path), "records": train._identity, "y": problem.y}
+    chosen |= {"dataset": str(dataset.path), "records": view_of(train).identity, "y": problem.y}
     chosen["x"] = None if problem.task == "pairs" else list(problem.x)
     one_of("--monitor", chosen["monitor"], ("loss", problem.metric))
 

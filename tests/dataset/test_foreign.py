@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import recordkit as rk
 import recordkit.tensorflow as rktf
+from recordkit.dataset.dataset import contents_of
 from recordkit.dataset.foreign.index import IndexTask
 from tests.oracles import (
     as_lists,
@@ -193,7 +194,7 @@ def test_datasets_are_merged_and_resharded_byte_for_byte(new_folder, general, co
     sources = [every_kind(40, n) if general else {"id": np.arange(40) + 40 * n} for n in range(2)]
     parts = [rk.convert(source, new_folder(), compression=compression) for source in sources]
     merged = rk.convert(rk.sources.TFRecord([part.path for part in parts]), new_folder(), shards=3)
-    assert merged._manifest.layout == parts[0]._manifest.layout
+    assert contents_of(merged).manifest.layout == contents_of(parts[0]).manifest.layout
     for name in "train", "eval":
         assert sorted(payloads(merged[name].files)) == sorted(
             payloads(parts[0][name].files + parts[1][name].files)

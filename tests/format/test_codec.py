@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recordkit as rk
+from recordkit.dataset.split import view_of
 from recordkit.schema import NUMBERS
 from tests.oracles import Columns, as_lists, every_kind, everything, examples
 
@@ -59,7 +60,7 @@ def test_short_strings_keep_the_fixed_layout(new_folder, rows):
     first, second = map(list, zip(*rows, strict=True))
     folder = new_folder()
     split = stored({"a": first, "id": np.arange(len(rows)), "b": second}, folder)
-    assert split._shards.layout.fixed
+    assert view_of(split).store.layout.fixed
     assert examples(split.files) == [
         {"a": [a.encode()], "b": [b.encode()], "id": [i]} for i, (a, b) in enumerate(rows)
     ]

@@ -14,6 +14,7 @@ from PIL import Image
 
 import recordkit as rk
 import recordkit.tensorflow as rktf
+from recordkit.dataset.dataset import contents_of
 from recordkit.images import formats
 from tests.oracles import examples
 
@@ -208,6 +209,6 @@ def test_the_invalid_files_of_pngsuite_are_refused_by_name(real_data, tmp_path):
     source = rk.sources.Images(real_data / "pngsuite")
     dataset = rk.convert(source, tmp_path, on_error="skip")
     assert sum(map(len, dataset.values())) == 161
-    named = sorted(line.partition(": ")[0] for line in dataset._manifest.skipped)
+    named = sorted(line.partition(": ")[0] for line in contents_of(dataset).manifest.skipped)
     assert named == sorted(map(str, (real_data / "pngsuite").glob("x*.png")))
     assert len(named) == 14

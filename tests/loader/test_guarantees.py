@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import recordkit as rk
 from recordkit.dataset import windows
+from recordkit.dataset.split import view_of
 from tests.oracles import check_guarantees, ids, run_python
 
 
@@ -43,7 +44,7 @@ def test_gzip_streams_through_windows(numbered, monkeypatch, shards, part):
     first, second = ids(loader), ids(loader)
     assert sorted(first) == sorted(second) == list(range(1000))[part]
     assert np.mean(np.equal(first, second)) < 0.1
-    assert split._shards._windows._bytes <= 3 * 5_000
+    assert view_of(split).store._windows._bytes <= 3 * 5_000
     check_guarantees(rk.Loader, split, (3, 2), (7, 5), "keep", 0.4)
 
 

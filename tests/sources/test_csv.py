@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recordkit as rk
+from recordkit.dataset.dataset import contents_of
 from recordkit.sources.csv import chunks
 from tests.oracles import everything, examples
 
@@ -232,7 +233,7 @@ def test_skipped_rows_are_listed(read):
         CLEAN + "4,x\n5,y,oops,1\n6,z,1,2\n", columns={"price": "float32"}, on_error="skip"
     )
     assert everything(split)["id"].tolist() == [1, 2, 3, 6]
-    first, second = rk.open(split.files[0].rpartition("/")[0])._manifest.skipped
+    first, second = contents_of(rk.open(split.files[0].rpartition("/")[0])).manifest.skipped
     assert ("line 6" in first, "line 7" in second) == (True, True)
 
 

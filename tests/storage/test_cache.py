@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from hypothesis import strategies as st
 
 import recordkit as rk
 import recordkit.tensorflow as rktf
+from recordkit.dataset.view import View
 from recordkit.demo import data
+from recordkit.loader.options import LoaderOptions
 from recordkit.loader.orders.grouped import GroupedOrder
 from tests.oracles import as_lists, every_kind, flip, ids, run_python
 
@@ -96,16 +99,21 @@ def test_a_state_resumes_only_with_the_same_groups(large, monkeypatch):
         rk.Loader(large, 16, shuffle=True).load_state_dict(state)
 
 
+def grouped(starts, rows, group, seed, epoch):
+    order = GroupedOrder(View(SimpleNamespace(starts=starts), rows), LoaderOptions(1, seed=seed))
+    order._group = group
+    return order.records(epoch, np.arange(len(rows))).tolist()
+
+
 @given(st.lists(st.integers(1, 40), min_size=1), st.slices(99), st.integers(1, 5))
 def test_the_grouped_order_visits_each_row_once(sizes, part, group):
     rows = range(sum(sizes))[part.start : part.stop : abs(part.step or 1)]
-    order = GroupedOrder(np.cumsum([0, *sizes]), rows, group, "read", 0, 0)
-    assert sorted(order.apply(np.arange(len(rows)))) == list(range(len(rows)))
+    assert sorted(grouped(np.cumsum([0, *sizes]), rows, group, 0, 0)) == list(range(len(rows)))
 
 
 def test_the_grouped_order_is_pinned_since_states_depend_on_it():
-    order = GroupedOrder(np.arange(0, 13, 3), range(12), 2, "read", 7, 1)
-    assert order.apply(np.arange(12)).tolist() == [9, 2, 11, 1, 0, 10, 4, 3, 5, 6, 7, 8]
+    order = grouped(np.arange(0, 13, 3), range(12), 2, 7, 1)
+    assert order == [9, 2, 11, 1, 0, 10, 4, 3, 5, 6, 7, 8]
 
 
 @pytest.mark.parametrize(("cap", "most"), [("1MB", 3.1), ("10MB", 1)])

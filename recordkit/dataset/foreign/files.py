@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 
-from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.dataset import Contents, Dataset
 from recordkit.dataset.foreign.discover import Collection
 from recordkit.dataset.foreign.index import IndexTask, Mark, mark_of
 from recordkit.dataset.foreign.infer_schema import FeatureCounts
@@ -67,4 +67,4 @@ class _Files:
             if (infos := tuple(shards[path] for path in paths if path in shards))
         }
         manifest = Manifest(Layout(features_seen.schema(), False), splits)
-        return Dataset(root, manifest, self, foreign=True, why_opaque=features_seen.why_opaque())
+        return Dataset(root, Contents(manifest, True, features_seen.why_opaque()), self)

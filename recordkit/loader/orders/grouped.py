@@ -1,41 +1,43 @@
 """The order for a remote split that the cache cannot hold: a few shards at a time."""
 
-from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from recordkit.columns import Ints, offsets_of
-from recordkit.format.manifest import ShardInfo
+from recordkit.dataset.cache import cache_cap
+from recordkit.loader.orders.base import Order
 from recordkit.permutation import Permutation, shuffled
 
 
-def shards_in_a_group(shards: Sequence[ShardInfo], cap: int) -> int | None:
-    """Return how many shards to shuffle together; or None, if all fit in the cache with ease.
+class GroupedOrder(Order):
+    """Shards in a random order, a group at a time, with the records of a group shuffled exactly."""
 
-    A group takes a third of the cache, since one is still being read as the next one comes. These
-    shares are part of the order, and so of `ORDER_VERSION`.
-    """
-    sizes = [shard.bytes + (shard.index.bytes if shard.index else 0) for shard in shards]
-    return None if 5 * sum(sizes) <= 4 * cap else max(1, cap // 3 // max(sizes))
+    def applies(self) -> bool:
+        if not self.view.store.cached or not len(self.view):
+            return False
+        # A group takes a third of the cache, since one is still being read as the next one comes.
+        # These shares are part of the order.
+        infos, cap = [shard.info for shard in self.view.shards], cache_cap()
+        sizes = [info.bytes + (info.index.bytes if info.index else 0) for info in infos]
+        self._group = max(1, cap // 3 // max(sizes))
+        self.name = f"shards in groups of {self._group}"
+        return 5 * sum(sizes) > 4 * cap
 
+    @cached_property
+    def _edges(self) -> Ints:
+        return np.unique(self.view.records_before(self.view.store.starts))
 
-class GroupedOrder:
-    """Shards in a random order, `group` at a time, with the records of a group shuffled exactly."""
-
-    def __init__(self, shard_starts: Ints, rows: range, group: int, *key: int | str) -> None:
-        edges = np.unique(np.clip(-((rows.start - shard_starts) // rows.step), 0, len(rows)))
-        visits = shuffled(len(edges) - 1, *key, "shards")
-        self._key, self._starts = key, edges[visits]
-        self._positions = offsets_of(np.diff(edges)[visits])
-        self._groups = np.append(self._positions[:-1:group], len(rows))
-
-    def apply(self, positions: Ints) -> Ints:
-        """Return the row at each position."""
-        groups, mixed = np.searchsorted(self._groups, positions, "right") - 1, positions.copy()
+    def records(self, epoch: int, positions: Ints) -> Ints:
+        key, mixed = self.key(epoch), positions.copy()
+        shards = shuffled(len(self._edges) - 1, *key, "shards")
+        firsts = offsets_of(np.diff(self._edges)[shards])
+        bounds = np.append(firsts[: -1 : self._group], len(self.view))
+        groups = np.searchsorted(bounds, positions, "right") - 1
         for number in np.unique(groups).tolist():
-            mine, (start, stop) = groups == number, self._groups[number : number + 2].tolist()
-            order = Permutation(stop - start, *self._key, "group", number)
+            mine, (start, stop) = groups == number, bounds[number : number + 2].tolist()
+            order = Permutation(stop - start, *key, "group", number)
             mixed[mine] = start + order.apply(positions[mine] - start)
-        visits = np.searchsorted(self._positions, mixed, "right") - 1
-        rows: Ints = self._starts[visits] + mixed - self._positions[visits]
-        return rows
+        visits = np.searchsorted(firsts, mixed, "right") - 1
+        found: Ints = self._edges[shards[visits]] + mixed - firsts[visits]
+        return found

@@ -1,0 +1,43 @@
+"""The last stage: from the columns of a block to its batches."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from recordkit import buffers
+from recordkit.columns import MASK, Batch, Ragged, blank, count_rows
+from recordkit.schema import Schema
+
+
+def padded(schema: Schema, batch: Batch, size: int) -> Batch:
+    """Return the columns filled up to `size` rows, beside a mask of the real ones."""
+    count = count_rows(batch)
+    for name, column in batch.items() if count < size else ():
+        if isinstance(column, Ragged):
+            batch[name] = Ragged(column.values, np.pad(column.offsets, (0, size - count), "edge"))
+        else:
+            text = name in schema and schema[name].dtype == "string"
+            batch[name] = blank((size, *column.shape[1:]), column.dtype, text)
+            batch[name][:count] = column
+    return batch | {MASK: np.arange(size) < count}
+
+
+def as_float32(column: Any) -> Any:
+    if isinstance(column, Ragged):
+        return Ragged(as_float32(column.values), column.offsets)
+    if column.dtype == np.float32:
+        return column
+    floats = buffers.empty(column.shape, np.float32)
+    floats[...] = column
+    return floats
+
+
+def cut(columns: Batch, steps: int) -> Iterator[Batch]:
+    """Yield `steps` batches of one size, each in its own memory."""
+    if steps == 1:
+        yield columns
+        return
+    size = count_rows(columns) // steps
+    for at in range(0, size * steps, size):
+        yield {name: column[at : at + size].copy() for name, column in columns.items()}

@@ -1,0 +1,115 @@
+"""Runs a pipeline for one iterator after another, and counts what each delivers."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from recordkit.columns import Batch
+from recordkit.dataset.split import Split
+from recordkit.errors import whole_number
+from recordkit.loader.blocks import Block, Span
+from recordkit.loader.callers import keras_is_looking
+from recordkit.loader.cursor import Cursor
+from recordkit.loader.options import LoaderOptions
+from recordkit.loader.pipeline import Part, Pipeline
+from recordkit.loader.state import dump_state, restore_state
+
+Step = TypeVar("Step")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """What was given of `rank` and `world_size`, and how to ask a framework for the rest."""
+
+    rank: int | None
+    world_size: int | None
+    process_group: Callable[[], tuple[int, int]]
+
+    def now(self) -> dict[str, int]:
+        rank, size = self.process_group()
+        size = size if self.world_size is None else self.world_size
+        rank = (rank if size != 1 else 0) if self.rank is None else self.rank
+        return {"rank": rank, "world_size": size}
+
+
+def _read_in_turn(pipeline: Pipeline, span: Span) -> Iterator[Part]:
+    return map(pipeline.read, pipeline.plan.blocks(span))
+
+
+class Iterations:
+    """With `ranks`, it asks for them at each use: frameworks make their process group late."""
+
+    def __init__(self, split: Split, options: LoaderOptions, ranks: Ranks | None = None) -> None:
+        self._pipeline, self._ranks = Pipeline(split, options), ranks
+        self._first = self._pipeline.plan.span(0)
+        self.cursor = Cursor(self._first)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        options = vars(self._pipeline.options)
+        if self._ranks and not (now := self._ranks.now()).items() <= options.items():
+            self._pipeline = Pipeline(self._pipeline.split, LoaderOptions.of(options, **now))
+        return self._pipeline
+
+    def __len__(self) -> int:
+        running = self.cursor.running
+        steps = self.pipeline.plan.steps(running.span if running else self.cursor.next)
+        if steps is None:
+            raise TypeError("With epochs=None a loader never ends, so it has no length.")
+        return steps
+
+    def batches(
+        self, read: Callable[[Pipeline, Span], Iterator[Part]] = _read_in_turn
+    ) -> Iterator[Batch]:
+        """Return the next iteration. `read` gives its blocks in order, and may read ahead."""
+
+        def blocks(pipeline: Pipeline, span: Span) -> Iterator[tuple[Block, Iterable[Batch]]]:
+            for part in read(pipeline, span):
+                yield part.block, pipeline.batches(part)
+                for rest in part.rest:
+                    yield rest, pipeline.batches(pipeline.read(rest, whole=True))
+
+        return self._counted(blocks)
+
+    def requests(self) -> Iterator[tuple[Pipeline, Block]]:
+        """Return the next iteration unread: a block for each batch."""
+
+        def singly(pipeline: Pipeline, span: Span) -> Iterator[tuple[Block, list[Any]]]:
+            for block in pipeline.plan.blocks(span):
+                steps = range(block.step, block.step + block.steps)
+                yield block, [(pipeline, block._replace(step=step, steps=1)) for step in steps]
+
+        return self._counted(singly)
+
+    def _counted(
+        self, blocks: Callable[[Pipeline, Span], Iterator[tuple[Block, Iterable[Step]]]]
+    ) -> Iterator[Step]:
+        pipeline = self.pipeline
+        cursor = Cursor(self.cursor.next) if keras_is_looking() else self.cursor
+        iteration, finished = cursor.begin(pipeline.plan), False
+        try:
+            for block, steps in blocks(pipeline, iteration.span):
+                if iteration.count or pipeline.plan.whole_steps == 1:
+                    cursor.enter(iteration, block.epoch)
+                for count, step in enumerate(steps, 1):
+                    cursor.deliver(iteration, block, count)
+                    yield step
+            finished = True
+        finally:
+            cursor.end(iteration, finished)
+
+    def set_epoch(self, epoch: int) -> None:
+        span, restored = self.pipeline.plan.span(whole_number("epoch", epoch)), self.cursor.next
+        within = span.epoch <= restored.epoch < (span.until or math.inf)
+        self.cursor.move(restored if within and restored == self._first else span)
+
+    def state(self, batches: int | None) -> dict[str, Any]:
+        pipeline, rest = self.pipeline, self.cursor.place
+        if batches is not None:
+            rest = pipeline.plan.after(self._first, whole_number("batches", batches))
+        return dump_state(pipeline, rest)
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._first = restore_state(self.pipeline, state)
+        self.cursor.move(self._first, forget=True)

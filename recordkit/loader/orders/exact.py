@@ -1,0 +1,19 @@
+"""A shuffle of the whole split, in which any record can come next."""
+
+from functools import lru_cache
+
+from recordkit.columns import Ints
+from recordkit.loader.orders.base import Order
+from recordkit.permutation import Permutation
+
+_permutation = lru_cache(maxsize=8)(Permutation)
+
+
+class ExactOrder(Order):
+    name = "exact"
+
+    def applies(self) -> bool:
+        return True
+
+    def records(self, epoch: int, positions: Ints) -> Ints:
+        return _permutation(len(self.view), *self.key(epoch)).apply(positions)

@@ -1,0 +1,52 @@
+"""A loader's saved state. Every later release must read what this writes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from recordkit.dataset.cache import CAP_SETTING
+from recordkit.errors import InputError, whole_number
+from recordkit.loader.blocks import Span
+from recordkit.loader.pipeline import Pipeline
+from recordkit.permutation import ORDER_VERSION
+
+
+def dump_state(pipeline: Pipeline, rest: Span) -> dict[str, Any]:
+    """Return what is left of an iteration, with all that gives it meaning, for JSON."""
+    plan, options = pipeline.plan, pipeline.options
+    unusual = rest.until != plan.usual_end(rest.epoch)
+    return {
+        "dataset": pipeline.view.identity,
+        "order": pipeline.order.name,
+        "order_version": ORDER_VERSION,
+        "seed": options.seed if options.shuffle else None,
+        "epoch": rest.epoch,
+        "position": rest.position,
+    } | ({"until": rest.until} if unusual else {})
+
+
+def restore_state(pipeline: Pipeline, state: Mapping[str, Any]) -> Span:
+    """Return what a state has left to read, if the state means the same for this pipeline."""
+    plan, options = pipeline.plan, pipeline.options
+    present = dump_state(pipeline, plan.span(0))
+    if not isinstance(state, Mapping) or not present.keys() <= state.keys():
+        raise InputError("This is not a loader's state. Pass what state_dict() returned.")
+    remedies = {
+        "dataset": "Open the dataset and split that it was saved from, or start without it.",
+        "order": f"Set shuffle, and for a URL {CAP_SETTING}, as when the state was saved.",
+        "order_version": "Use the release of recordkit that saved it, or start without it.",
+        "seed": "Pass the saved seed.",
+    }
+    for key, remedy in remedies.items():
+        if state[key] != present[key]:
+            raise InputError(
+                f"The state was saved with {key} {state[key]!r}, and this loader has "
+                f"{present[key]!r}. {remedy}"
+            )
+    epoch, position, until = (
+        whole_number(f"The state's {key}", state.get(key, 0)) for key in Span._fields
+    )
+    if position > len(pipeline.view):
+        raise InputError(f"The state's position {position:,} is past the last record.")
+    plan.schedule(position)
+    fits = 0 < until - epoch <= (options.epochs or 0)
+    return Span(epoch, position, until if fits else plan.usual_end(epoch))
