@@ -1,8 +1,6 @@
 """Datasets as PaddlePaddle DataLoaders and reader creators."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from recordkit.loader.loader import Loader, Resumable
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.loader.targets import Names, Targets, as_tensors
+from recordkit.parallel.threads import ordered_map
 from recordkit.schema import is_image
 
 try:
@@ -108,11 +107,4 @@ class _DataLoader(Resumable, paddle.io.DataLoader):  # type: ignore[misc]
         return (self._targets(as_tensors(batch, _to_tensor)) for batch in batches)
 
     def _read_ahead(self, pipeline: Pipeline, span: Span) -> Iterator[Part]:
-        ahead: deque[Future[Part]] = deque()
-        with ThreadPoolExecutor(self._threads) as pool:
-            for block in pipeline.plan.blocks(span):
-                ahead.append(pool.submit(pipeline.read, block))
-                if len(ahead) > self._threads:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
+        return ordered_map(pipeline.read, pipeline.plan.blocks(span), self._threads)

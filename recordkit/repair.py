@@ -13,6 +13,7 @@ from recordkit.columns import Ragged
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.foreign.discover import Collection, compression_of
 from recordkit.dataset.foreign.infer_schema import FeatureCounts
+from recordkit.dataset.frame_reader import FrameReader
 from recordkit.dataset.opening import absolute_paths, locate
 from recordkit.dataset.provenance import Origin, origin_of
 from recordkit.errors import DamagedDatasetError, InputError, OptionError
@@ -20,12 +21,12 @@ from recordkit.format import framing, scan
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import MANIFEST, WORK_FOLDER, ShardInfo, is_sealed, read_manifest
 from recordkit.schema import schema_from_json
-from recordkit.sources.frames import FrameFile, Frames, FrameSource, FrameSpool
+from recordkit.sources.frames import Frames, FrameSource, FrameSpool
 from recordkit.sources.source import Traits, digest
-from recordkit.sources.tables import FileTable
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import Location, PathLike, Paths, in_order
 from recordkit.storage.spool import Spool
+from recordkit.storage.tables import FileTable
 from recordkit.text import plural
 from recordkit.verify import misfit
 from recordkit.write.convert import convert
@@ -183,7 +184,7 @@ class _Salvage(FrameSource):
         for path, count in counts.items() if not self.compressed else ():
             if count:
                 table = FileTable(index, 16 * at, (count, 2), np.dtype(np.int64))
-                files.append(FrameFile(input_files[path], count, None, table, (places,)))
+                files.append(FrameReader(input_files[path], count, None, table, keeps=places))
                 at += count
         if not trusted and lost[:1] == [f"{MANIFEST} could not be used."]:
             how = (

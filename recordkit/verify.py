@@ -17,8 +17,8 @@ from recordkit.format.layout import Layout
 from recordkit.format.manifest import MANIFEST, FileInfo, ShardInfo, read_manifest
 from recordkit.parallel.runner import Runner, open_runner
 from recordkit.storage.input_file import InputFile
+from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, Paths, name_within
-from recordkit.storage.url import Url
 
 _PERHAPS_COPIED = (
     "its records are intact, so it may be from another conversion or an unfinished copy"
@@ -78,7 +78,7 @@ def audit(path: Paths, runner: Runner) -> Audit:
     tasks = [_ShardCheck(folder, shard, manifest.layout) for shard in manifest.shards]
     records = sum(map(len, tasks))
     runner.expect([str(folder / MANIFEST)])
-    found = runner.run("verifying", tasks, records, waits=isinstance(folder, Url))
+    found = runner.run("verifying", tasks, records, waits=medium_of(folder).has_latency)
     found += [_whole_file(folder, file) for file in manifest.extras]
     return Audit([fault for faults in found for fault in faults], records, len(tasks))
 
@@ -87,7 +87,7 @@ def _audit_foreign(collection: Collection, runner: Runner) -> Audit:
     root = collection.root
     tasks = [_FileCheck(root, path, collection.promised.get(path)) for path in collection.files]
     runner.expect([str(path) for path in collection.files])
-    results = runner.run("verifying", tasks, sum(map(len, tasks)), "B", isinstance(root, Url))
+    results = runner.run("verifying", tasks, sum(map(len, tasks)), "B", medium_of(root).has_latency)
     records = sum(count for count, _ in results)
     faults = [fault for _, faults in results for fault in faults]
     if not records and not faults:
@@ -148,7 +148,7 @@ class _ShardCheck:
             try:
                 faults += self._records(tick, not index_faults, bool(wrong_size))
             except (InputError, StoreError) as error:
-                if isinstance(error, StoreError) and isinstance(self.folder, Url):
+                if isinstance(error, StoreError) and medium_of(self.folder).has_latency:
                     raise  # A failing disk is a fault of the dataset. A store that is down is not.
                 faults.append(Fault(self.shard.name, str(error).partition(": ")[2]))
         text = self.shard.text_index

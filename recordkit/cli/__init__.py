@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import click
 
 from recordkit import __version__
-from recordkit.cli import convert, inspect, measure, training
+from recordkit.cli import bench, convert, demo, evaluate, head, info, repair, report, train, verify
 from recordkit.cli.output import NOTES, harmless
 from recordkit.errors import OptionError, RecordkitError
 
@@ -23,8 +23,8 @@ def recordkit() -> None:
     """
 
 
-for _command in (convert.convert, *inspect.COMMANDS, *measure.COMMANDS, *training.COMMANDS):
-    recordkit.add_command(_command)
+for _module in (convert, info, head, verify, repair, report, bench, demo, train, evaluate):
+    recordkit.add_command(getattr(_module, _module.__name__.rpartition(".")[2]))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import os
 import time
 from collections.abc import Callable
 from csv import reader as csv_rows
@@ -14,7 +13,8 @@ from recordkit import sources
 from recordkit.cli.output import NOTES, quoted, scheduler_option, schema_table, split_table
 from recordkit.errors import HOW_TO_RESUME, OptionError
 from recordkit.sources.arrays import named_arrays
-from recordkit.storage.paths import is_url
+from recordkit.storage.medium import medium_of
+from recordkit.storage.paths import names_a_file
 from recordkit.write.convert import convert as convert_source
 
 _OPTIONS = [
@@ -80,7 +80,10 @@ def _source_command(make_source: Callable[..., sources.Source]) -> click.Command
         except KeyboardInterrupt:
             click.echo(f"\n{HOW_TO_RESUME}", err=True)
             raise
-        out, look = quoted(options["output"]), "info" if is_url(options["output"]) else "bench"
+        out, look = (
+            quoted(options["output"]),
+            "bench" if medium_of(dataset.path).can_map else "info",
+        )
         click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
         NOTES.show()
         click.echo(
@@ -116,11 +119,7 @@ def arrays(files: tuple[str, ...], bits: tuple[str, ...], label: str | None) -> 
     found: dict[str, Any] = {}
     for given in files:
         name, equals, path = given.partition("=")
-        named = (
-            {name: path}
-            if equals and not (is_url(name) or os.path.exists(given))
-            else named_arrays(given)
-        )
+        named = {name: path} if equals and not names_a_file(given, name) else named_arrays(given)
         if twice := found.keys() & named.keys():
             raise OptionError(f"Two arrays are called {twice.pop()!r}. Name each: NAME=FILE.npy.")
         found |= named

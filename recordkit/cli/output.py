@@ -21,6 +21,9 @@ paths_argument = click.argument("path", nargs=-1, required=True)
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at tcp://HOST:PORT."
 )
+device_option = click.option(
+    "--device", type=click.Choice(["cpu", "gpu"]), help="[default: a GPU if there is one]"
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -1,8 +1,6 @@
 """A dataset: its splits, by name."""
 
-import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +8,11 @@ from recordkit.dataset.shard import Origin, Shard
 from recordkit.dataset.shard_set import ShardSet
 from recordkit.dataset.split import Split
 from recordkit.dataset.view import View
-from recordkit.errors import DamagedDatasetError, StoreError, UnknownNameError
+from recordkit.errors import DamagedDatasetError, UnknownNameError
 from recordkit.format.manifest import MANIFEST, Manifest, read_manifest
 from recordkit.schema import Schema
 from recordkit.storage.paths import Location
-from recordkit.storage.url import Url
+from recordkit.storage.versions import last_bytes, listed_sizes
 
 
 @dataclass(frozen=True)
@@ -33,15 +31,11 @@ class Dataset(Mapping[str, Split]):
         self.path, self._contents, self._origin = path, contents, origin
         manifest = contents.manifest
         self._splits = {}
-        # One listing gives every size, where asking for each would take a request a shard.
-        listed: dict[str, Url] = {}
-        with suppress(StoreError):  # A store may allow reading, and not listing.
-            listed = {url.name: url for url in path.iterdir()} if isinstance(path, Url) else {}
+        sizes = listed_sizes(path)
         for name, infos in manifest.splits.items():
             shards = [Shard(info, path, origin) for info in infos]
             for shard in shards:
-                known = listed.get(shard.info.name)
-                shard.check_size(known.stat().st_size if known and known.is_file() else None)
+                shard.check_size(sizes.get(shard.info.name))
             store = ShardSet(manifest.layout, shards, origin)
             self._splits[name] = Split(name, View(store, range(len(store))))
 
@@ -92,16 +86,7 @@ class Folder:
 
 
 def _seal(folder: Location) -> bytes | None:
-    try:
-        if isinstance(folder, Url):
-            return (folder / MANIFEST).read_range(
-                max(0, (folder / MANIFEST).stat().st_size - 16), 16
-            )
-        with open(os.open(folder / MANIFEST, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
-            file.seek(-16, os.SEEK_END)
-            return file.read()
-    except OSError:
-        return None
+    return last_bytes(folder / MANIFEST, 16)
 
 
 def open_folder(folder: Location) -> Dataset:

@@ -7,7 +7,7 @@ from recordkit.errors import BadRecordError
 from recordkit.images import formats
 from recordkit.images.header import ImageError
 from recordkit.images.resize import resized, with_channels
-from recordkit.parallel.runner import parallel_map
+from recordkit.parallel.threads import parallel_map
 from recordkit.schema import Field, is_image
 
 

@@ -1,7 +1,6 @@
 """`recordkit.open`: tell a dataset of ours from other TFRecords, and open either."""
 
 import os
-from pathlib import Path
 
 from recordkit.dataset.dataset import Dataset, open_folder
 from recordkit.dataset.foreign.discover import Collection, find_files
@@ -10,6 +9,7 @@ from recordkit.errors import HOW_TO_RESUME, DamagedDatasetError, OptionError
 from recordkit.format import tfds
 from recordkit.format.manifest import MANIFEST, WORK_FOLDER, looks_like_ours
 from recordkit.storage.input_file import InputFile
+from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, Paths, absolute, locations
 
 
@@ -20,7 +20,7 @@ def absolute_paths(paths: Paths) -> list[Location]:
 def own_folder(path: Location) -> Location | None:
     """Return the folder, if the path is a dataset of ours. Raise if it is not a finished one."""
     folder = path.parent if path.name == MANIFEST and path.is_file() else path
-    if isinstance(folder, Path) and not folder.is_dir():  # A web server cannot tell.
+    if medium_of(folder).can_rename and not folder.is_dir():  # A web server cannot tell.
         return None
     manifest, info = folder / MANIFEST, folder / tfds.INFO
     start = InputFile.of(manifest).start(200) if manifest.is_file() else None
@@ -28,7 +28,7 @@ def own_folder(path: Location) -> Location | None:
         return folder
     marked = info.is_file() and tfds.NAME.encode() in InputFile.of(info).start(99)
     if start is None:
-        if isinstance(manifest, Path) and os.path.lexists(manifest):
+        if os.path.lexists(str(manifest)):
             return folder
     elif marked or not start.strip(b"\0") or b'{\n "format": "recordkit'.startswith(start):
         return folder  # Ours, wiped or cut to a few bytes.

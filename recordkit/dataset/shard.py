@@ -15,14 +15,16 @@ import numpy as np
 
 from recordkit import native
 from recordkit.columns import Array, Ints, Ragged
-from recordkit.dataset.cache import Copy, cache_cap
+from recordkit.dataset.frame_reader import FrameReader
 from recordkit.errors import DamagedDatasetError
 from recordkit.format import framing, scan, spans
 from recordkit.format.checksums import checksum_fault, file_fault
 from recordkit.format.manifest import TAIL_BYTES, ShardInfo
+from recordkit.storage.cache import cache_cap, copy_of
 from recordkit.storage.local import map_file
+from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, reading
-from recordkit.storage.url import Url
+from recordkit.storage.tables import MemoryTable
 
 REMEDY = "Run `recordkit verify` on the dataset to list all the damage."
 _CHANGED = "it changed after the dataset was opened"
@@ -93,11 +95,9 @@ class Shard:
         if info.index:  # That of a foreign file lies in the local cache.
             name = info.index.name
             self.index = Path(name) if os.path.isabs(name) else folder / name
-        self._copies = [
-            Copy(place, file, self.damage)
-            for place, file in ((self.path, info), (self.index, info.index))
-            if isinstance(place, Url) and file
-        ]
+        places = ((self.path, info), (self.index, info.index))
+        copies = (copy_of(at, f.bytes, f.crc32c, self.damage) for at, f in places if at and f)
+        self._copies = [copy for copy in copies if copy]
 
     def damage(self, reason: str, record: int | None = None) -> DamagedDatasetError:
         """Return the error for this shard, unless the true cause is that it was replaced."""
@@ -128,9 +128,9 @@ class Shard:
         with reading(self.path), self.path.open("rb") as file:
             file.seek(-TAIL_BYTES, os.SEEK_END)
             self._check_tail(file.read())
-        if isinstance(self.path, Path):
+        if not self._copies:
             self._check_as_opened()
-        if isinstance(self.index, Path):
+        if medium_of(self.index).can_map:
             self._local_index()
 
     def _check_as_opened(self) -> bytes:
@@ -222,32 +222,21 @@ class Shard:
             return mapping.data
         return self._mapped().data
 
-    def sizes(self, records: Ints) -> Ints:
-        """Return the bytes that the frames of records of an uncompressed shard take."""
-        if (ends := self._mapped().ends) is None:
-            return np.full(len(records), self.info.record_bytes)
-        sizes: Ints = ends[records] - np.where(records > 0, ends[records - 1], 0)
-        return sizes
+    def _reader(self) -> FrameReader:
+        mapping, info = self._mapped(), self.info
+        index = None if mapping.ends is None else MemoryTable(mapping.ends)
+        return FrameReader(mapping.data, info.records, info.record_bytes, index, self.damage)
 
-    def frames(self, records: Ints) -> Ragged:
+    def sizes(self, records: Ints) -> Ints:
+        """Return the bytes that the frames of ascending records of an uncompressed shard take."""
+        starts, ends = self._reader().bounds(records)
+        return ends - starts
+
+    def frames(self, records: Ints, check: bool) -> Ragged:
         """Return a copy of the frames of ascending records of an uncompressed shard."""
-        frames = self._frames(records)
+        frames = self._reader().frames(records, check)
         check_unwritten([self])
         return frames
-
-    def _frames(self, records: Ints) -> Ragged:
-        mapping = self._mapped()
-        if mapping.ends is None:
-            return spans.from_matrix(mapping.data.reshape(self.info.records, -1).take(records, 0))
-        if (records[1:] == records[:-1]).any():
-            distinct, repeats = np.unique(records, return_inverse=True)
-            return spans.take(self._frames(distinct), repeats)
-        starts, ends = np.where(records > 0, mapping.ends[records - 1], 0), mapping.ends[records]
-        wrong = (starts < np.append(0, ends[:-1])) | (ends > self.info.bytes) | (ends < starts)
-        wrong |= ends - starts < framing.OVERHEAD
-        if wrong.any():
-            raise self.damage("its entry in the index is damaged", int(records[wrong][0]))
-        return spans.cut(mapping.data, starts, ends)
 
     def stream(self) -> Iterator[Ragged]:
         """Yield all the frames in order, checked, and no more of them than the manifest says."""

@@ -15,7 +15,7 @@ from recordkit.format import framing, spans
 from recordkit.format.decode import SlotColumns, decode_others
 from recordkit.format.layout import Layout
 from recordkit.permutation import inverse
-from recordkit.storage.url import Url
+from recordkit.storage.medium import medium_of
 
 _PIECE_BYTES = 2_100_000
 _MOST_MAPS = 64  # Held by one call of the kernel. Each may hold a descriptor.
@@ -30,7 +30,7 @@ class ShardSet:
         self.starts = offsets_of(np.array([info.records for info in infos]))
         self._starts = self.starts.tolist()
         self.compressed = any(info.compression for info in infos)
-        self.cached = isinstance(shards[0].path, Url)
+        self.cached = not medium_of(shards[0].path).can_map
         self.mean_record_bytes = sum(info.raw_bytes for info in infos) // len(self)
         sizes = {info.record_bytes for info in infos}
         self._size = sizes.pop() if len(sizes) == 1 else None
@@ -105,8 +105,8 @@ class ShardSet:
             bad = native.gather(files, size, owners, records, places, columns, check_crc)
             if bad >= 0:
                 frame = files[owners[bad]].reshape(-1, size)[records[bad]][None]
-                faults = framing.damaged(spans.from_matrix(frame))
-                _, reason = next(faults, (0, "it changed while it was being read"))
+                fault = framing.first_damage(spans.from_matrix(frame.copy()))
+                reason = fault[1] if fault else "it changed while it was being read"
                 raise self.damage(rows[places[bad]], reason)
             check_unwritten(shards)
 
@@ -115,25 +115,13 @@ class ShardSet:
             block = buffers.empty((len(rows), size := self._size or framing.OVERHEAD))
             self._fill(rows, size, ((0, size, False, block),), check_crc)
             return spans.from_matrix(block)
-        frames = self._gather(rows)
-        if check_crc and not self.compressed and not framing.all_intact(frames):
-            index, reason = next(framing.damaged(frames))
-            raise self.damage(rows[index], reason)
-        return frames
-
-    def _gather(self, rows: Ints) -> Ragged:
         parts = [
-            self._windows.frames(shard, at) if shard.info.compression else self._plain(shard, at)
+            self._windows.frames(shard, at)
+            if shard.info.compression
+            else shard.frames(at, check_crc)
             for shard, _, at in self._by_shard(rows)
         ]
         frames: Ragged = concatenate(parts)
-        return frames if frames.values.flags.writeable else frames.copy()
-
-    def _plain(self, shard: Shard, records: Ints) -> Ragged:
-        frames = shard.frames(records)
-        if self.compressed:  # Its neighbours are checked as they are decompressed.
-            for index, reason in framing.damaged(frames):
-                raise shard.damage(reason, int(records[index]))
         return frames
 
     def _by_shard(self, rows: Ints) -> Iterator[tuple[Shard, slice, Ints]]:

@@ -16,6 +16,8 @@ from recordkit.native.crc import crc32c as crc32c
 from recordkit.native.crc import header as header
 from recordkit.native.crc import mask as mask
 
+_LENGTH = struct.Struct("<I").unpack_from
+
 
 @lru_cache(maxsize=1)
 def _length_tables() -> Array:
@@ -85,6 +87,27 @@ def all_intact(frames: Ragged, size: int | None = None) -> bool:
     return intact and bool(
         (numbers_at(data, "<i8")[frames.offsets[:-1]] + OVERHEAD == lengths).all()
     )
+
+
+def first_damage(frames: Ragged, size: int | None = None) -> tuple[int, str] | None:
+    """Return the number of the first damaged frame, and its fault. The buffer must be private."""
+    return None if all_intact(frames, size) else next(damaged(frames))
+
+
+def find_frames(buffer: Array) -> tuple[Ints, int | None]:
+    """Follow the lengths, unchecked, while whole frames are at hand. Also return their one size.
+
+    Only the low half of a length is read, since a record takes under 2 GiB.
+    """
+    data, end = buffer.data, len(buffer)
+    size: int = _LENGTH(data)[0] + OVERHEAD if end >= OVERHEAD else end + 1
+    if (numbers_at(buffer, "<u4")[::size] == size - OVERHEAD).all():
+        return np.arange(end // size + 1) * size, size
+    offsets, at, last = [], 0, end - OVERHEAD
+    while at <= last:
+        offsets.append(at)
+        at += _LENGTH(data, at)[0] + OVERHEAD
+    return np.array([*offsets, at] if at <= end else offsets), None
 
 
 def damaged(frames: Ragged) -> Iterator[tuple[int, str]]:

@@ -1,7 +1,6 @@
 """Walk through a TFRecord file from its start, compressed or not, with no index."""
 
 import os
-import struct
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -22,7 +21,6 @@ _MOST_GARBAGE = 256_000_000  # Decompressed in search of a header, before taking
 _ENDLESS = 1 << 62
 _LOOK_AHEAD = 16_000_000
 _MOST_CANDIDATES = 100_000
-_LENGTH = struct.Struct("<Q").unpack_from
 
 
 class Openable(Protocol):
@@ -214,34 +212,20 @@ def _walk(window: _Window) -> Iterator[Block | Gap]:
             window.skip(len(window.data))  # Any frames in there may be part of its payload.
             yield Gap(start, window.offset - start, "the file ends inside it")
         else:
-            yield from _checked_frames(window, *_frame_offsets(window.data))
+            yield from _checked_frames(window, *framing.find_frames(window.data))
     if window.gave_up:
         reason = "the rest was not searched, since no record follows for a long way"
         yield Gap(window.offset, 0, reason)
 
 
-def _frame_offsets(buffer: Array) -> tuple[Ints, int | None]:
-    """Follow the lengths, unchecked, while whole frames are at hand. Also return their one size."""
-    data = buffer.data
-    size: int = _LENGTH(data)[0] + framing.OVERHEAD
-    lengths = np.ndarray(len(data) // size, "<i8", data, strides=(size,))
-    if (lengths == lengths[0]).all():
-        return np.arange(0, (len(lengths) + 1) * size, size, dtype=np.int64), size
-    offsets, at, end, last = [], 0, len(data), len(data) - framing.OVERHEAD
-    while at <= last:
-        offsets.append(at)
-        at += _LENGTH(data, at)[0] + 16
-    return np.array([*offsets, at] if at <= end else offsets), None
-
-
 def _checked_frames(window: _Window, offsets: Ints, size: int | None) -> Iterator[Block | Gap]:
     start, frames = window.offset, Ragged(window.data[: offsets[-1]], offsets)
-    if framing.all_intact(frames, size):
+    if not (fault := framing.first_damage(frames, size)):
         window.skip(len(frames.values))
         yield Block(start, frames)
         return
     # What follows a damaged frame is not known to be cut at the right places.
-    bad, reason = next(framing.damaged(frames))
+    bad, reason = fault
     window.skip(int(offsets[bad]))
     if bad:
         yield Block(start, frames[:bad])

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recordkit.columns import Batch, Ints
-from recordkit.dataset.cache import cache_cap
 from recordkit.dataset.decode_images import delivered_shape
 from recordkit.dataset.split import Split, unpacked, view_of
 from recordkit.errors import OptionError
@@ -20,6 +19,7 @@ from recordkit.loader.options import LoaderOptions
 from recordkit.loader.orders import choose_order
 from recordkit.loader.targets import listed
 from recordkit.schema import array_dtype, is_image
+from recordkit.storage.cache import cache_cap
 
 log = logging.getLogger("recordkit")
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from recordkit.dataset.cache import CAP_SETTING
 from recordkit.errors import InputError, whole_number
 from recordkit.loader.blocks import Span
 from recordkit.loader.pipeline import Pipeline
 from recordkit.permutation import ORDER_VERSION
+from recordkit.storage.cache import CAP_SETTING
 
 
 def dump_state(pipeline: Pipeline, rest: Span) -> dict[str, Any]:

@@ -1,33 +1,22 @@
 """Run tasks on any executor, a bounded number at a time, under one progress bar."""
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from typing import Protocol, TypeVar
 
 from recordkit.errors import HOW_TO_RESUME, OptionError, RecordkitError, whole_number
 from recordkit.parallel.dask import Cluster, LostError, connected
 from recordkit.parallel.progress import Bar
+from recordkit.parallel.threads import usable_cores
 from recordkit.parallel.workers import PackedTask, Reducer, VisibleFiles
-from recordkit.storage.local import usable_cores
 
-Item = TypeVar("Item")
 Result = TypeVar("Result", covariant=True)
 
 _POLL = 5  # Seconds between looks at whether a cluster has grown, or is gone.
-
-# Held around a run of short calls that each release the GIL. Threads that interleave such runs spend
-# more time waking each other than working; in turns, one computes while the others wait for the disk.
-SHORT_STEPS = threading.Lock()
-os.register_at_fork(
-    before=SHORT_STEPS.acquire,
-    after_in_parent=SHORT_STEPS.release,
-    after_in_child=SHORT_STEPS.release,
-)
 
 
 class Task(Protocol[Result]):
@@ -170,33 +159,3 @@ def _naming_losses() -> Iterator[None]:
         else:
             raise
         raise RecordkitError(f"{what} {HOW_TO_RESUME}") from None
-
-
-@cache
-def _helpers(process: int) -> futures.ThreadPoolExecutor:
-    """One pool for each process: a forked child has none of its parent's threads."""
-    return futures.ThreadPoolExecutor(usable_cores(), "recordkit")
-
-
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Map a function that releases the GIL, such as an image decoder, on all cores."""
-    step = -(-len(items) // usable_cores()) or 1
-    parts = [items[start : start + step] for start in range(0, len(items), step)]
-    if len(parts) < 2:
-        return list(map(function, items))
-    mapped = _helpers(os.getpid()).map(lambda part: list(map(function, part)), parts)
-    return [result for part in mapped for result in part]
-
-
-def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """Yield the items, making each in another thread while the one before is being used."""
-    iterator = iter(items)
-
-    def fetch() -> list[Item]:
-        return list(islice(iterator, 1))
-
-    with futures.ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(fetch)
-        while found := coming.result():
-            coming = pool.submit(fetch)
-            yield found[0]

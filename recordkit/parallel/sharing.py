@@ -7,7 +7,6 @@ files that it reads from, which only the driver has.
 import hashlib
 import os
 import pickle
-import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -20,16 +19,16 @@ from recordkit.parallel.runner import Runner
 from recordkit.parallel.workers import dumps, unseen
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.local import cache_folder
+from recordkit.storage.output import copy_file
 from recordkit.storage.paths import Location, location, remove_tree
 from recordkit.storage.spool import Spool, borrowed, is_spool
-from recordkit.storage.url import Url
 
 
 @contextmanager
 def shared_with_workers(runner: Runner, work: Location, *shared: object) -> Iterator[None]:
     """Let the runner's tasks refer to these objects in place of holding them."""
-    objects = _SharedObjects(work / f"shipped-{os.urandom(4).hex()}", shared)
-    had_work = isinstance(work, Url) or work.exists()
+    objects = _SharedObjects(work / f"shared-{os.urandom(4).hex()}", shared)
+    had_work = work.exists()
     try:
         with runner.sharing(shared, objects.refer):
             yield
@@ -37,7 +36,7 @@ def shared_with_workers(runner: Runner, work: Location, *shared: object) -> Iter
         if objects.begun:
             with suppress(StoreError, OSError):  # The work folder goes in the end, with all in it.
                 remove_tree(objects.folder)
-                if isinstance(work, Path) and not had_work:
+                if not had_work:
                     work.rmdir()
 
 
@@ -59,8 +58,7 @@ class _SharedObjects:
 
     def _store(self) -> str:
         self.begun = True
-        if isinstance(self.folder, Path):
-            self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         try:
             content = dumps(tuple(self._shared), self._with_copies)
         except (pickle.PicklingError, TypeError) as error:
@@ -73,7 +71,7 @@ class _SharedObjects:
     def _with_copies(self, item: Any) -> Any:
         if isinstance(item, Spool):
             return borrowed, (self._copy(item.path).path, item.size)
-        if isinstance(item, InputFile) and not item.remote:
+        if isinstance(item, InputFile) and item.medium.can_map:
             an_index = item.path.endswith(".index") and Path(item.path).parent == cache_folder()
             if an_index or is_spool(item.path):
                 return InputFile, tuple(self._copy(item.path))
@@ -82,15 +80,7 @@ class _SharedObjects:
     def _copy(self, path: str) -> InputFile:
         if path not in self._copies:
             copy = self.folder / str(len(self._copies))
-            if isinstance(copy, Url):
-                copy.upload(Path(path))
-            else:
-                try:
-                    os.link(path, copy)
-                except OSError:
-                    shutil.copyfile(path, copy)
-                # A spool is private, and a worker may be another user.
-                copy.chmod(copy.parent.stat().st_mode & 0o666)
+            copy_file(Path(path), copy)
             self._copies[path] = InputFile.of(copy)
         return self._copies[path]
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from recordkit.errors import RecordkitError, StoreError
-from recordkit.storage.paths import absolute, is_url, location
+from recordkit.storage.medium import medium_of
+from recordkit.storage.paths import absolute, location
 
 # Like `Pickler.reducer_override`: how to pickle an object, or NotImplemented for the usual way.
 Reducer = Callable[[Any], Any]
@@ -45,7 +46,7 @@ class VisibleFiles:
 
     @classmethod
     def of(cls, paths: Sequence[str]) -> "VisibleFiles":
-        most = _REMOTE_PROBES if any(map(is_url, paths)) else _LOCAL_PROBES
+        most = _REMOTE_PROBES if medium_of(*paths).has_latency else _LOCAL_PROBES
         sample = dict.fromkeys([*paths[:: len(paths) // most + 1], *paths[-1:]])
         files = [path for path in map(absolute, sample) if path.exists()]
         sizes = [path.stat().st_size if path.is_file() else None for path in files]
@@ -60,7 +61,7 @@ def _check(visible: VisibleFiles) -> None:
     for path, size in visible.files:
         try:
             found = location(path).stat().st_size
-            if not is_url(path) and not os.access(Path(path), os.R_OK):
+            if medium_of(path).can_map and not os.access(Path(path), os.R_OK):
                 raise unseen(path, "it may not read it")
         except (OSError, StoreError) as error:
             raise unseen(path, str(getattr(error, "strerror", error)).rstrip(".")) from None

@@ -17,9 +17,9 @@ from recordkit.schema import (
     value_count,
 )
 from recordkit.sources.source import Source, Traits, digest
-from recordkit.sources.tables import ChainedTable, FileTable
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import Location, Paths, expand
+from recordkit.storage.tables import ChainedTable, FileTable
 from recordkit.text import plural
 
 _REVERSED = np.packbits(np.unpackbits(np.arange(256, dtype=np.uint8)), bitorder="little")

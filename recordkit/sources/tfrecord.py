@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from recordkit.dataset.dataset import Dataset, contents_of
+from recordkit.dataset.frame_reader import FrameReader
 from recordkit.dataset.opening import absolute_paths, open_dataset, own_folder
 from recordkit.dataset.shard import Shard
 from recordkit.dataset.split import view_of
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout
-from recordkit.sources.frames import FrameFile, Frames, FrameSource, FrameSpool, index_table
+from recordkit.sources.frames import Frames, FrameSource, FrameSpool, index_table
 from recordkit.sources.source import Traits, digest
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import Paths
@@ -73,7 +74,7 @@ def _check_mergeable(first: Dataset, other: Dataset) -> None:
             )
 
 
-def _frame_files(shards: list[Shard]) -> Iterator[FrameFile]:
+def _frame_files(shards: list[Shard]) -> Iterator[FrameReader]:
     for compressed, group in groupby(shards, lambda shard: bool(shard.info.compression)):
         if compressed:
             spool = FrameSpool()
@@ -87,4 +88,4 @@ def _frame_files(shards: list[Shard]) -> Iterator[FrameFile]:
                 index_table(InputFile.of(shard.index)) if shard.index else None,
             )
             shard.check()
-            yield FrameFile(file, shard.info.records, shard.info.record_bytes, index)
+            yield FrameReader(file, shard.info.records, shard.info.record_bytes, index)

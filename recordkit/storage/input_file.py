@@ -2,24 +2,20 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
 
 from recordkit.columns import Array
 from recordkit.errors import InputError, SourceChangedError
+from recordkit.storage.medium import Medium, medium_of
 from recordkit.storage.paths import Location, PathLike, is_url, location, unreadable
 from recordkit.storage.url import Url
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Fills a flat byte array from an offset. It returns the count, which is short only at the end.
 ReadAt: TypeAlias = Callable[[Array, int], int]
-
-_REQUESTS_AT_ONCE = 8
 
 
 class InputFile(NamedTuple):
@@ -50,8 +46,12 @@ class InputFile(NamedTuple):
         return cls(name, size, modified)
 
     @property
-    def remote(self) -> bool:
+    def _remote(self) -> bool:
         return is_url(self.path)
+
+    @property
+    def medium(self) -> Medium:
+        return medium_of(self.path)
 
     def identity(self) -> tuple[object, ...]:
         """Return what tells this file from another, or from itself after a change.
@@ -59,7 +59,7 @@ class InputFile(NamedTuple):
         Unpacked archives are full of files with one size and time. The time of the inode's last
         change differs, and no program can set it back.
         """
-        if self.remote:
+        if self._remote:
             return tuple(self)
         return *self, self._use_local(lambda descriptor: os.fstat(descriptor).st_ctime_ns)
 
@@ -73,7 +73,7 @@ class InputFile(NamedTuple):
 
     def use(self, read: Callable[[ReadAt], Result]) -> Result:
         """Call `read`, and then raise if the file is no longer as it was."""
-        if not self.remote:
+        if not self._remote:
             return self._use_local(lambda descriptor: read(partial(_read_local, descriptor)))
         url = Url.parse(self.path)
         try:
@@ -101,7 +101,7 @@ class InputFile(NamedTuple):
 
     def start(self, size: int) -> bytes:
         """Return the first `size` bytes, or the whole of a shorter file."""
-        if not self.remote:
+        if not self._remote:
             return self._use_local(lambda descriptor: os.read(descriptor, min(size, self.size)))
         # One request gives one version of an object, so a second to check it would add little.
         wanted = self.size and min(size, self.size) + (size >= self.size)
@@ -129,15 +129,6 @@ def _read_remote(url: Url, buffer: Array, offset: int) -> int:
     return len(data)
 
 
-def overlapped(request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Map a function that mostly waits for a store, several calls at a time."""
-    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
-    try:
-        return list(pool.map(request, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def read_ranges(reads: Sequence[tuple[Location, int, Array]]) -> None:
     """Fill each flat byte array from its offset in a file of our own. Past the end it gets zeros."""
 
@@ -149,8 +140,4 @@ def read_ranges(reads: Sequence[tuple[Location, int, Array]]) -> None:
         with open(path, "rb", buffering=0) as file:
             buffer[_read_local(file.fileno(), buffer, offset) :] = 0
 
-    if reads and isinstance(reads[0][0], Path):
-        for item in reads:
-            read(item)
-    else:
-        overlapped(read, reads)
+    medium_of(*(path for path, _, _ in reads[:1])).each(read, reads)

@@ -109,11 +109,6 @@ def _lock(descriptor: int, stack: ExitStack) -> bool:
     return True
 
 
-def usable_cores() -> int:
-    """Return the number of cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def cache_folder() -> Path:
     """Return RECORDKIT_CACHE or the user's cache; or a temporary folder, if that is read-only."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

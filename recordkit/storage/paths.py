@@ -3,12 +3,13 @@
 import errno
 import glob
 import os
+import posixpath
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 from urllib.parse import unquote
 
 from recordkit.errors import InputError, OptionError, RecordkitError, StoreError
@@ -27,6 +28,15 @@ _FAULTS_OF_THE_FILE = {
 
 def is_url(text: str) -> bool:
     return "://" in text
+
+
+def names_a_file(text: str, start: str) -> bool:
+    """Say whether text such as `a=b` is one path: it exists, or its `start` begins a URL."""
+    return is_url(start) or os.path.exists(text)
+
+
+def is_path(value: object) -> TypeGuard[PathLike]:
+    return isinstance(value, str | os.PathLike | Url)
 
 
 def location(path: PathLike) -> Location:
@@ -120,6 +130,34 @@ def expand(paths: Paths) -> list[Location]:
             )
         seen.add(real)
     return found
+
+
+def walk_files(root: Location, skip: Callable[[str], bool]) -> Iterator[tuple[str, str | Url]]:
+    """Yield each file below a folder: its name from there, and its path. Links are followed.
+
+    A local folder whose name is to `skip` is yielded as if it were a file.
+    """
+    if isinstance(root, Url):
+        yield from ((name_within(root, file), file) for file in root.files_below())
+        return
+    folders = [(str(root), "", frozenset[str]())]
+    while folders:
+        folder, prefix, above = folders.pop()
+        if (real := os.path.realpath(folder)) in above:
+            continue  # A link back up the tree.
+        with reading(folder), os.scandir(folder) as entries:
+            for entry in entries:
+                if not skip(entry.name) and entry.is_dir():
+                    folders.append((entry.path, f"{prefix}{entry.name}/", above | {real}))
+                else:
+                    yield prefix + entry.name, entry.path
+
+
+def joined(folder: Location, name: str) -> Location:
+    """Return where a name from a user's list leads. A store does not know `..` by itself."""
+    if isinstance(folder, Url):
+        return Url(folder.protocol, posixpath.normpath(f"{folder.path}/{name}"), folder.tail)
+    return folder / name
 
 
 def remove_tree(folder: Location) -> None:

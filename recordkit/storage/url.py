@@ -97,6 +97,12 @@ class Url:
     def parent(self) -> "Url":
         return Url(self.protocol, posixpath.dirname(self.path), self.tail)
 
+    def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
+        """Do nothing: writing a file makes its folders, where the store has any."""
+
+    def rmdir(self) -> None:
+        """Do nothing: `remove_tree` takes the folders with the files."""
+
     def resolve(self) -> "Url":
         return self
 

@@ -12,9 +12,9 @@ from recordkit.dataset.shard import REMEDY
 from recordkit.dataset.split import view_of
 from recordkit.errors import OptionError
 from recordkit.loader.pipeline import Pipeline
+from recordkit.parallel.threads import usable_cores
 from recordkit.permutation import Permutation
 from recordkit.schema import fixed_shape
-from recordkit.storage.local import usable_cores
 from recordkit.storage.paths import reading
 from recordkit.tensorflow.bits import unpack_bits
 from recordkit.tensorflow.indexed import column_specs, plain, shaped

@@ -10,6 +10,7 @@ from recordkit.columns import presence
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.decode_images import delivered_shape
 from recordkit.dataset.split import Split
+from recordkit.dataset.split_names import EVAL_NAMES
 from recordkit.errors import InputError, OptionError
 from recordkit.loader.loader import Loader
 from recordkit.loader.pairs import pair_fields
@@ -20,7 +21,6 @@ METRICS = {"classes": "accuracy", "pairs": "accuracy", "number": "mse", "bitmap"
 TASKS = {"mlp": "classes", "regressor": "number", "xunet": "pairs", "grid": "bitmap"}
 MIXED_IMAGE_SIZE = (64, 64)
 
-_EVAL_NAMES = ("eval", "val", "validation", "valid", "dev", "evaluation")
 _MOST_UNNAMED_CLASSES = 10_000
 
 
@@ -70,11 +70,11 @@ class Problem:
 
 def eval_split(dataset: Dataset) -> Split | None:
     """Return the split on which to choose checkpoints. It is never `test`."""
-    return next((dataset[name] for name in _EVAL_NAMES if name in dataset), None)
+    return next((dataset[name] for name in EVAL_NAMES if name in dataset), None)
 
 
 def train_split(dataset: Dataset) -> Split:
-    names = [name for name in dataset if name not in _EVAL_NAMES and not name.startswith("test")]
+    names = [name for name in dataset if name not in EVAL_NAMES and not name.startswith("test")]
     names = ["train"] if "train" in names else names
     if len(names) != 1:
         raise InputError(

@@ -12,7 +12,8 @@ import tensorflow as tf
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError, OptionError
-from recordkit.storage.local import usable_cores, write_atomically
+from recordkit.parallel.threads import usable_cores
+from recordkit.storage.local import write_atomically
 from recordkit.tensorflow.faults import naming_damage
 from recordkit.train.curves import draw_curves
 from recordkit.train.folder import RunFolder

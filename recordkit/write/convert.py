@@ -2,12 +2,10 @@
 
 import errno
 import logging
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,9 +18,8 @@ from recordkit.parallel.runner import open_runner
 from recordkit.parallel.sharing import shared_with_workers
 from recordkit.sources.arrays import Arrays
 from recordkit.sources.source import Source
-from recordkit.storage.local import exclusive
+from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, PathLike, location
-from recordkit.storage.url import Url
 from recordkit.text import format_size, plural, some
 from recordkit.write.bucket import Bucket
 from recordkit.write.commit import publish
@@ -84,7 +81,7 @@ def convert(
     if resume and overwrite:
         raise OptionError("Give --resume or --overwrite, not both.")
     folder = location(output)
-    if overwrite and isinstance(folder, Url):
+    if overwrite and not medium_of(folder).can_rename:
         raise OptionError(
             f"--overwrite cannot replace {folder} safely, since an object store has no rename. "
             + Bucket.afresh
@@ -107,18 +104,16 @@ def convert(
                 plan = make_plan(source, options, runner)
             for warning in (*traits.warnings, *plan.warnings):
                 log.warning(warning)
-            _run(Job(source, plan, options, workspace, runner), resume, overwrite)
+            _run(Job(plan, workspace, runner), resume, overwrite)
             return open_folder(workspace.folder)
 
 
 @contextmanager
 def _holding(folder: Location) -> Iterator[Workspace[Any]]:
     try:
-        if isinstance(folder, Url):
-            yield Bucket(folder)
-        else:
-            with exclusive(folder.absolute(), "conversion"):
-                yield LocalFolder(folder.absolute())
+        kind = LocalFolder if medium_of(folder).can_rename else Bucket
+        with kind.held(folder) as workspace:
+            yield workspace
     except OSError as error:
         cure = (
             "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
@@ -131,7 +126,7 @@ def _holding(folder: Location) -> Iterator[Workspace[Any]]:
 
 def _run(job: Job, resume: bool, overwrite: bool) -> None:
     workspace = job.workspace
-    recipe = job.options.to_json() | {"source": job.source.fingerprint()}
+    recipe = job.plan.options.to_json() | {"source": job.plan.source.fingerprint()}
     saved = workspace.recipe() if resume else None
     # A commit that was begun is always carried through, whatever has become of its source.
     committed = (resume or overwrite) and workspace.finish_commit()
@@ -144,20 +139,19 @@ def _run(job: Job, resume: bool, overwrite: bool) -> None:
         return
     if saved is None and not overwrite:
         workspace.check_empty()
-    names = [stem + shard_ending(job.options.compression) for stem in job.planned_names.values()]
-    names += [] if job.options.compression else tfds.describe(job.source.schema, {})
-    workspace.check_replaceable([MANIFEST, *names], job.source._traits.inputs)
+    names = [
+        stem + shard_ending(job.plan.options.compression) for stem in job.planned_names.values()
+    ]
+    names += [] if job.plan.options.compression else tfds.describe(job.plan.source.schema, {})
+    workspace.check_replaceable([MANIFEST, *names], job.plan.source._traits.inputs)
     if saved is None:
         workspace.start(recipe)
-    if isinstance(workspace.work, Path):
-        for leftover in workspace.work.glob("*.tmp"):
-            leftover.unlink(missing_ok=True)
+    workspace.remove_leftovers()
 
     receipts = {} if saved is None else job.finished()
     missing = [spec for spec in job.plan.shards if spec not in receipts]
     try:
-        if isinstance(workspace.work, Path):
-            _check_room(job, workspace.work, sum(len(spec.places) for spec in missing))
+        _check_room(job, sum(len(spec.places) for spec in missing))
         receipts |= dict(zip(missing, job.write(missing), strict=True))
         _finish(job, [receipts[spec] for spec in job.plan.shards])
     except InputError:
@@ -169,22 +163,22 @@ def _run(job: Job, resume: bool, overwrite: bool) -> None:
         raise StoreError(f"{error} {HOW_TO_RESUME}") from None
 
 
-def _check_room(job: Job, work: Path, records: int) -> None:
-    shards = 0 if job.options.compression else records * job.plan.record_bytes
+def _check_room(job: Job, records: int) -> None:
+    shards = 0 if job.plan.options.compression else records * job.plan.record_bytes
     runs = len(job.plan) * (job.plan.record_bytes + 16) if job.scatters and records else 0
     # Where sizes are only sampled, refuse only what is far beyond the room.
     needed = (shards + runs) // (1 if job.plan.layout.fixed else 2)
-    total, _, free = shutil.disk_usage(work)
-    if total and needed > free:  # Some mounts report no size at all.
+    free = job.workspace.free_bytes()
+    if free is not None and needed > free:
         staging = f", {format_size(runs)} of it only while shuffling" if runs else ""
         raise InputError(
             f"The conversion needs about {format_size(shards + runs)}{staging}, and "
-            f"{work.parent} has {format_size(free)} free. Free some space, or write elsewhere."
+            f"{job.workspace.folder} has {format_size(free)} free. Free some space, or write elsewhere."
         )
 
 
 def _finish(job: Job, receipts: Sequence[Receipt]) -> None:
-    traits = job.source._traits
+    traits = job.plan.source._traits
     staged: dict[str, list[ShardInfo]] = defaultdict(list)
     observed: dict[str, list[dict[str, list[int]]]] = defaultdict(list)
     for spec, receipt in zip(job.plan.shards, receipts, strict=True):
@@ -194,8 +188,10 @@ def _finish(job: Job, receipts: Sequence[Receipt]) -> None:
     skipped = [*traits.faults, *(message for receipt in receipts for message in receipt.skipped)]
     if not staged:
         raise InputError("Every record was skipped:\n" + some(skipped, 5, "\n"))
-    publish(job.workspace, job.plan.layout, staged, job.options.to_json(), skipped, traits.inputs)
-    notes, warnings = job.source._review(
+    publish(
+        job.workspace, job.plan.layout, staged, job.plan.options.to_json(), skipped, traits.inputs
+    )
+    notes, warnings = job.plan.source._review(
         {
             split: {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
             for split, parts in observed.items()

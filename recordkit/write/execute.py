@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from recordkit.columns import Ints
@@ -15,12 +14,10 @@ from recordkit.parallel.runner import Runner
 from recordkit.parallel.sharing import shared_with_workers
 from recordkit.permutation import Stretch
 from recordkit.sources.frames import FrameSource
-from recordkit.sources.source import Source
-from recordkit.storage.paths import Location, is_url, remove_tree
-from recordkit.storage.url import RANGE_BYTES, Url
+from recordkit.storage.medium import Medium, medium_of
+from recordkit.storage.paths import Location, remove_tree
 from recordkit.write.commit import shard_stem
-from recordkit.write.fetch import CHUNK_BYTES, Fetch
-from recordkit.write.options import Options
+from recordkit.write.fetch import Fetch
 from recordkit.write.plan import Plan, Pool, ShardSpec
 from recordkit.write.scatter.stages import Merge, ScatterTask, Skipped, Stage
 from recordkit.write.shard_task import Receipt, ReceiptCheck, ShardTask
@@ -31,25 +28,23 @@ from recordkit.write.workspace import Workspace
 class Job:
     """A planned conversion, and where it stages shards."""
 
-    source: Source
     plan: Plan
-    options: Options
     workspace: Workspace[Any]
     runner: Runner
 
     @cached_property
-    def _reads_remotely(self) -> bool:
-        # Workers get a stream's spool through the output's store.
-        spooled = isinstance(self.source, FrameSource) and isinstance(self.workspace.work, Url)
-        return any(map(is_url, self.source._traits.inputs)) or (
-            spooled and bool(self.runner.executor)
+    def _medium(self) -> Medium:
+        """Where tasks read the source from. Workers get a stream's spool through the output."""
+        spooled = isinstance(self.plan.source, FrameSource) and self.runner.executor
+        return medium_of(
+            *self.plan.source._traits.inputs, *([self.workspace.work] if spooled else [])
         )
 
     @property
     def scatters(self) -> bool:
         """Whether the records pass through runs, which take as much room as the shards."""
-        far = self._reads_remotely and isinstance(self.source, FrameSource)
-        return self.options.shuffle and (self.source._traits.slow_to_seek or far)
+        far = self._medium.has_latency and isinstance(self.plan.source, FrameSource)
+        return self.plan.options.shuffle and (self.plan.source._traits.slow_to_seek or far)
 
     @cached_property
     def planned_names(self) -> dict[ShardSpec, str]:
@@ -75,7 +70,7 @@ class Job:
         """Stage these shards; or, if `dry`, only work out what they would be."""
         work = self.workspace.work
         remove_tree(work / "runs")  # They are not synced, so earlier ones cannot be trusted.
-        with shared_with_workers(self.runner, work, self.source, self.plan.layout):
+        with shared_with_workers(self.runner, work, self.plan.source, self.plan.layout):
             receipts = self._write(specs, dry, work / "runs" / os.urandom(4).hex())
         remove_tree(work / "runs")
         return receipts
@@ -96,7 +91,7 @@ class Job:
 
         def task(spec: ShardSpec) -> ShardTask:
             stem: Location = self.workspace.stem(spec.key, self.planned_names[spec])
-            how = self.options.compression, self.options.text_index, dry
+            how = self.plan.options.compression, self.plan.options.text_index, dry
             return ShardTask(records(spec), len(spec.places), stem, self._receipt(spec), *how)
 
         total = sum(len(spec.places) for spec in specs)
@@ -118,12 +113,13 @@ class Job:
         return stage, skipped
 
     def _fetch(self, pool: Pool, members: Stretch | Ints) -> Fetch:
-        plan, skip = self.plan, self.options.on_error == "skip"
-        chunk = RANGE_BYTES if self._reads_remotely else CHUNK_BYTES
-        return Fetch(self.source, plan.layout, pool.ranges, members, plan.record_bytes, skip, chunk)
+        plan, skip = self.plan, self.plan.options.on_error == "skip"
+        chunk = self._medium.read_bytes
+        return Fetch(
+            self.plan.source, plan.layout, pool.ranges, members, plan.record_bytes, skip, chunk
+        )
 
 
 def _begun(stage: Stage) -> Stage:
-    if isinstance(stage.place, Path):
-        stage.place.mkdir(parents=True)
+    stage.place.mkdir(parents=True)
     return stage

@@ -34,7 +34,7 @@ class Fetch:
     members: Stretch | Ints
     record_bytes: int
     skip: bool
-    chunk_bytes: int = CHUNK_BYTES
+    chunk_bytes: int
 
     def chunks(self, log: Log, tick: Tick) -> Iterator[tuple[range, Ragged]]:
         """Yield the frames in order, each run with its place among the members."""

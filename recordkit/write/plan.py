@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from recordkit.columns import Array, Ints, offsets_of, presence
+from recordkit.dataset.split_names import DEFAULT_SHARES, HELD_OUT
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import check_split_name
@@ -26,9 +27,6 @@ SHARD_BYTES = 128_000_000
 SMALLEST_SHARD_BYTES = 4_000_000
 SHARDS_OF_A_SMALL_SPLIT = 8
 MAX_SHARDS = 1_000_000
-HELD_OUT = "test"
-
-_DEFAULT_SPLIT = {"train": 0.9, "eval": 0.1}
 
 
 @dataclass(frozen=True)
@@ -76,6 +74,10 @@ class ShardSpec:
 
 @dataclass(frozen=True)
 class Plan:
+    """All that tasks are made from. Past this point, nothing else holds the source."""
+
+    source: Source
+    options: Options
     layout: Layout
     pools: tuple[Pool, ...]
     shards: tuple[ShardSpec, ...]
@@ -96,7 +98,7 @@ def make_plan(source: Source, options: Options, runner: Runner) -> Plan:
     shares = options.split
     if shares is None and (traits.default_split or not own):
         several = len(next(iter(whole.values()))) > 1
-        shares = parse_split(traits.default_split or _DEFAULT_SPLIT if several else "train=1")
+        shares = parse_split(traits.default_split or DEFAULT_SHARES if several else "train=1")
     if shares is None and (options.stratify or options.group_by):
         raise OptionError(
             f"The source has its own splits ({', '.join(own)}), so there is nothing to stratify "
@@ -133,7 +135,7 @@ def make_plan(source: Source, options: Options, runner: Runner) -> Plan:
     if options.shards and options.shards > largest:
         warnings.append(f"No shard may be empty, so there are {largest:,}, not {options.shards:,}.")
     pools = tuple(pool for pool, _ in parts)
-    return Plan(layout, pools, tuple(shards), record_bytes, tuple(warnings))
+    return Plan(source, options, layout, pools, tuple(shards), record_bytes, tuple(warnings))
 
 
 def _divide(

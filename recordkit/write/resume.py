@@ -59,7 +59,7 @@ def mend(job: Job) -> None:
     """
     workspace = job.workspace
     folder, manifest = workspace.folder, workspace.manifest()
-    check_same(manifest.options, job.options.to_json(), folder)
+    check_same(manifest.options, job.plan.options.to_json(), folder)
     if manifest.layout != job.plan.layout:
         raise _other_source(folder)
     workspace.start(None)

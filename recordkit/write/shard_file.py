@@ -1,93 +1,28 @@
 """Write frames to one shard and its index, and describe the result."""
 
-import os
 import struct
 import zlib
-from contextlib import nullcontext, suppress
-from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 
 from recordkit.columns import Ragged
-from recordkit.format import framing, spans
+from recordkit.format import spans
 from recordkit.format.manifest import TAIL_BYTES, FileInfo, ShardInfo
-from recordkit.storage.local import start_write_back
+from recordkit.storage.output import Output
 from recordkit.storage.paths import Location
-from recordkit.storage.spool import Spool, writing_temporary
-from recordkit.storage.url import Url
 
 # Written by hand, since the gzip module would add a file name and a time.
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
 _GZIP_LEVEL = 4
-_WRITE_BACK_BYTES = 1_000_000
 
 
 def shard_ending(compression: str | None) -> str:
     return ".tfrecord.gz" if compression else ".tfrecord"
 
 
-class Output:
-    """A file that appears under its name only when whole; or, if `dry`, only its checksum.
-
-    If `lasting`, it is on disk by then. Leaving its context without `publish` leaves nothing.
-    """
-
-    def __init__(self, path: Location, dry: bool = False, lasting: bool = True) -> None:
-        self._path, self._lasting = path, lasting and isinstance(path, Path)
-        self._file: IO[bytes] | None = None
-        self._writing = nullcontext if isinstance(path, Path) else writing_temporary
-        if isinstance(path, Path):
-            # A name of its own, so that a task that runs twice at once does no harm.
-            self._aside = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
-            self._file = None if dry else open(self._aside, "wb")  # noqa: SIM115
-        elif not dry:
-            # From a local file, a failed upload can start again, and none is ever left half done.
-            self._spool = Spool()
-            self._aside = Path(self._spool.path)
-            self._file = open(self._aside, "wb")  # noqa: SIM115
-        self.size = self._crc = self._sent = 0
-        self.tail = b""
-
-    def __enter__(self) -> "Output":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.discard()
-
-    def write(self, data: Any) -> None:
-        view = memoryview(data).cast("B")
-        self._crc = framing.crc32c(view, self._crc)
-        self.size += len(view)
-        self.tail = (self.tail + bytes(view[-TAIL_BYTES:]))[-TAIL_BYTES:]
-        if self._file:
-            with self._writing():
-                self._file.write(view)
-            if self._lasting and self.size - self._sent >= _WRITE_BACK_BYTES:
-                start_write_back(self._file.fileno(), self._sent, self.size - self._sent)
-                self._sent = self.size
-
-    def publish(self) -> FileInfo:
-        if self._file:
-            with self._writing():
-                self._file.flush()
-            if self._lasting:
-                os.fsync(self._file.fileno())
-            self._file.close()
-            if isinstance(self._path, Url):
-                self._path.upload(self._aside)
-                self._aside.unlink()
-            else:
-                os.replace(self._aside, self._path)
-            self._file = None
-        return FileInfo(self._path.name, self.size, f"{self._crc:08x}")
-
-    def discard(self) -> None:
-        """Remove the file, unless it was published."""
-        if self._file:
-            with suppress(OSError):  # A full disk fails the flush again.
-                self._file.close()
-            self._aside.unlink(missing_ok=True)
+def _published(output: Output) -> FileInfo:
+    output.publish()
+    return FileInfo(output.path.name, output.size, f"{output.crc:08x}")
 
 
 class ShardFile:
@@ -149,12 +84,12 @@ class ShardFile:
             trailer = struct.pack("<II", self._gzip_crc, self._raw_bytes & 0xFFFFFFFF)
             self._data.write(self._deflate.flush() + trailer)
         return ShardInfo(
-            **vars(self._data.publish()),
+            **vars(_published(self._data)),
             records=self.records,
             raw_bytes=self._raw_bytes,
             record_bytes=self._size,
-            tail=self._data.tail.hex(),
+            tail=self._data.tail[-TAIL_BYTES:].hex(),
             compression=self._compression,
-            index=self._index.publish() if self._index else None,
-            text_index=self._text.publish() if self._text else None,
+            index=_published(self._index) if self._index else None,
+            text_index=_published(self._text) if self._text else None,
         )

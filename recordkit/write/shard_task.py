@@ -2,16 +2,17 @@
 
 import json
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 import numpy as np
 
 from recordkit.format.checksums import file_fault, size_fault
 from recordkit.format.manifest import ShardInfo, shard_from_json
+from recordkit.storage.medium import medium_of
+from recordkit.storage.output import Output
 from recordkit.storage.paths import Location
 from recordkit.write.fetch import Fetch, Log, Tick
 from recordkit.write.scatter.stages import Merge
-from recordkit.write.shard_file import Output, ShardFile
+from recordkit.write.shard_file import ShardFile
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class ReceiptCheck:
         except (OSError, ValueError, KeyError, TypeError):
             return None
         # An object is stored whole before its receipt is, so reading it again would tell little.
-        fault = file_fault if isinstance(self.staging, Path) else size_fault
+        fault = file_fault if medium_of(self.staging).can_rename else size_fault
         damaged = any(fault(self.staging, file) for file in (shard.files if shard else []))
         tick(self.count)
         return None if damaged else receipt

@@ -4,9 +4,10 @@ import json
 import os
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from recordkit.errors import InputError, OptionError, RecordkitError
 from recordkit.format.manifest import (
@@ -17,7 +18,7 @@ from recordkit.format.manifest import (
     looks_like_ours,
     read_manifest,
 )
-from recordkit.storage.local import LOCK_FILE, sync_folder, write_atomically
+from recordkit.storage.local import LOCK_FILE, exclusive, sync_folder, write_atomically
 from recordkit.storage.url import Url
 from recordkit.text import some
 
@@ -34,6 +35,19 @@ class Workspace(ABC, Generic[Where]):
         self.folder: Where = folder
         self.work: Where = folder / WORK_FOLDER
         self.staging: Where = self.work  # Where tasks put shards.
+
+    @classmethod
+    @contextmanager
+    def held(cls, folder: Any) -> Iterator[Self]:
+        """Yield the workspace, locked against other writers if that is done by a lock."""
+        yield cls(folder)
+
+    def free_bytes(self) -> int | None:
+        """Return the room that is left, if it is known."""
+        return None
+
+    def remove_leftovers(self) -> None:
+        """Remove the half-written files of a run that was killed."""
 
     @property
     def finished(self) -> bool:
@@ -105,6 +119,20 @@ class LocalFolder(Workspace[Path]):
         "Choose another folder, or pass --overwrite, which replaces a dataset and leaves other "
         "files alone."
     )
+
+    @classmethod
+    @contextmanager
+    def held(cls, folder: Any) -> Iterator[Self]:
+        with exclusive(folder.absolute(), "conversion"):
+            yield cls(folder.absolute())
+
+    def free_bytes(self) -> int | None:
+        total, _, free = shutil.disk_usage(self.work)
+        return free if total else None  # Some mounts report no size at all.
+
+    def remove_leftovers(self) -> None:
+        for leftover in self.work.glob("*.tmp"):
+            leftover.unlink(missing_ok=True)
 
     def stem(self, key: str, planned: str) -> Path:
         return self.work / key

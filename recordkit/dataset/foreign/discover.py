@@ -9,6 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from recordkit.dataset.split_names import split_words
 from recordkit.errors import InputError
 from recordkit.format import framing, tfds
 from recordkit.storage.input_file import InputFile
@@ -19,9 +20,6 @@ log = logging.getLogger("recordkit")
 
 _RECORD_NAME = re.compile(r"(?i)tfrec|\.records?(\.|-|$)|-\d+-of-\d+")
 _SIDE_FILE = re.compile(r"(?i)\.(idx|index|tfindex|json|crc|md5|sha\d*|txt|md|py|csv|pbtxt|tmp)$")
-_SPLIT_WORD = re.compile(
-    r"(?<![a-z])(train(?:ing)?|val(?:id(?:ation)?)?|eval|dev|test(?:ing)?)(?![a-z])"
-)
 _NUMBERED = re.compile(r"(.*-)(\d+)-of-(\d{1,7})(\D.*)?")
 
 
@@ -111,7 +109,7 @@ def _in_folder(folder: Location, depth: int = 3) -> Collection:
     if len(below) == 1 and depth:
         return _in_folder(below[0], depth - 1)
     found = {path.name: files for path in below[:100] if (files := _records_in(path))}
-    if found and all(map(_SPLIT_WORD.fullmatch, found)):
+    if found and all(split_words(name) == [name] for name in found):
         return Collection(found)
     hint = (
         f"Give one of its folders: {some([*found])}."
@@ -128,7 +126,7 @@ def _by_name(files: list[Location]) -> Collection:
     sets: dict[tuple[Location, str, int], set[int]] = defaultdict(set)
     splits: dict[str | None, list[Location]] = defaultdict(list)
     for path in files:
-        words = _SPLIT_WORD.findall(path.name.lower())
+        words = split_words(path.name.lower())
         splits[words[-1] if words else None].append(path)
         if match := _NUMBERED.fullmatch(path.name):
             sets[path.parent, match[1], int(match[3])].add(int(match[2]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from recordkit.dataset.dataset import Contents, Dataset
 from recordkit.dataset.foreign.discover import Collection
-from recordkit.dataset.foreign.index import IndexTask, Mark, mark_of
+from recordkit.dataset.foreign.index import IndexTask
 from recordkit.dataset.foreign.infer_schema import FeatureCounts
 from recordkit.errors import DamagedDatasetError, InputError
 from recordkit.format.layout import Layout
@@ -13,6 +13,7 @@ from recordkit.format.manifest import Manifest, ShardInfo
 from recordkit.parallel.runner import Runner
 from recordkit.storage.local import cache_folder
 from recordkit.storage.paths import Location, name_within
+from recordkit.storage.versions import Mark, mark_of
 from recordkit.text import some
 
 log = logging.getLogger("recordkit")

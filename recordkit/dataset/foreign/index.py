@@ -16,26 +16,10 @@ from recordkit.format.checksums import file_fault
 from recordkit.format.manifest import TAIL_BYTES, FileInfo, ShardInfo, shard_from_json
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.local import write_atomically
-from recordkit.storage.paths import Location, unreadable
-from recordkit.storage.url import Url
+from recordkit.storage.paths import Location
+from recordkit.storage.versions import Mark, mark_is_exact, mark_of
 
 _CACHE_VERSION = 1
-
-Mark = tuple[int, int, int, int]
-
-
-def mark_of(path: Location) -> Mark:
-    """Return numbers that change whenever a file does, even if its time is set back."""
-    if isinstance(path, Url):
-        _, size, version = InputFile.of(
-            str(path)
-        )  # As text, so that an old listing is not believed.
-        return size, version, 0, 0
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise unreadable(path, error) from None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 @dataclass(frozen=True)
@@ -59,7 +43,7 @@ class IndexTask:
             )
         )
         entry, index = (self.cache / f"{place}-{state}.{ending}" for ending in ("json", "index"))
-        doubtful = self.wary and isinstance(self.path, Url) and not self.path.stat().is_exact
+        doubtful = self.wary and not mark_is_exact(self.path)
         if not doubtful and (cached := _load(entry, index)):
             tick(len(self))
             return cached

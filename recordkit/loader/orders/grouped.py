@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from recordkit.columns import Ints, offsets_of
-from recordkit.dataset.cache import cache_cap
 from recordkit.loader.orders.base import Order
 from recordkit.permutation import Permutation, shuffled
+from recordkit.storage.cache import cache_cap
 
 
 class GroupedOrder(Order):

@@ -1,6 +1,5 @@
 """Arrays in memory, or in .npy and .npz files."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,10 +11,10 @@ from recordkit.schema import Field, Schema, value_count
 from recordkit.sources.arrays.npy import NPY_MAGIC, read_npy, read_npz
 from recordkit.sources.labels import find_labels
 from recordkit.sources.source import Source, Traits, digest
-from recordkit.sources.tables import MemoryTable, Table
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import PathLike, location
-from recordkit.storage.url import Url
+from recordkit.storage.paths import PathLike, is_path, location
+from recordkit.storage.tables import MemoryTable, Table
+from recordkit.storage.url import Url as Url
 
 
 class Arrays(Source):
@@ -33,7 +32,7 @@ class Arrays(Source):
         bits: str | Sequence[str] = (),
         label: str | None = None,
     ) -> None:
-        given = named_arrays(arrays) if isinstance(arrays, str | os.PathLike | Url) else arrays
+        given = named_arrays(arrays) if is_path(arrays) else arrays
         if not isinstance(given, Mapping):
             raise OptionError(
                 "Expected a .npz file, or a dict of arrays such as {'image': images}."
@@ -51,9 +50,9 @@ class Arrays(Source):
             self._labels[label] = find_labels(label, tables[label].chunks())
             fields[label] = self._labels[label].field
         self.schema = Schema(fields)
-        files = [arrays] if isinstance(arrays, str | os.PathLike | Url) else given.values()
+        files = [arrays] if is_path(arrays) else given.values()
         self._traits = Traits(
-            inputs=[str(location(f)) for f in files if isinstance(f, str | os.PathLike | Url)],
+            inputs=[str(location(f)) for f in files if is_path(f)],
             longest={n: _longest(tables[n]) for n, f in fields.items() if f == Field("string")},
             slow_to_seek=any(table.slow_to_seek for table in tables.values()),
         )
@@ -96,7 +95,7 @@ def named_arrays(file: PathLike) -> dict[str, Table]:
 def _table(name: str, value: Any) -> Table:
     if isinstance(value, Table):
         return value
-    if isinstance(value, str | os.PathLike | Url):
+    if is_path(value):
         first, *others = named_arrays(value).values()
         if others:
             raise OptionError(f"{value} holds several arrays, so it cannot be the field {name!r}.")

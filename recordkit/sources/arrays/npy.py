@@ -14,10 +14,10 @@ from typing import IO, Any
 import numpy as np
 
 from recordkit.errors import InputError
-from recordkit.sources.tables import CHUNK_BYTES, FileTable, MemoryTable, SpoolTable, Table, spooled
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import Location, reading
 from recordkit.storage.spool import Spool
+from recordkit.storage.tables import CHUNK_BYTES, FileTable, MemoryTable, SpoolTable, Table, spooled
 
 NPY_MAGIC = b"\x93NUMPY"
 _ZIP_SURPRISES = EOFError, RuntimeError, UnicodeError, IndexError, OverflowError

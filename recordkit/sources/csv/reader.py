@@ -15,7 +15,7 @@ from recordkit.columns import Array, Batch, presence
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout
 from recordkit.parallel.progress import Bar
-from recordkit.parallel.runner import parallel_map, read_ahead
+from recordkit.parallel.threads import parallel_map, read_ahead
 from recordkit.schema import Field, Schema
 from recordkit.sources.csv.cells import MISSING, looks_numeric
 from recordkit.sources.csv.choose_types import Table, decimal_mark, infer_dtype, nearly_numeric

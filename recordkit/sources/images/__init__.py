@@ -1,15 +1,15 @@
 """Images with classes: in a folder for each class, or in lists of paths and labels."""
 
 import os
-import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from recordkit.columns import Batch, Ints, presence
+from recordkit.dataset.split_names import is_split_folder
 from recordkit.errors import InputError, OptionError
 from recordkit.format.manifest import check_split_name
 from recordkit.images.resize import Size
@@ -26,12 +26,11 @@ from recordkit.sources.images.folders import Listing, list_images, name_as_text,
 from recordkit.sources.images.lists import Line, read_list
 from recordkit.sources.labels import find_labels
 from recordkit.sources.source import Source, Traits, digest
-from recordkit.sources.tables import MemoryTable
-from recordkit.storage.paths import Location, PathLike, location
-from recordkit.storage.url import Url
+from recordkit.storage.medium import medium_of
+from recordkit.storage.paths import Location, PathLike, joined, location
+from recordkit.storage.tables import MemoryTable
+from recordkit.storage.url import Url as Url
 from recordkit.text import plural, some
-
-_SPLIT_FOLDER = re.compile(r"(?i)(train(ing)?|val(id(ation)?)?|eval(uation)?|dev|test(ing)?)")
 
 Faults = dict[str, list[str]]
 
@@ -40,7 +39,7 @@ Faults = dict[str, list[str]]
 class _Entry:
     split: str
     name: str
-    path: str | Url
+    path: PathLike
     label: str | None
 
 
@@ -147,7 +146,7 @@ def _labels(labels: list[str | None], numbered: bool) -> tuple[dict[str, Field],
 def _from_folders(listing: Listing, faults: Faults) -> list[_Entry]:
     parts = {name: name.split("/") for name in listing.images}
     tops = {path[0] for path in parts.values() if len(path) > 1}
-    splits = {top for top in tops if _SPLIT_FOLDER.fullmatch(top)}
+    splits = {top for top in tops if is_split_folder(top)}
     if splits != tops:
         # A class may well be called "train". It is a split only if it has classes under it.
         if any(path[0] in splits and len(path) > 2 for path in parts.values()):
@@ -204,23 +203,18 @@ class _Finder:
         self._root = root
         self._folders: dict[Location, dict[str, list[Location]]] = {}
 
-    def find(self, name: str) -> str | Url | None:
-        path: Location
-        if isinstance(self._root, Url):
-            path = replace(
-                self._root, path=posixpath.normpath(f"{self._root.path}/{name}"), listed=None
-            )
-        elif os.path.isfile(path := self._root / name):
-            return str(path)
+    def find(self, name: str) -> Location | None:
+        path = joined(self._root, name)
+        slow = medium_of(path).has_latency  # One listing then saves a request for each image.
+        if not slow and os.path.isfile(str(path)):
+            return path
         if path.parent not in self._folders:
             names = self._folders[path.parent] = defaultdict(list)
-            listable = isinstance(path, Url) or os.path.isdir(path.parent)
+            listable = slow or os.path.isdir(str(path.parent))
             for file in path.parent.iterdir() if listable else ():
                 text = name_as_text(file.name)
                 for key in {text, without_ending(text)}:
                     names[key].append(file)
         matches = self._folders[path.parent].get(path.name, [])
         matches = [match for match in matches if match == path and match.is_file()] or matches
-        if len(matches) != 1:
-            return None
-        return matches[0] if isinstance(matches[0], Url) else str(matches[0])
+        return matches[0] if len(matches) == 1 else None

@@ -20,12 +20,13 @@ from recordkit.images.resize import (
     resized,
     with_channels,
 )
-from recordkit.parallel.runner import SHORT_STEPS, parallel_map
+from recordkit.parallel.threads import SHORT_STEPS, parallel_map
 from recordkit.schema import Field
 from recordkit.sources.source import digest
-from recordkit.sources.tables import MemoryTable
-from recordkit.storage.input_file import InputFile, overlapped
-from recordkit.storage.url import Url
+from recordkit.storage.input_file import InputFile
+from recordkit.storage.medium import medium_of
+from recordkit.storage.paths import PathLike
+from recordkit.storage.tables import MemoryTable
 from recordkit.text import plural
 
 ROWS_AT_ONCE = (
@@ -53,19 +54,18 @@ class Treatment:
         self.crop, self.resize = parse_image_size("crop", crop), parse_image_size("resize", resize)
         self.channels, self.store = channels, store
 
-    def read_headers(self, paths: Sequence[str | Url]) -> list[Found | str]:
+    def read_headers(self, paths: Sequence[PathLike]) -> list[Found | str]:
         """Read each file's header; or say, with the file's name, why it cannot be used."""
 
-        def attempt(path: str | Url) -> Found | str:
+        def attempt(path: PathLike) -> Found | str:
             try:
                 return self._read_header(path)
             except InputError as error:
                 return str(error)
 
-        remote = any(isinstance(path, Url) for path in paths)
-        return overlapped(attempt, paths) if remote else list(map(attempt, paths))
+        return medium_of(*paths).each(attempt, paths)
 
-    def _read_header(self, path: str | Url) -> Found:
+    def _read_header(self, path: PathLike) -> Found:
         file = InputFile.of(path)
         for size in _HEADER_BYTES:
             data = file.start(size)
@@ -134,7 +134,7 @@ class ImageColumn:
         self._treatment, self._field = treatment, field
         self._paths = MemoryTable(np.array([os.fsencode(image.file.path) for image in found]))
         self._versions = MemoryTable(np.array([(i.file.size, i.file.modified) for i in found]))
-        self._remote = any(image.file.remote for image in found)
+        self._medium = medium_of(*(image.file.path for image in found))
         # Copying a PGM's pixels is quicker than handing it to another thread.
         self._slow = bool(treatment.resize) or any(i.header.kind != "pnm" for i in found)
 
@@ -171,8 +171,8 @@ class ImageColumn:
             return data if keep else png.encode(pixels), pixels if keep_pixels else None
 
         places = range(len(rows))
-        if self._remote:
-            loaded = overlapped(one, places)
+        if self._medium.has_latency:
+            loaded = self._medium.each(one, places)
         elif self._slow:
             loaded = parallel_map(one, places)
         else:

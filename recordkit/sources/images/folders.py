@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from recordkit.errors import InputError
 from recordkit.images.formats import kind_of
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Location, name_within, reading
+from recordkit.storage.paths import Location, location, walk_files
 from recordkit.storage.url import Url
 
 # A file with one of these endings is meant as an image: if it cannot be read, that is an error.
@@ -36,48 +36,20 @@ def list_images(root: Location) -> Listing:
     """Return the images at any depth, sorted by name. Hidden files and others are only counted."""
     if not root.is_dir():
         raise InputError(f"{root}: no such folder. Check the path.")
-    if isinstance(root, Url):
-        return _list_objects(root)
-    images: dict[str, str] = {}
+    images: dict[str, str | Url] = {}
     passed_over = 0
-    folders = [(str(root), "", frozenset[str]())]
-    while folders:
-        folder, prefix, above = folders.pop()
-        if (real := os.path.realpath(folder)) in above:
-            continue  # A link back up the tree.
-        with reading(folder), os.scandir(folder) as entries:
-            for entry in entries:
-                name = prefix + name_as_text(entry.name)
-                if _is_hidden(entry.name):
-                    passed_over += 1
-                elif entry.is_dir():
-                    folders.append((entry.path, f"{name}/", above | {real}))
-                elif without_ending(name) == name and not (
-                    entry.is_file() and _looks_like_an_image(entry.path)
-                ):
-                    passed_over += 1
-                elif images.setdefault(name, entry.path) != entry.path:
-                    raise _twin(entry.path)
-    return Listing(root, dict(sorted(images.items())), passed_over)
-
-
-def _list_objects(root: Url) -> Listing:
-    files, images = root.files_below(), dict[str, Url]()
-    for file in files:
-        name = name_as_text(name_within(root, file))
+    for relative, path in walk_files(root, _is_hidden):
+        name = name_as_text(relative)
         hidden = any(map(_is_hidden, name.split("/")))
-        wanted = not hidden and (without_ending(name) != name or _looks_like_an_image(file))
-        if wanted and images.setdefault(name, file) != file:
-            raise _twin(file)
-    return Listing(root, dict(sorted(images.items())), len(files) - len(images))
+        if hidden or (without_ending(name) == name and not _looks_like_an_image(path)):
+            passed_over += 1
+        elif images.setdefault(name, path) != path:
+            raise InputError(f"{path} has a twin that is spelled the same. Rename one.")
+    return Listing(root, dict(sorted(images.items())), passed_over)
 
 
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
-
-
-def _twin(path: str | Url) -> InputError:
-    return InputError(f"{path} has a twin that is spelled the same. Rename one.")
 
 
 def name_as_text(name: str) -> str:
@@ -89,4 +61,6 @@ def name_as_text(name: str) -> str:
 
 def _looks_like_an_image(path: str | Url) -> bool:
     text = str(path).lower().endswith((".txt", ".md", ".csv"))
-    return not text and kind_of(InputFile.of(path).start(32)) is not None
+    return (
+        not text and location(path).is_file() and kind_of(InputFile.of(path).start(32)) is not None
+    )

@@ -5,14 +5,15 @@ from collections import defaultdict
 from dataclasses import replace
 
 from recordkit.columns import Batch, Ints
+from recordkit.dataset.split_names import DEFAULT_SHARES
 from recordkit.errors import InputError
 from recordkit.schema import Field, Schema
 from recordkit.sources.arrays import Arrays
 from recordkit.sources.arrays.npy import read_npz
 from recordkit.sources.mnist.idx import read_idx
 from recordkit.sources.source import Source
-from recordkit.sources.tables import ChainedTable, Table
 from recordkit.storage.paths import Location, PathLike, in_order, location, reading
+from recordkit.storage.tables import ChainedTable, Table
 
 _NAME = re.compile(
     r"(?P<collection>.*?)[-_.]?(?P<split>train|t10k|test)[-_.](?P<part>images|labels)"
@@ -55,7 +56,7 @@ class Mnist(Source):
             self._arrays._traits,
             inputs=[str(file) for file in inputs],
             splits=splits,
-            default_split={"train": 0.9, "eval": 0.1} if "train" in splits else None,
+            default_split=DEFAULT_SHARES if "train" in splits else None,
             default_stratify="label" if classes else None,
             notes=["EMNIST's files hold the images transposed, and so do the shards."] * transposed,
         )

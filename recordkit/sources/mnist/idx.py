@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from recordkit.errors import InputError
-from recordkit.sources.tables import CHUNK_BYTES, FileTable, SpoolTable, Table
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import Location, reading
 from recordkit.storage.spool import Spool
+from recordkit.storage.tables import CHUNK_BYTES, FileTable, SpoolTable, Table
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

@@ -11,7 +11,7 @@ from recordkit.format.layout import Layout, choose_layout
 from recordkit.schema import Field, Schema
 from recordkit.sources.records.samples import Column, MisfitError
 from recordkit.sources.stream import Faults, StreamSource
-from recordkit.sources.tables import CHUNK_BYTES
+from recordkit.storage.tables import CHUNK_BYTES
 from recordkit.text import some
 
 _SAMPLES_IN_A_CHUNK = 4096

@@ -12,7 +12,7 @@ from recordkit.format.framing import crc32c
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import check_split_name
 from recordkit.images.resize import Size
-from recordkit.parallel.runner import SHORT_STEPS
+from recordkit.parallel.threads import SHORT_STEPS
 from recordkit.schema import Field, Schema
 from recordkit.sources.images.column import (
     ROWS_AT_ONCE,

@@ -4,7 +4,6 @@ It starts with the offset of each of `CELLS` even parts of its span of places, s
 of places is one read. While a frame is in a run, its place stands in its header.
 """
 
-import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,14 +15,13 @@ from recordkit.columns import Array, Ints, Ragged, offsets_of
 from recordkit.errors import RecordkitError
 from recordkit.format import framing, spans
 from recordkit.storage.input_file import read_ranges
+from recordkit.storage.output import Output
 from recordkit.storage.paths import Location
 from recordkit.write.fetch import CHUNK_BYTES
-from recordkit.write.shard_file import Output
 
 CELLS = 2048
 
 _PLACE_AT = 4  # After the low half of the length. The rest of a header follows from that half.
-_LENGTH = struct.Struct("<I").unpack_from
 
 
 def cell_edges(span: range) -> Ints:
@@ -94,27 +92,17 @@ def read_cells(paths: Sequence[Location], cells: range, room: int) -> Placed:
     values = buffers.empty((max(room, int(edges[-1])),))[: edges[-1]]
     parts = Ragged(values, edges)
     read_ranges([read for read in zip(paths, starts.tolist(), parts, strict=True) if len(read[2])])
-    frames = Ragged(values, _frame_offsets(values))
+    offsets, size = framing.find_frames(values)
+    frames = Ragged(values, offsets)
     if frames.offsets[-1] != len(values):
         raise damaged(paths[0])
     at, lengths = frames.offsets[:-1] + _PLACE_AT, frames.lengths - framing.OVERHEAD
     words = framing.numbers_at(values, "<i8")
     places = words[at]
     words[at] = framing.length_checksums(lengths).astype(np.int64) << 32
-    if not framing.all_intact(frames, spans.one_length(frames)):
+    if framing.first_damage(frames, size):
         raise damaged(paths[0])
     return Placed(frames, places)
-
-
-def _frame_offsets(values: Array) -> Ints:
-    data, last = values.data, len(values) - framing.OVERHEAD
-    size = _LENGTH(data)[0] + framing.OVERHEAD if last >= 0 else 1
-    if (framing.numbers_at(values, "<u4")[::size] == size - framing.OVERHEAD).all():
-        return np.arange(len(values) // size + 1) * size
-    offsets = [at := 0]
-    while at <= last:
-        offsets.append(at := at + _LENGTH(data, at)[0] + framing.OVERHEAD)
-    return np.array(offsets)
 
 
 def damaged(path: Location) -> RecordkitError:

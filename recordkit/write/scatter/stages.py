@@ -9,13 +9,13 @@ route.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count, product
-from pathlib import Path
 
 import numpy as np
 
 from recordkit import buffers
 from recordkit.columns import Ints, Ragged, offsets_of
 from recordkit.permutation import Stretch, inverse
+from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location
 from recordkit.write.fetch import Fetch, Log, Tick
 from recordkit.write.plan import Pool
@@ -51,7 +51,7 @@ class Stage:
 
     @classmethod
     def first(cls, folder: Location, pool: int, length: int, record_bytes: int) -> "Stage":
-        local = isinstance(folder, Path)
+        local = not medium_of(folder).has_latency
         room, most = (RUN_BYTES, MOST_RUNS) if local else (REMOTE_RUN_BYTES, MOST_REMOTE_RUNS)
         step = max(1, room // (record_bytes + _BOOKKEEPING))
         runs = -(-length // step)

@@ -1,9 +1,7 @@
-"""Commands that run TensorFlow. It is imported only once their arguments have been checked."""
+"""`recordkit bench`."""
 
 import os
-import shlex
 from dataclasses import asdict
-from pathlib import Path
 
 import click
 
@@ -65,7 +63,7 @@ def bench(
     if cold and not hasattr(os, "posix_fadvise"):
         raise OptionError("This system cannot drop files from its cache. Leave out --cold.")
     records = main_split(open_dataset(path), split)
-    if view_of(records).store.remote:
+    if view_of(records).store.cached:
         raise OptionError(
             "bench compares ways of reading local files. Copy the dataset here first."
         )
@@ -84,24 +82,3 @@ def bench(
         click.echo("\n".join([present.result_tables(results), "", *advice]))
     if file:
         write_atomically(file, present.chart(results, file.suffix.lower()[1:]))
-
-
-@click.command()
-@click.option("-o", "--output", default="recordkit-demo", show_default=True, metavar="DIR")
-def demo(output: str) -> None:
-    """Generate digits, pairs and bitmaps; convert, train and report."""
-    with quiet_tensorflow():
-        from recordkit.demo.commands import run_demo
-
-        run_demo(Path(output), _run_shown)
-
-
-def _run_shown(*arguments: object) -> None:
-    """Show a command as it would be typed, and run it."""
-    click.secho(f"\n$ recordkit {shlex.join(map(str, arguments))}", bold=True)
-    root = click.get_current_context().find_root().command
-    if code := root.main(list(map(str, arguments)), "recordkit", standalone_mode=False):
-        raise click.exceptions.Exit(code)
-
-
-COMMANDS = (bench, demo)

@@ -11,26 +11,25 @@ import numpy as np
 from recordkit import buffers
 from recordkit.columns import Array, Ints, offsets_of
 from recordkit.errors import SourceChangedError
-from recordkit.format.framing import crc32c
+from recordkit.native.crc import crc32c
 from recordkit.storage.input_file import InputFile, ReadAt
+from recordkit.storage.medium import medium_of
 from recordkit.storage.spool import Spool
-from recordkit.storage.url import RANGE_BYTES
 
 CHUNK_BYTES = 4_000_000
-SMALL_ROW = 16_000  # Under this, a read for each row costs more than copying the row does.
 CACHED_SPOOL = 256_000_000  # A spool up to this size is taken to stay in the page cache.
 
 
 def is_slow_to_seek(files: Sequence[InputFile], row_bytes: int, rows: int) -> bool:
     """Say whether a read for each row would cost far more than reading the files in order."""
-    if any(file.remote for file in files):
-        return row_bytes < CHUNK_BYTES and rows > 1
-    return bool(files) and row_bytes < SMALL_ROW and row_bytes * rows > CHUNK_BYTES
+    medium = medium_of(*(file.path for file in files))
+    several = rows > 1 if medium.has_latency else row_bytes * rows > CHUNK_BYTES
+    return bool(files) and row_bytes < medium.seek_bytes and several
 
 
 def shared_reads(file: InputFile, starts: Ints, ends: Ints) -> Iterator[tuple[int, int]]:
     """Yield the bounds of each run of ascending spans that lie close enough to share a read."""
-    gap, reach = (RANGE_BYTES, 2 * RANGE_BYTES) if file.remote else (SMALL_ROW, CHUNK_BYTES)
+    gap, reach = file.medium.gap_bytes, file.medium.read_bytes * (1 + file.medium.has_latency)
     apart = (starts[1:] - ends[:-1] >= gap) | (np.diff((starts - starts[0]) // reach) > 0)
     return pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(starts)])
 
@@ -109,7 +108,7 @@ class SpoolTable(Table):
 
     @property
     def slow_to_seek(self) -> bool:
-        return self.row_bytes < SMALL_ROW and self.spool.size > CACHED_SPOOL
+        return self.row_bytes < medium_of().seek_bytes and self.spool.size > CACHED_SPOOL
 
     def _array(self) -> Array:
         return np.ndarray(self.shape, self.dtype, self.spool.mapped())
@@ -159,7 +158,7 @@ class FileTable(Table):
         if not len(rows):
             return
         size = self.row_bytes
-        if size >= SMALL_ROW and not self.file.remote:  # Looking for neighbours would cost more.
+        if size >= self.file.medium.gap_bytes:  # Looking for neighbours would cost more.
             reads = zip(places.tolist(), rows.tolist(), strict=True)
             counts = self.file.use(
                 lambda read: [read(block[at], self.offset + row * size) for at, row in reads]

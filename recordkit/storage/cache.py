@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from recordkit.errors import InputError, OptionError, RecordkitError
-from recordkit.format.checksums import checksum_fault, stream_crc
-from recordkit.format.manifest import FileInfo
-from recordkit.storage.input_file import overlapped
+from recordkit.native.crc import crc32c
 from recordkit.storage.local import cache_folder
+from recordkit.storage.medium import medium_of
+from recordkit.storage.paths import Location
 from recordkit.storage.url import RANGE_BYTES, Url
 from recordkit.text import format_size, parse_size
 
@@ -81,7 +81,8 @@ class Copy:
     """A remote file, read through the cache. `damage` makes the error for a wrong checksum."""
 
     url: Url
-    info: FileInfo
+    size: int
+    crc: str
     damage: Callable[[str], Exception]
     _place: Path | None = None
     _checked: bool = False
@@ -107,7 +108,7 @@ class Copy:
     def open(self, mode: str = "rb", buffering: int = 0) -> BinaryIO:
         """Return a local file with the right checksum. It stays readable if it is evicted."""
         key = hashlib.blake2b(str(self.url).encode(errors="replace"), digest_size=12).hexdigest()
-        name = f"{key}-{self.info.bytes}-{self.info.crc32c.encode().hex()}"
+        name = f"{key}-{self.size}-{self.crc.encode().hex()}"
         place = self._place = cache_folder() / "shards" / name
         try:
             place.parent.mkdir(exist_ok=True)
@@ -131,14 +132,14 @@ class Copy:
         except FileNotFoundError:
             return None
         # Copies are not synced, and the disk may have failed since.
-        if self._checked or not checksum_fault(self.info, stream_crc(file)):
+        if self._checked or not self._fault(file):
             return file
         file.close()
         self.forget()
         return None
 
     def _fetched(self, place: Path) -> BinaryIO | None:
-        cap, size, part = cache_cap(), self.info.bytes, place.with_suffix(".part")
+        cap, size, part = cache_cap(), self.size, place.with_suffix(".part")
         if size > cap:
             raise InputError(
                 f"{self.url} takes {format_size(size)}, and the cache holds {format_size(cap)}. "
@@ -164,14 +165,28 @@ class Copy:
         """Fill the file, and say what is wrong with it."""
 
         def fetch(start: int) -> None:
-            rest = memoryview(self.url.read_range(start, min(RANGE_BYTES, self.info.bytes - start)))
+            rest = memoryview(self.url.read_range(start, min(RANGE_BYTES, self.size - start)))
             while len(rest):
                 done = os.pwrite(target.fileno(), rest, start)
                 rest, start = rest[done:], start + done
 
         try:
-            overlapped(fetch, range(0, self.info.bytes, RANGE_BYTES))
+            medium_of(self.url).each(fetch, range(0, self.size, RANGE_BYTES))
         except FileNotFoundError:
-            return f"{self.info.name} is missing"
+            return f"{self.url.name} is missing"
         target.seek(0)
-        return checksum_fault(self.info, stream_crc(target))
+        return self._fault(target)
+
+    def _fault(self, file: BinaryIO) -> str | None:
+        crc = 0
+        while chunk := file.read(1 << 21):
+            crc = crc32c(chunk, crc)
+        wrong = f"the file has the checksum {crc:08x}, and should have {self.crc}"
+        return None if f"{crc:08x}" == self.crc else wrong
+
+
+def copy_of(
+    place: Location, size: int, crc: str, damage: Callable[[str], Exception]
+) -> Copy | None:
+    """Return the copy through which a file is read, unless it can be mapped where it is."""
+    return Copy(place, size, crc, damage) if isinstance(place, Url) else None

@@ -1,26 +1,19 @@
-"""`recordkit train` and `recordkit evaluate`."""
+"""`recordkit train`."""
 
 from typing import Any
 
 import click
 
-from recordkit.cli.output import echo_json, json_option, quiet_tensorflow, quoted
-from recordkit.dataset.dataset import main_split
+from recordkit.cli.output import device_option, echo_json, json_option, quiet_tensorflow, quoted
+from recordkit.cli.scores import score_table
 from recordkit.dataset.opening import open_dataset
-from recordkit.errors import HOW_TO_RESUME, InputError, OptionError
-from recordkit.format.manifest import MANIFEST
+from recordkit.errors import HOW_TO_RESUME, OptionError
 from recordkit.storage.local import exclusive
-from recordkit.storage.paths import local_path, location
-from recordkit.text import table
+from recordkit.storage.paths import local_path
 from recordkit.train.folder import RunFolder
-from recordkit.train.problem import eval_split
 from recordkit.train.settings import settle
 
 _COUNT = click.IntRange(1, 2**31 - 1)
-_MOST_CLASSES_SHOWN = 30
-_device_option = click.option(
-    "--device", type=click.Choice(["cpu", "gpu"]), help="[default: a GPU if there is one]"
-)
 
 
 @click.command()
@@ -39,7 +32,7 @@ _device_option = click.option(
 @click.option("--min-steps", type=click.IntRange(0), metavar="N", help="Never stop early before N.")
 @click.option("--monitor", metavar="METRIC", help="What is best: loss, or accuracy, mse or iou.")
 @click.option("--keep", type=_COUNT, metavar="N", help="Keep the N best models. [default: 1]")
-@_device_option
+@device_option
 @click.option("--resume", is_flag=True, help="Go on from RUN's checkpoint, with its settings.")
 @click.option("--overwrite", is_flag=True, help="Replace the run in RUN.")
 @json_option
@@ -81,28 +74,11 @@ def train(
     click.echo(f"Wrote {quoted(folder.model)}. Next: recordkit evaluate {quoted(output)}")
 
 
-def _figure(metric: str, value: float) -> str:
-    return f"{value:.2%}" if metric == "accuracy" else f"{value:.4g}"
-
-
-def _score_table(metric: str, scores: list[dict[str, Any]]) -> str:
-    rows = [
-        [
-            s["split"],
-            f"{s['records']:,}",
-            _figure(metric, s[metric]),
-            _figure(metric, s["baseline"]),
-        ]
-        for s in scores
-    ]
-    return table([["split", "records", metric, "constant guess"], *rows])
-
-
 def _describe_run(summary: dict[str, Any]) -> str:
     lines = [
         f"{summary['model']} stopped at step {summary['steps']:,}: {summary['stopped']}.",
         f"The best model is from step {summary['best_step']:,}.",
-        _score_table(summary["metric"], list(summary["scores"].values())),
+        score_table(summary["metric"], list(summary["scores"].values())),
     ]
     if (share := summary["input_wait_share"]) is not None:
         lines.append(
@@ -111,46 +87,3 @@ def _describe_run(summary: dict[str, Any]) -> str:
             f"the {'input' if share > 0.5 else 'model'} is the slow part."
         )
     return "\n".join(lines)
-
-
-@click.command()
-@click.argument("run")
-@click.option("--split", metavar="NAME", help="[default: test, or else eval]")
-@click.option("--dataset", metavar="PATH", help="Where the dataset is now, if it was moved.")
-@_device_option
-@json_option
-def evaluate(
-    run: str, split: str | None, dataset: str | None, device: str | None, as_json: bool
-) -> None:
-    """Score a run's best model on every record of a split."""
-    folder = RunFolder(local_path(run))
-    if (saved := folder.settings()) is None:
-        raise InputError(f"{run} is not a run. Give a folder that `recordkit train` wrote.")
-    if (
-        dataset is None
-        and not (location(saved.dataset) / MANIFEST).exists()
-        and not location(saved.dataset).exists()
-    ):
-        raise InputError(
-            f"The dataset is no longer at {saved.dataset}. Give its place with --dataset."
-        )
-    data = open_dataset(dataset or saved.dataset)
-    settings, problem = settle(data, {}, saved)
-    records = data[split] if split else data.get("test") or eval_split(data) or main_split(data)
-    with quiet_tensorflow():
-        from recordkit.train import training
-
-        scores = training.evaluate(data, records, problem, settings, folder, device)
-    if as_json:
-        echo_json(scores)
-        return
-    click.echo(_score_table(problem.metric, [scores]))
-    if "auc" in scores:
-        click.echo(f"Detection error {scores['detection_error']:.4f}, AUC {scores['auc']:.4f}.")
-    if 0 < len(problem.classes) <= _MOST_CLASSES_SHOWN:
-        counts = zip(problem.classes, scores["confusion"], strict=True)
-        rows = [[name, *(f"{count:,}" for count in row)] for name, row in counts]
-        click.echo("\n" + table([["true \\ predicted", *problem.classes], *rows]))
-
-
-COMMANDS = (train, evaluate)

@@ -1,0 +1,34 @@
+"""`recordkit head`."""
+
+import os
+import sys
+
+import click
+
+from recordkit.cli.drawing import draw
+from recordkit.cli.output import (
+    echo_json,
+    json_option,
+    paths_argument,
+)
+from recordkit.dataset.dataset import main_split
+from recordkit.dataset.opening import open_dataset
+from recordkit.report.previews import previews
+from recordkit.report.values import describe_record, record_to_json
+
+
+@click.command()
+@paths_argument
+@click.option("-n", "--count", type=click.IntRange(0), default=3, show_default=True)
+@click.option("--split", metavar="NAME", help="[default: train, or the first]")
+@json_option
+def head(path: tuple[str, ...], count: int, split: str | None, as_json: bool) -> None:
+    """Show the first records."""
+    records = main_split(open_dataset(path), split)[:count]
+    if as_json:
+        echo_json([record_to_json(records.schema, record) for record in records])
+        return
+    for number, record in enumerate(records):
+        click.echo(f"{records.name}[{number}]\n{describe_record(records.schema, record)}")
+        if pictures := previews(records.schema, record):
+            click.echo(draw(pictures, sys.stdout.isatty() and not os.environ.get("NO_COLOR")))

@@ -1,0 +1,62 @@
+"""`recordkit info`."""
+
+import click
+
+from recordkit.cli.output import (
+    echo_json,
+    json_option,
+    paths_argument,
+    schema_table,
+    split_figures,
+    split_table,
+)
+from recordkit.cli.snippet import snippet
+from recordkit.dataset.dataset import contents_of, main_split
+from recordkit.dataset.opening import open_dataset
+from recordkit.dataset.split import view_of
+from recordkit.format import tfds
+from recordkit.schema import schema_to_json
+from recordkit.text import plural, printable
+
+
+@click.command()
+@paths_argument
+@click.option(
+    "--snippet", "as_code", is_flag=True, help="Print tf.data code that needs no recordkit."
+)
+@json_option
+def info(path: tuple[str, ...], as_code: bool, as_json: bool) -> None:
+    """Show the fields and the splits.
+
+    PATH is a dataset or any TFRecord files, local or at a URL.
+    """
+    dataset = open_dataset(path)
+    contents = contents_of(dataset)
+    skipped = contents.manifest.skipped
+    no_tfds = tfds.obstacle(dataset.schema, view_of(main_split(dataset)).store.compressed)
+    if contents.is_foreign:
+        no_tfds = (
+            None
+            if (dataset.path / tfds.INFO).exists()
+            else "it has no metadata. Use `convert tfrecord`"
+        )
+    if as_code:
+        click.echo(snippet(dataset))
+    elif as_json:
+        content = {"schema": schema_to_json(dataset.schema), "splits": split_figures(dataset)}
+        echo_json(
+            content
+            | {
+                "skipped": skipped,
+                "tfds_obstacle": no_tfds,
+                "opaque": contents.why_opaque,
+            }
+        )
+    else:
+        click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
+        if contents.why_opaque:
+            click.echo(f"The records are opaque: {printable(contents.why_opaque)}.")
+        if skipped:
+            click.echo(f"The conversion skipped {plural(len(skipped), 'bad input')}: see --json.")
+        if no_tfds:
+            click.echo(f"TFDS cannot read this dataset: {no_tfds}.")
