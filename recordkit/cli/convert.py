@@ -258,7 +258,7 @@ def _listed(context: click.Context, option: click.Option, given: tuple[str, ...]
 @click.option("--skip-rows", type=int, metavar="N", help="Lines above the table.")
 @click.option("--footer-rows", type=int, metavar="N", help="Lines below it, such as a total.")
 def csv(files: tuple[str, ...], **options: Any) -> sources.Source:
-    """CSV files, plain or gzipped. Types are inferred from all rows.
+    """CSV files, plain or compressed. Types are inferred from all rows.
 
     The header, delimiter, decimal mark and encoding are found from the files unless given.
     """

@@ -1,32 +1,43 @@
 """The encoding of a text file, as editors and spreadsheets save them."""
 
-import codecs
-from collections.abc import Iterable
+import logging
+import math
+from typing import BinaryIO
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+import charset_normalizer
+
+log = logging.getLogger("recordkit")
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
+_SAMPLE_BYTES = 1 << 16
 
 
-def find_encoding(start: bytes, content: Iterable[bytes]) -> str:
-    """Return what a mark or the zero bytes show; else UTF-8 if all is valid; else Windows-1252."""
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) // 8 >= 4 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    decoder, beyond_ascii = codecs.getincrementaldecoder("utf-8")(), False
-    try:
-        for chunk in content:
-            if not chunk.isascii() or decoder.getstate()[0]:
-                beyond_ascii |= not decoder.decode(chunk).isascii()
-        decoder.decode(b"", True)
-    except UnicodeDecodeError as error:
-        # Text that was valid UTF-8 so far is damaged or mixed. Its reader will say where.
-        return "utf-8" if beyond_ascii or not error.object[: error.start].isascii() else "cp1252"
-    return "utf-8"
+def find_encoding(stream: BinaryIO, name: object, remedy: str) -> str:
+    """Return Unicode or Windows-1252, and warn of the latter."""
+    matches = charset_normalizer.from_bytes(
+        _sample(stream), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    # The library ranks by how much a text looks like prose, and so takes "Café,€3" in UTF-8 for
+    # Windows-1252. A table is not prose, but it has lines and no NUL.
+    best = min(
+        matches,
+        key=lambda m: (not m.bom, "\0" in str(m), not {*"\r\n"} & {*str(m)}, m.encoding != "utf_8"),
+        default=None,
+    )
+    if best is None or best.encoding == "utf_8":
+        return "utf-8-sig"
+    if best.encoding == "cp1252":
+        log.warning(
+            f"{name} is not Unicode, so it is read as Windows-1252. If it is not, {remedy}."
+        )
+    return best.encoding
+
+
+def _sample(stream: BinaryIO) -> bytes:
+    """Return the first stretch that is not plain ASCII, ending between two characters."""
+    first = sample = bytearray(stream.read(_SAMPLE_BYTES))
+    while sample and sample.isascii():
+        sample = bytearray(stream.read(_SAMPLE_BYTES))
+    while not sample[-2:].isascii() and (more := stream.read(4)):
+        sample += more
+    return bytes(sample or first)

@@ -9,7 +9,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -43,11 +43,10 @@ def _unlocking(file: BinaryIO) -> Iterator[BinaryIO]:
             fcntl.flock(file, fcntl.LOCK_UN)
 
 
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    with _unlocking(open(path, "ab")) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+def _folder_lock(place: Path) -> AbstractContextManager[object]:
+    import filelock  # It takes a while to import.
+
+    return filelock.FileLock(place.with_name("lock"))
 
 
 def _is_downloading(part: Path) -> bool:
@@ -145,7 +144,7 @@ class Copy:
                 f"{self.url} takes {format_size(size)}, and the cache holds {format_size(cap)}. "
                 f"Raise {CAP_SETTING}, or convert with a smaller --shard-size."
             )
-        with _locked(place.with_name("lock")):
+        with _folder_lock(place):
             if place.exists() or _is_downloading(part) or not _make_room(place.parent, cap - size):
                 return None
             target = open(part, "w+b", buffering=0)  # noqa: SIM115
@@ -155,7 +154,7 @@ class Copy:
             try:
                 if self._download(target) and (fault := self._download(target)):
                     raise self.damage(fault)
-                with _locked(place.with_name("lock")):
+                with _folder_lock(place):
                     return open(part.replace(place), "rb", buffering=0)
             except BaseException:
                 part.unlink(missing_ok=True)

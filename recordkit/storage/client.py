@@ -4,7 +4,6 @@ import os
 import random
 import re
 import threading
-import time
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -58,28 +57,45 @@ def call(store: str, url: str, doing: str, request: Callable[[Any], Result]) -> 
     A missing file raises `FileNotFoundError`. Any other failure is a `StoreError`, so that an
     outage is never taken for a bad record and skipped.
     """
-    deadline, attempt = time.monotonic() + _PATIENCE, 0
-    while True:
-        try:
-            return request(_client(store))
-        except OptionError:
-            raise
-        except Exception as error:  # Each client has errors of its own.
-            # The HTTP client gives every failure as a missing file, with the truth as its cause.
-            cause = error.__cause__ if url.startswith("http") and error.__cause__ else error
-            status = getattr(cause, "status", None)
-            if isinstance(cause, FileNotFoundError) or status == 404:
-                raise FileNotFoundError(2, "no such file or bucket", url) from None
-            refused = isinstance(cause, PermissionError) or status in (401, 403)
-            refused |= "Credential" in type(cause).__name__
-            attempt += 1
-            late = attempt >= ATTEMPTS or (attempt > 1 and time.monotonic() > deadline)
-            if refused or late or isinstance(cause, _LASTING):
-                cure = "the credentials and their rights" if refused else "the URL and the server"
-                raise StoreError(
-                    f"Cannot {doing} {url}: {scrubbed(cause)}. Check {cure}."
-                ) from None
-        time.sleep(_FIRST_WAIT * 2**attempt * random.SystemRandom().random())
+    import tenacity
+
+    def truth(error: BaseException) -> BaseException:
+        """The HTTP client gives every failure as a missing file, with the truth as its cause."""
+        return error.__cause__ if url.startswith("http") and error.__cause__ else error
+
+    attempts = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda error: _may_pass(truth(error))),
+        stop=tenacity.stop_after_attempt(ATTEMPTS)
+        | (tenacity.stop_after_attempt(2) & tenacity.stop_after_delay(_PATIENCE)),
+        # tenacity's own jitter would draw from `random`, and so disturb a program that seeds it.
+        wait=lambda state: _FIRST_WAIT * 2**state.attempt_number * random.SystemRandom().random(),
+        reraise=True,
+    )
+    try:
+        return attempts(lambda: request(_client(store)))
+    except OptionError:
+        raise
+    except Exception as error:  # Each client has errors of its own.
+        if _is_missing(cause := truth(error)):
+            raise FileNotFoundError(2, "no such file or bucket", url) from None
+        cure = (
+            "the credentials and their rights" if _is_refused(cause) else "the URL and the server"
+        )
+        raise StoreError(f"Cannot {doing} {url}: {scrubbed(cause)}. Check {cure}.") from None
+
+
+def _is_missing(error: BaseException) -> bool:
+    return isinstance(error, FileNotFoundError) or getattr(error, "status", None) == 404
+
+
+def _is_refused(error: BaseException) -> bool:
+    denied = isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
+    return denied or "Credential" in type(error).__name__
+
+
+def _may_pass(error: BaseException) -> bool:
+    lasting = isinstance(error, _LASTING) or _is_missing(error) or _is_refused(error)
+    return isinstance(error, Exception) and not lasting
 
 
 def scrubbed(error: BaseException) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from platformdirs import user_cache_path
 
 from recordkit.columns import Array
 from recordkit.errors import InputError, OptionError, RecordkitError
@@ -86,7 +87,10 @@ def exclusive(folder: Path, writer: str) -> Iterator[None]:
 
 
 def _hold_folder(folder: Path, stack: ExitStack) -> None:
-    """Lock the folder itself, which leaves nothing behind. NFS locks only a file open for writing."""
+    """Lock the folder itself. NFS locks only a file that is open for writing, so use one there.
+
+    filelock would leave its file in every dataset, where the tests of equal bytes would find it.
+    """
     if not _lock(os.open(folder, os.O_RDONLY), stack):
         path = folder / LOCK_FILE
         _lock(descriptor := os.open(path, os.O_RDWR | os.O_CREAT, 0o666), stack)
@@ -111,8 +115,7 @@ def _lock(descriptor: int, stack: ExitStack) -> bool:
 
 def cache_folder() -> Path:
     """Return RECORDKIT_CACHE or the user's cache; or a temporary folder, if that is read-only."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    usual = Path(os.environ.get("RECORDKIT_CACHE") or Path(home, "recordkit")).absolute()
+    usual = Path(os.environ.get("RECORDKIT_CACHE") or user_cache_path("recordkit")).absolute()
     for folder in usual, Path(tempfile.gettempdir(), f"recordkit-cache-{os.getuid()}"):
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)

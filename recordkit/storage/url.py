@@ -1,4 +1,9 @@
-"""`Url`: the part of `pathlib.Path` that recordkit uses, for any fsspec URL."""
+"""`Url`: the part of `pathlib.Path` that recordkit uses, for any fsspec URL.
+
+universal-pathlib asks the store again for the status of each file in a listing, which is one more
+request for every image and shard. And an fsspec file has one block size, so it fetches either 16 MB
+for a header or a large file in many small requests.
+"""
 
 import errno
 import hashlib

@@ -1,9 +1,13 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 
 import numpy as np
+import pyarrow
+import pyarrow.csv
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -52,6 +56,9 @@ FORMS = {
     "crlf": [CLEAN.replace("\n", "\r\n")],
     "cr": [CLEAN.replace("\n", "\r")],
     "gzip": [gzip.compress(CLEAN.encode())],
+    "bz2": [bz2.compress(CLEAN.encode())],
+    "xz": [lzma.compress(CLEAN.encode())],
+    "zstd": [pyarrow.compress(CLEAN.encode(), "zstd", asbytes=True)],
     "blank rows": [f"\n{HEAD}\n\n,,,\n{BODY}  \n,,,\n"],
     "title": [f"Prices\n{CLEAN}"],
     "padded title": [f"Prices,,,\n,,,\n{CLEAN}"],
@@ -194,7 +201,11 @@ def test_the_options_of_the_command(cli, tmp_path):
         ("a b\n1 2\n3 4\n", {}, "--delimiter space"),
         ("land,2019,2020\nx,5,7\n", {}, "--header or --no-header"),
         ("a,b\nkg,m\n1,2\n3,4\n5,6\n", {}, "--skip-rows 1"),
-        ("a,b\né,1\n".encode() + b"\xe9,2\n", {}, "line 3: the text is not utf-8"),
+        (
+            b"a,b\n" + "é,1\n".encode() * 20_000 + b"\xe9,2\n",
+            {},
+            "line 20002: the text is not utf-8",
+        ),
         (gzip.compress(CLEAN.encode())[:-9], {}, "gzip is damaged"),
         (b"PK\x03\x04", {}, "Save it as CSV"),
         ("a,b\n,(kg)\n1,2\n3,4\n5,6\n", {}, "both look like headers"),
@@ -284,3 +295,28 @@ def test_iris_trains(real_data, cli, tmp_path):
         summary = json.loads(cli("train", out, "-o", run, "--seed", seed, "--json")[1])
         scores.append(summary["scores"]["test"]["accuracy"])
     assert np.mean(scores) > 0.9
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+@pytest.mark.parametrize("rows_before", [0, 40_000])
+def test_short_and_late_text_reads_right_in_each_encoding(read, caplog, encoding, rows_before):
+    for cell in "Zoë", "Café €3", "“a”", "±½°²", "ñ", "größe":
+        split = read(("name\n" + "xy\n" * rows_before + f"{cell}\n").encode(encoding), header=True)
+        assert split[-1] == {"name": cell}
+    assert ("Windows-1252. If it is not, pass --encoding" in caplog.text) == (encoding == "cp1252")
+
+
+def test_why_the_tokenizer_is_our_own(read):
+    """If the libraries come to pass these, it can go."""
+    unclosed, spaced = b'a,b\n1,"x\n2,y\n3,z\n', 'a,b\n x ," x "\n'
+    options = pyarrow.csv.ParseOptions(newlines_in_values=True)
+    assert len(pyarrow.csv.read_csv(io.BytesIO(unclosed), parse_options=options)) == 1
+    with pytest.raises(rk.InputError, match=r"line 2: the quote in column 2 is never closed"):
+        read(unclosed)
+    assert list(csv.reader(io.StringIO(spaced)))[1] == [" x ", " x "]
+    assert pyarrow.csv.read_csv(io.BytesIO(spaced.encode())).to_pylist() == [
+        {"a": " x ", "b": " x "}
+    ]
+    assert read(spaced)[0] == {"a": "x", "b": " x "}

@@ -22,7 +22,7 @@ def _names(given: str | Sequence[str] | None) -> list[str]:
 
 
 class Csv(StreamSource):
-    """A field for each column of CSV files, plain or gzipped, with types inferred from all rows.
+    """A field for each column of CSV files, plain or compressed, with types inferred from all rows.
 
     `columns` maps names to types, and `defaults` to what fills their missing cells. `label` makes
     a class field, and `features` packs columns into the float32 vector `features`. `missing` lists

@@ -1,52 +1,40 @@
-"""Text from a CSV file, and a careful tokenizer for the parts that are not tidy."""
+"""Text from a CSV file, and a careful tokenizer for the parts that are not tidy.
 
-import gzip
+Arrow lets an unclosed quote swallow the rest of the file, and gives no line numbers. Neither it nor
+Python's `csv` says whether a cell was quoted, which decides whether its spaces stay. The tests of
+CSV show each of these.
+"""
+
 import io
 import re
 import sys
-import zlib
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
-from typing import IO, Any
+from typing import IO
 
 from recordkit.errors import InputError, OptionError
 from recordkit.sources.encoding import find_encoding
+from recordkit.storage.compressed import open_content
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import reading
 
 SPACES = " \t\xa0\ufeff"
 LONGEST_ROW = 64_000_000
 
 
-@contextmanager
-def _open_bytes(file: InputFile) -> Iterator[Any]:
-    unpacking: Any = gzip.open if file.start(2) == b"\x1f\x8b" else nullcontext
-    with reading(file.path), file.open() as stored, unpacking(stored) as stream:
-        try:
-            yield stream
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(
-                f"{file.path}: the gzip is damaged ({error}). Copy it again."
-            ) from None
-        finally:
-            file.check()
-
-
 def encoding_of(file: InputFile, given: str | None) -> str:
-    with _open_bytes(file) as stream:
-        start = stream.read(4096)
-        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")):
+    with open_content(file) as stream:
+        if stream.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"):
             raise InputError(f"{file.path} is a workbook, an archive or Parquet. Save it as CSV.")
-        if given:
-            try:
-                return io.TextIOWrapper(io.BytesIO(), given).encoding
-            except LookupError:
-                raise OptionError(f"{given!r} is not an encoding. Try utf-8 or cp1252.") from None
-        return find_encoding(start, chain([start], iter(lambda: stream.read(1 << 20), b"")))
+    if given:
+        try:
+            return io.TextIOWrapper(io.BytesIO(), given).encoding
+        except LookupError:
+            raise OptionError(f"{given!r} is not an encoding. Try utf-8 or cp1252.") from None
+    with open_content(file) as stream:
+        return find_encoding(stream, file.path, "pass --encoding")
 
 
 class Text:
@@ -82,13 +70,13 @@ def length_before_footer(file: InputFile, encoding: str, rows: int) -> int:
 def open_text(file: InputFile, encoding: str, length: int | None = None) -> Iterator[Text]:
     """Yield the text, with every kind of line ending as a line feed."""
     try:
-        with _open_bytes(file) as stream, io.TextIOWrapper(stream, encoding) as text:
+        with open_content(file) as stream, io.TextIOWrapper(stream, encoding) as text:
             yield Text(text, length)
     except UnicodeError:
-        with _open_bytes(file) as stream, io.TextIOWrapper(stream, encoding, "replace") as text:
+        with open_content(file) as stream, io.TextIOWrapper(stream, encoding, "replace") as text:
             line = next((number for number, line in enumerate(text, 1) if "\ufffd" in line), 1)
         raise InputError(
-            f"{file.path}, line {line}: the text is not {encoding}. "
+            f"{file.path}, line {line}: the text is not {encoding.removesuffix('-sig')}. "
             "Save the whole file as UTF-8, or pass --encoding."
         ) from None
 

@@ -24,6 +24,7 @@ from recordkit.sources.csv.convert_cells import Column
 from recordkit.sources.csv.dialect import Dialect, Reading, find_dialect
 from recordkit.sources.csv.infer_types import CellCounts, Miss
 from recordkit.sources.stream import Faults
+from recordkit.storage.compressed import codec_of
 from recordkit.storage.input_file import InputFile
 from recordkit.text import plural, some
 
@@ -209,7 +210,7 @@ class Reader:
 
 
 def _with_progress(what: str, dialect: Dialect, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    total = None if dialect.file.start(2) == b"\x1f\x8b" else dialect.file.size
+    total = None if codec_of(dialect.file) else dialect.file.size
     with Bar(None, what, total, False, unit="B", unit_scale=True, disable=None, delay=0.5) as bar:
         for chunk in read_ahead(chunks):
             yield chunk

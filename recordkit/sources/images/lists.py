@@ -1,13 +1,15 @@
 """Text files that list images: one on each line, perhaps followed by a label."""
 
+import io
 import re
 import unicodedata
 from dataclasses import dataclass
 
 from recordkit.errors import InputError
 from recordkit.sources.encoding import find_encoding
+from recordkit.storage.compressed import open_content
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Location, reading
+from recordkit.storage.paths import Location
 
 _HEADINGS = re.compile(
     r"(?i)\W*(file|image|img|cover)?[ _]?(name|path|id|file|image)s?\W*"
@@ -57,11 +59,10 @@ def clean_path(text: str) -> str:
 
 def read_list(path: Location) -> list[Line]:
     """Return the lines that hold something."""
-    InputFile.of(path)
-    with reading(path):
-        data = path.read_bytes()
+    with open_content(InputFile.of(path)) as stream:
+        data = stream.read()
     try:
-        text = data.decode(find_encoding(data[:4096], [data]))
+        text = data.decode(find_encoding(io.BytesIO(data), path, "save it as UTF-8"))
     except UnicodeError:
         text = "\0"
     if "\0" in text:

@@ -1,16 +1,15 @@
 """IDX, the file format of MNIST: two zeros, a type code, a rank, big-endian sizes, the values."""
 
-import gzip
 import math
 import struct
-import zlib
 from typing import Any
 
 import numpy as np
 
 from recordkit.errors import InputError
+from recordkit.storage.compressed import codec_of, open_content
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Location, reading
+from recordkit.storage.paths import Location
 from recordkit.storage.spool import Spool
 from recordkit.storage.tables import CHUNK_BYTES, FileTable, SpoolTable, Table
 
@@ -18,21 +17,16 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 
 
 def read_idx(path: Location) -> Table:
-    """Return the array in an IDX file. Whether it is gzipped is told by its content."""
+    """Return the array in an IDX file, compressed or not."""
     input_file = InputFile.of(path)
-    with reading(path), path.open("rb") as file:
-        if input_file.start(2) != b"\x1f\x8b":
-            shape, dtype = _read_header(file, path)
-            _check_size(path, shape, dtype, input_file.size - file.tell())
-            return FileTable(input_file, file.tell(), shape, dtype)
-        try:
-            with gzip.open(file) as stream:
-                shape, dtype = _read_header(stream, path)
-                spool, needed = Spool(), math.prod(shape) * dtype.itemsize
-                while spool.size <= needed and (chunk := stream.read(CHUNK_BYTES)):
-                    spool.append(chunk)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(f"{path}: the gzip is damaged ({error}). Download it again.") from None
+    with open_content(input_file) as stream:
+        shape, dtype = _read_header(stream, path)
+        if not codec_of(input_file):
+            _check_size(path, shape, dtype, input_file.size - stream.tell())
+            return FileTable(input_file, stream.tell(), shape, dtype)
+        spool, needed = Spool(), math.prod(shape) * dtype.itemsize
+        while spool.size <= needed and (chunk := stream.read(CHUNK_BYTES)):
+            spool.append(chunk)
     _check_size(path, shape, dtype, spool.size)
     return SpoolTable(spool, shape, dtype)
 
