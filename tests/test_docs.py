@@ -9,7 +9,8 @@ from PIL import Image
 
 import recordkit as rk
 from recordkit.demo import data
-from tests.oracles import ROOT
+from recordkit.loader import orders
+from tests.oracles import ROOT, ids, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REMOTE = [page for page in PAGES if page.stem in ("stores", "clusters")]
@@ -78,3 +79,13 @@ def test_the_readme_model_learns_real_mnist(real_data, cli, tmp_path, monkeypatc
     (tmp_path / "path/to/mnist").symlink_to(real_data / "mnist")
     accuracy = run_page(ROOT / "README.md", cli)["accuracy"]
     assert accuracy > 0.95
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    assert run_python("-m", "scripts.api_reference") == (ROOT / "docs/api.md").read_text()
+
+
+def test_the_order_in_the_guide_works(cli, inputs, numbered, monkeypatch):
+    order = run_page(ROOT / "docs/development.md", cli)["BackwardsOrder"]
+    monkeypatch.setattr(orders, "_CLASSES", [order, *orders._CLASSES])
+    assert ids(rk.Loader(numbered(9), 4, shuffle="backwards")) == list(range(9))[::-1]

@@ -19,7 +19,7 @@ from recordkit.tensorflow.indexed import indexed_batches, plain
 
 log = logging.getLogger("recordkit")
 
-_BLOCK_BYTES = 16_000_000  # A call from the graph into Python is dear, so make few.
+_BLOCK_BYTES = 16_000_000  # A call from the graph into Python is costly, so make few.
 
 
 def load(
