@@ -103,6 +103,18 @@ def test_an_index_block_in_the_wrong_place_is_an_error(tmp_path):
         rk.sources.TFRecord(tmp_path)
 
 
+def test_an_index_that_is_written_to_while_it_is_read_is_an_error(tmp_path):
+    split = converted(tmp_path, "variable", range(900), shards=1, shuffle=False)
+    assert split[250]["id"] == 250
+    (index,) = tmp_path.glob("*.index")
+    with open(index, "r+b") as file:
+        earlier = file.read(1600)[800:]
+        file.write(earlier)
+    for _ in range(2):
+        with pytest.raises(rk.DamagedDatasetError, match="index"):
+            split[250]
+
+
 def test_a_damaged_cached_index_is_rebuilt(tmp_path, monkeypatch):
     monkeypatch.setenv("RECORDKIT_CACHE", str(tmp_path / "cache"))
     (file,) = converted(tmp_path / "made", "variable", range(90), shards=1, shuffle=False).files

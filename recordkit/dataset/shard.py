@@ -19,7 +19,7 @@ from recordkit.dataset.frame_reader import FrameReader
 from recordkit.errors import DamagedDatasetError
 from recordkit.format import framing, scan, spans
 from recordkit.format.checksums import checksum_fault, file_fault
-from recordkit.format.manifest import TAIL_BYTES, ShardInfo
+from recordkit.format.manifest import TAIL_BYTES, FileInfo, ShardInfo
 from recordkit.storage.cache import cache_cap, copy_of
 from recordkit.storage.local import map_file
 from recordkit.storage.medium import medium_of
@@ -42,6 +42,10 @@ class Origin(Protocol):
 
 def _mark(path: Location) -> bytes:
     return native.file_marks((os.fsencode(str(path)),))
+
+
+def _fault(path: Location, file: FileInfo) -> str | None:
+    return file_fault(path.parent, replace(file, name=path.name))
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +92,7 @@ class Shard:
     def __init__(self, info: ShardInfo, folder: Location, origin: Origin) -> None:
         self.info, self.path, self._origin = info, folder / info.name, origin
         self._mapping: _Mapping | None = None
-        self._as_opened = b""
+        self._as_opened = self._sound_index = b""
         self._watched: tuple[bytes, ...] = ()  # The dataset's files that have been mapped,
         self._marks = b""  # and their marks as last seen.
         self.index: Location | None = None
@@ -136,9 +140,7 @@ class Shard:
     def _check_as_opened(self) -> bytes:
         """Raise if the file was replaced since the dataset was opened, though its tail is right."""
         mark = _mark(self.path)
-        if mark != self._as_opened and file_fault(
-            self.path.parent, replace(self.info, name=self.path.name)
-        ):
+        if mark != self._as_opened and _fault(self.path, self.info):
             parts = scan.scan_file(self.path, self.info.compression, recover=False)
             # Damage is named by whoever reads the damaged record, and the others can still be read.
             if not any(isinstance(part, scan.Gap) for part in parts):
@@ -149,14 +151,10 @@ class Shard:
     def _check_unwritten(self) -> None:
         marks = native.file_marks(self._watched)
         for at, name, file in zip((0, 24), self._watched, self.info.files, strict=False):
-            now, seen, path = (
-                marks[at : at + 24],
-                self._marks[at : at + 24],
-                Path(os.fsdecode(name)),
-            )
+            now, seen = marks[at : at + 24], self._marks[at : at + 24]
             # With another inode, the file was renamed over or removed, which leaves the map as it was.
             written = now != seen and now[:8] == seen[:8]
-            if written and (fault := file_fault(path.parent, replace(file, name=path.name))):
+            if written and (fault := _fault(Path(os.fsdecode(name)), file)):
                 self._mapping = None
                 for _ in self.stream():  # This names the record, if one is damaged.
                     pass
@@ -209,10 +207,11 @@ class Shard:
             return None
         if not self.index.is_file() or self.index.stat().st_size != 8 * self.info.records:
             raise self.damage(f"its index {self.index.name} is missing or cut short")
-        index = map_file(self.index.open("rb"))
+        mark, index = _mark(self.index), map_file(self.index.open("rb"))
         # An entry in the wrong place can point at an intact record, which no CRC would then catch.
-        if checksum_fault(self.info.index, framing.crc32c(index)):
+        if mark != self._sound_index and checksum_fault(self.info.index, framing.crc32c(index)):
             raise self.damage(f"its index {self.index.name} is damaged")
+        self._sound_index = mark  # Where maps cannot be kept, this runs for every block.
         return index.view("<i8")
 
     def content(self) -> Array:

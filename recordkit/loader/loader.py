@@ -41,11 +41,12 @@ class Loader(Resumable):
 
     An epoch visits each record once over all ranks, and every rank takes the same number of
     steps. The order depends only on `seed` and the epoch. Each iteration runs `epochs` epochs
-    (None never ends), and the next iteration goes on to the next epoch; but one that is dropped
-    after its first batch is only a look, and moves nothing. `batch_size` is for one
-    rank. `remainder` settles the end of an epoch: "keep" gives smaller batches, "drop" leaves the
-    rest out, and "pad" fills up with zeros and adds the bool column `__mask__`. `image_size`
-    resizes images to one side, or to (height, width).
+    (None never ends), and the next iteration goes on to the next epoch. But an iteration that is
+    dropped after its first batch is only a look, and moves nothing.
+
+    `batch_size` is for one rank. `remainder` settles the end of an epoch: "keep" gives smaller
+    batches, "drop" leaves the rest out, and "pad" fills up with zeros and adds the bool column
+    `__mask__`. `image_size` resizes images to one side, or to (height, width).
     """
 
     def __init__(

@@ -21,7 +21,7 @@ def find_encoding(stream: BinaryIO, name: object, remedy: str) -> str:
     # Windows-1252. A table is not prose, but it has lines and no NUL.
     best = min(
         matches,
-        key=lambda m: (not m.bom, "\0" in str(m), not {*"\r\n"} & {*str(m)}, m.encoding != "utf_8"),
+        key=lambda m: (not m.bom, not {*"\r\n"} & {*str(m)}, "\0" in str(m), m.encoding != "utf_8"),
         default=None,
     )
     if best is None or best.encoding == "utf_8":

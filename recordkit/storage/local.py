@@ -89,7 +89,7 @@ def exclusive(folder: Path, writer: str) -> Iterator[None]:
 def _hold_folder(folder: Path, stack: ExitStack) -> None:
     """Lock the folder itself. NFS locks only a file that is open for writing, so use one there.
 
-    filelock would leave its file in every dataset, where the tests of equal bytes would find it.
+    filelock cannot lock a folder, and would put a file of its own into every dataset.
     """
     if not _lock(os.open(folder, os.O_RDONLY), stack):
         path = folder / LOCK_FILE

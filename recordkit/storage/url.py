@@ -1,8 +1,8 @@
 """`Url`: the part of `pathlib.Path` that recordkit uses, for any fsspec URL.
 
-universal-pathlib asks the store again for the status of each file in a listing, which is one more
-request for every image and shard. And an fsspec file has one block size, so it fetches either 16 MB
-for a header or a large file in many small requests.
+Listings cannot be cached, since other machines write what this one lists. universal-pathlib then
+makes 202 requests for the sizes of 200 files, where this makes one. And an fsspec file has one block
+size: with blocks of 16 MB it fetches 16 MB for a header, where this fetches 64 kB.
 """
 
 import errno

@@ -308,6 +308,10 @@ def test_short_and_late_text_reads_right_in_each_encoding(read, caplog, encoding
     assert ("Windows-1252. If it is not, pass --encoding" in caplog.text) == (encoding == "cp1252")
 
 
+def test_one_nul_in_a_cell_does_not_make_a_file_utf_16(read):
+    assert read("name\nZoë\nCa\0fé\nNg\nMüller.\n", header=True)[1] == {"name": "Ca\0fé"}
+
+
 def test_why_the_tokenizer_is_our_own(read):
     """If the libraries come to pass these, it can go."""
     unclosed, spaced = b'a,b\n1,"x\n2,y\n3,z\n', 'a,b\n x ," x "\n'
