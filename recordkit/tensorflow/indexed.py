@@ -14,6 +14,7 @@ from recordkit.loader.cursor import Cursor, Iteration
 from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.schema import array_dtype, is_list, value_bytes
 
+_BLOCKS_AT_ONCE = 3  # Two are being read while one waits to be taken.
 _MOST_SIZES = 100_000  # The steps of an epoch that are worth listing.
 
 
@@ -161,7 +162,8 @@ def indexed_batches(
 
         def read(finish: Callable[..., Any]) -> Any:
             block = plain(lambda number: finish(*read_ahead(iteration, number)))
-            return handed_over(tf.data.Dataset.range(iteration[-1]).map(block, 2, True), iteration)
+            blocks = tf.data.Dataset.range(iteration[-1]).map(block, _BLOCKS_AT_ONCE, True)
+            return handed_over(blocks, iteration)
 
         if not pipeline.view.store.even:
             return read(lambda *block: block).flat_map(plain(with_the_rest)).flat_map(plain(cut))

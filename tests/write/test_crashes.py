@@ -82,6 +82,7 @@ def test_a_fault_at_each_step_leaves_the_old_or_the_new_and_resumes(
 
 def test_after_ctrl_c_only_unfinished_shards_are_redone_and_changes_are_refused(tmp_path):
     options = {"split": "train=1", "shards": 6, "workers": 1}
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     with pytest.raises(KeyboardInterrupt):
         rk.convert(Hooked(interrupt_the_third), tmp_path, **options)
     with pytest.raises(rk.DamagedDatasetError, match=r"unfinished.*--resume"):
