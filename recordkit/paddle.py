@@ -9,9 +9,8 @@ from recordkit.columns import Array
 from recordkit.dataset.split import BLOCK_BYTES, Split, records_of, view_of
 from recordkit.errors import InputError, whole_number
 from recordkit.loader.blocks import Span
-from recordkit.loader.iterations import Iterations, Ranks
+from recordkit.loader.iterations import Iterations
 from recordkit.loader.loader import Loader, Resumable
-from recordkit.loader.options import LoaderOptions
 from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.loader.targets import Names, Targets, as_tensors
 from recordkit.parallel.threads import ordered_map
@@ -53,15 +52,8 @@ def load(
     `rank` and `world_size` are taken from `paddle.distributed`. Workers are threads. Unsigned
     integers wider than a byte come as the next signed type.
     """
-    targets, ranks = Targets(x, y), Ranks(rank, world_size, _process_group)
-    options = LoaderOptions.of(locals(), fields=targets.fields(split, fields), **ranks.now())
-    iterations, workers = (
-        Iterations(split, options, ranks),
-        whole_number("num_workers", num_workers),
-    )
-    if state is not None:
-        iterations.restore(state)
-    return _DataLoader(iterations, targets, workers)
+    iterations = Iterations.for_framework(locals(), _process_group)
+    return _DataLoader(iterations, Targets(x, y), whole_number("num_workers", num_workers))
 
 
 def reader(

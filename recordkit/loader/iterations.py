@@ -14,6 +14,7 @@ from recordkit.loader.cursor import Cursor
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.loader.state import dump_state, restore_state
+from recordkit.loader.targets import Targets
 
 Step = TypeVar("Step")
 
@@ -44,6 +45,21 @@ class Iterations:
         self._pipeline, self._ranks = Pipeline(split, options), ranks
         self._first = self._pipeline.plan.span(0)
         self.cursor = Cursor(self._first)
+
+    @classmethod
+    def for_framework(
+        cls, arguments: Mapping[str, Any], process_group: Callable[[], tuple[int, int]]
+    ) -> "Iterations":
+        """Start from the arguments of a framework's `load`, at their state if they have one."""
+        split, ranks = (
+            arguments["split"],
+            Ranks(arguments["rank"], arguments["world_size"], process_group),
+        )
+        fields = Targets(arguments["x"], arguments["y"]).fields(split, arguments["fields"])
+        iterations = cls(split, LoaderOptions.of(arguments, fields=fields, **ranks.now()), ranks)
+        if arguments["state"] is not None:
+            iterations.restore(arguments["state"])
+        return iterations
 
     @property
     def pipeline(self) -> Pipeline:

@@ -16,7 +16,7 @@ from recordkit.storage.input_file import InputFile, ReadAt
 from recordkit.storage.medium import medium_of
 from recordkit.storage.spool import Spool
 
-CHUNK_BYTES = 4_000_000
+CHUNK_BYTES = medium_of().read_bytes
 CACHED_SPOOL = 256_000_000  # A spool up to this size is taken to stay in the page cache.
 
 
@@ -29,7 +29,8 @@ def is_slow_to_seek(files: Sequence[InputFile], row_bytes: int, rows: int) -> bo
 
 def shared_reads(file: InputFile, starts: Ints, ends: Ints) -> Iterator[tuple[int, int]]:
     """Yield the bounds of each run of ascending spans that lie close enough to share a read."""
-    gap, reach = file.medium.gap_bytes, file.medium.read_bytes * (1 + file.medium.has_latency)
+    medium = file.medium
+    gap, reach = medium.gap_bytes, medium.read_bytes * (1 + medium.has_latency)
     apart = (starts[1:] - ends[:-1] >= gap) | (np.diff((starts - starts[0]) // reach) > 0)
     return pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(starts)])
 

@@ -58,12 +58,11 @@ def load(
     chosen = {"fields": targets.fields(split, fields), "as_float": listed(as_float)}
     pipeline = Pipeline(split, LoaderOptions.of(locals(), block_bytes=_BLOCK_BYTES, **chosen))
     store = pipeline.view.store
-    remote = store.cached
     if engine == "auto":
         # Someone else's gzip may have several members, and TensorFlow can stop at the first.
         ours = isinstance(store.origin, Folder)
-        engine = "graph" if store.compressed and ours and not remote else "indexed"
-    if engine == "graph" and remote:
+        engine = "graph" if store.compressed and ours and not store.cached else "indexed"
+    if engine == "graph" and store.cached:
         raise OptionError(
             "The graph engine reads local files only. For a URL, pass engine='indexed'."
         )

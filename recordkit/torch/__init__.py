@@ -7,8 +7,7 @@ from typing import Any
 from recordkit.columns import check_packed_size
 from recordkit.dataset.split import Split
 from recordkit.errors import whole_number
-from recordkit.loader.iterations import Iterations, Ranks
-from recordkit.loader.options import LoaderOptions
+from recordkit.loader.iterations import Iterations
 from recordkit.loader.targets import Names, Targets
 
 try:
@@ -49,15 +48,9 @@ def load(
     an iteration starts. The result has the Loader's `set_epoch`, `state_dict` and
     `load_state_dict`. Workers help only with images that have to be decoded.
     """
-    targets, ranks = Targets(x, y), Ranks(rank, world_size, process_group)
-    options = LoaderOptions.of(locals(), fields=targets.fields(split, fields), **ranks.now())
-    iterations, workers = (
-        Iterations(split, options, ranks),
-        whole_number("num_workers", num_workers),
-    )
-    if state is not None:
-        iterations.restore(state)
-    return DataLoader(Batches(iterations, targets, workers), num_workers=workers)
+    iterations = Iterations.for_framework(locals(), process_group)
+    workers = whole_number("num_workers", num_workers)
+    return DataLoader(Batches(iterations, Targets(x, y), workers), num_workers=workers)
 
 
 def unpack_bits(packed: Any, shape: Sequence[int]) -> Any:
