@@ -1,6 +1,5 @@
 """`recordkit.verify`: read every byte of a dataset, and list all that is wrong."""
 
-from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
@@ -15,7 +14,7 @@ from recordkit.format.checksums import checksum_fault, file_fault, size_fault
 from recordkit.format.decode import decode
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import MANIFEST, FileInfo, ShardInfo, read_manifest
-from recordkit.parallel.runner import Runner, open_runner
+from recordkit.parallel.runner import Call, Runner, Tick, open_runner
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, Paths, name_within
@@ -75,7 +74,7 @@ def audit(path: Paths, runner: Runner) -> Audit:
         manifest = read_manifest(folder / MANIFEST)
     except DamagedDatasetError as error:
         return Audit([Fault(MANIFEST, str(error).partition(": ")[2])], 0, 0)
-    tasks = [_ShardCheck(folder, shard, manifest.layout) for shard in manifest.shards]
+    tasks = [Call(s.records, _check_shard, folder, s, manifest.layout) for s in manifest.shards]
     records = sum(map(len, tasks))
     runner.expect([str(folder / MANIFEST)])
     found = runner.run("verifying", tasks, records, waits=medium_of(folder).has_latency)
@@ -84,43 +83,38 @@ def audit(path: Paths, runner: Runner) -> Audit:
 
 
 def _audit_foreign(collection: Collection, runner: Runner) -> Audit:
-    root = collection.root
-    tasks = [_FileCheck(root, path, collection.promised.get(path)) for path in collection.files]
-    runner.expect([str(path) for path in collection.files])
+    root, files, promised = collection.root, collection.files, collection.promised
+    runner.expect([str(path) for path in files])
+    tasks = [
+        Call(p.stat().st_size if p.is_file() else 0, _check_foreign, root, p, promised.get(p))
+        for p in files
+    ]
     results = runner.run("verifying", tasks, sum(map(len, tasks)), "B", medium_of(root).has_latency)
     records = sum(count for count, _ in results)
     faults = [fault for _, faults in results for fault in faults]
     if not records and not faults:
-        faults = [Fault(name_within(root, task.path), "the file has no records") for task in tasks]
+        faults = [Fault(name_within(root, path), "the file has no records") for path in files]
     return Audit(faults, records, len(tasks))
 
 
-@dataclass(frozen=True)
-class _FileCheck:
-    """Checks a foreign file. Past a damaged length, record numbers are a lower bound."""
-
-    root: Location
-    path: Location
-    promised: int | None
-
-    def __len__(self) -> int:
-        return self.path.stat().st_size if self.path.is_file() else 0
-
-    def __call__(self, tick: Callable[[int], None]) -> tuple[int, list[Fault]]:
-        name, records = name_within(self.root, self.path), 0
-        faults: list[Fault] = []
-        if not self.path.exists():
-            return 0, [Fault(name, "the file is missing")]
-        compression = compression_of(InputFile.of(self.path).start(framing.HEADER))
-        for part in scan.scan_file(self.path, compression, lambda chunk: tick(len(chunk))):
-            if isinstance(part, scan.Gap):
-                faults.append(Fault(name, part.described(), records + len(faults), part.offset))
-            else:
-                records += len(part.frames)
-        if not faults and self.promised not in (None, records):
-            reason = f"it has {records:,} records, and dataset_info.json says {self.promised:,}"
-            faults.append(Fault(name, reason))
-        return records, faults
+def _check_foreign(
+    tick: Tick, root: Location, path: Location, promised: int | None
+) -> tuple[int, list[Fault]]:
+    """Return a file's count and faults. Past a damaged length, record numbers are a lower bound."""
+    name, records = name_within(root, path), 0
+    faults: list[Fault] = []
+    if not path.exists():
+        return 0, [Fault(name, "the file is missing")]
+    compression = compression_of(InputFile.of(path).start(framing.HEADER))
+    for part in scan.scan_file(path, compression, lambda chunk: tick(len(chunk))):
+        if isinstance(part, scan.Gap):
+            faults.append(Fault(name, part.described(), records + len(faults), part.offset))
+        else:
+            records += len(part.frames)
+    if not faults and promised not in (None, records):
+        reason = f"it has {records:,} records, and dataset_info.json says {promised:,}"
+        faults.append(Fault(name, reason))
+    return records, faults
 
 
 def _whole_file(folder: Location, file: FileInfo) -> list[Fault]:
@@ -131,72 +125,63 @@ def _whole_file(folder: Location, file: FileInfo) -> list[Fault]:
     return [Fault(file.name, reason)] if reason else []
 
 
-@dataclass(frozen=True)
-class _ShardCheck:
-    folder: Location
-    shard: ShardInfo
-    layout: Layout
+def _check_shard(tick: Tick, folder: Location, shard: ShardInfo, layout: Layout) -> list[Fault]:
+    index_faults = _whole_file(folder, shard.index) if shard.index else []
+    wrong_size = size_fault(folder, shard)
+    faults = [Fault(shard.name, wrong_size)] if wrong_size else []
+    if (folder / shard.name).is_file():
+        try:
+            faults += _check_records(
+                tick, folder, shard, layout, not index_faults, bool(wrong_size)
+            )
+        except (InputError, StoreError) as error:
+            if isinstance(error, StoreError) and medium_of(folder).has_latency:
+                raise  # A failing disk is a fault of the dataset. A store that is down is not.
+            faults.append(Fault(shard.name, str(error).partition(": ")[2]))
+    text = shard.text_index
+    return faults + index_faults + (_whole_file(folder, text) if text else [])
 
-    def __len__(self) -> int:
-        return self.shard.records
 
-    def __call__(self, tick: Callable[[int], None]) -> list[Fault]:
-        index_faults = _whole_file(self.folder, self.shard.index) if self.shard.index else []
-        wrong_size = size_fault(self.folder, self.shard)
-        faults = [Fault(self.shard.name, wrong_size)] if wrong_size else []
-        if (self.folder / self.shard.name).is_file():
-            try:
-                faults += self._records(tick, not index_faults, bool(wrong_size))
-            except (InputError, StoreError) as error:
-                if isinstance(error, StoreError) and medium_of(self.folder).has_latency:
-                    raise  # A failing disk is a fault of the dataset. A store that is down is not.
-                faults.append(Fault(self.shard.name, str(error).partition(": ")[2]))
-        text = self.shard.text_index
-        return faults + index_faults + (_whole_file(self.folder, text) if text else [])
+def _check_records(
+    tick: Tick, folder: Location, shard: ShardInfo, layout: Layout, indexed: bool, cut: bool
+) -> list[Fault]:
+    crc, faults = 0, []
+    ends = None
+    if shard.index and indexed:
+        ends = np.frombuffer((folder / shard.index.name).read_bytes(), "<i8")
 
-    def _records(self, tick: Callable[[int], None], indexed: bool, cut: bool) -> list[Fault]:
-        shard, crc, faults = self.shard, 0, []
-        ends = None
-        if shard.index and indexed:
-            ends = np.frombuffer((self.folder / shard.index.name).read_bytes(), "<i8")
+    def seen(chunk: Array) -> None:
+        nonlocal crc
+        crc = framing.crc32c(chunk, crc)
 
-        def seen(chunk: Array) -> None:
-            nonlocal crc
-            crc = framing.crc32c(chunk, crc)
-
-        record, end = 0, 0
-        for part in scan.scan_file(
-            self.folder / shard.name, shard.compression, seen, shard.raw_bytes
-        ):
-            if shard.record_bytes:
-                record = part.offset // shard.record_bytes
-            elif ends is not None:
-                record = int(np.searchsorted(ends, part.offset, "right"))
-            if isinstance(part, scan.Gap):
-                end = part.offset + part.size
-                faults.append(Fault(shard.name, part.described(), record, part.offset))
-                record += 1
-            else:
-                end, count = part.offset + len(part.frames.values), len(part.frames)
-                listed = None if ends is None else ends[record : record + count] - part.offset
-                agrees = listed is None or np.array_equal(listed, part.frames.offsets[1:])
-                if not (agrees or faults or cut):
-                    faults.append(Fault(shard.name, "the index is wrong", record, part.offset))
-                if fault := misfit(self.layout, part.frames):
-                    number, reason = fault
-                    offset = part.offset + int(part.frames.offsets[number])
-                    faults.append(Fault(shard.name, reason, record + number, offset))
-                record += count
-                tick(count)
-        if record != shard.records and not faults:
-            reason = f"the shard has {record:,} records, and should have {shard.records:,}"
-            return [Fault(shard.name, reason, record, end)]
-        wrong_checksum = None if faults or cut else checksum_fault(shard, crc)
-        return (
-            [Fault(shard.name, f"{wrong_checksum}; {_PERHAPS_COPIED}")]
-            if wrong_checksum
-            else faults
-        )
+    record, end = 0, 0
+    for part in scan.scan_file(folder / shard.name, shard.compression, seen, shard.raw_bytes):
+        if shard.record_bytes:
+            record = part.offset // shard.record_bytes
+        elif ends is not None:
+            record = int(np.searchsorted(ends, part.offset, "right"))
+        if isinstance(part, scan.Gap):
+            end = part.offset + part.size
+            faults.append(Fault(shard.name, part.described(), record, part.offset))
+            record += 1
+        else:
+            end, count = part.offset + len(part.frames.values), len(part.frames)
+            listed = None if ends is None else ends[record : record + count] - part.offset
+            agrees = listed is None or np.array_equal(listed, part.frames.offsets[1:])
+            if not (agrees or faults or cut):
+                faults.append(Fault(shard.name, "the index is wrong", record, part.offset))
+            if fault := misfit(layout, part.frames):
+                number, reason = fault
+                offset = part.offset + int(part.frames.offsets[number])
+                faults.append(Fault(shard.name, reason, record + number, offset))
+            record += count
+            tick(count)
+    if record != shard.records and not faults:
+        reason = f"the shard has {record:,} records, and should have {shard.records:,}"
+        return [Fault(shard.name, reason, record, end)]
+    if not (faults or cut) and (wrong_checksum := checksum_fault(shard, crc)):
+        return [Fault(shard.name, f"{wrong_checksum}; {_PERHAPS_COPIED}")]
+    return faults
 
 
 def misfit(layout: Layout, frames: Ragged) -> tuple[int, str] | None:

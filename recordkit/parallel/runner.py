@@ -6,7 +6,7 @@ from concurrent import futures
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import islice
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar, TypeVarTuple
 
 from recordkit.errors import HOW_TO_RESUME, OptionError, RecordkitError, whole_number
 from recordkit.parallel.dask import Cluster, LostError, connected
@@ -15,6 +15,8 @@ from recordkit.parallel.threads import usable_cores
 from recordkit.parallel.workers import PackedTask, Reducer, VisibleFiles
 
 Result = TypeVar("Result", covariant=True)
+Arguments = TypeVarTuple("Arguments")
+Tick = Callable[[int], None]  # Told of records done. It raises to stop the task.
 
 _POLL = 5  # Seconds between looks at whether a cluster has grown, or is gone.
 
@@ -23,7 +25,22 @@ class Task(Protocol[Result]):
     """Work on `len(task)` records. It calls `tick` with those it has done, as it goes."""
 
     def __len__(self) -> int: ...
-    def __call__(self, tick: Callable[[int], None], /) -> Result: ...
+    def __call__(self, tick: Tick, /) -> Result: ...
+
+
+class Call(Generic[Result]):
+    """The task of calling `function(tick, *arguments)`, which works on `size` records."""
+
+    def __init__(
+        self, size: int, function: Callable[[Tick, *Arguments], Result], *arguments: *Arguments
+    ) -> None:
+        self._size, self._function, self._arguments = size, function, arguments
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __call__(self, tick: Tick) -> Result:
+        return self._function(tick, *self._arguments)
 
 
 class _StoppedError(Exception):

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from recordkit.columns import Ints
-from recordkit.parallel.runner import Runner
+from recordkit.parallel.runner import Call, Runner
 from recordkit.parallel.sharing import shared_with_workers
 from recordkit.permutation import Stretch
 from recordkit.sources.frames import FrameSource
@@ -19,8 +19,8 @@ from recordkit.storage.paths import Location, remove_tree
 from recordkit.write.commit import shard_stem
 from recordkit.write.fetch import Fetch
 from recordkit.write.plan import Plan, Pool, ShardSpec
-from recordkit.write.scatter.stages import Merge, ScatterTask, Skipped, Stage
-from recordkit.write.shard_task import Receipt, ReceiptCheck, ShardTask
+from recordkit.write.scatter.stages import Merge, Skipped, Stage, scatter
+from recordkit.write.shard_task import Receipt, ShardTask, check_receipt
 from recordkit.write.workspace import Workspace
 
 
@@ -61,7 +61,14 @@ class Job:
         names = {path.name for path in self.workspace.work.iterdir()}
         specs = [spec for spec in self.plan.shards if self._receipt(spec).name in names]
         tasks = [
-            ReceiptCheck(self._receipt(s), self.workspace.staging, len(s.places)) for s in specs
+            Call(
+                len(s.places),
+                check_receipt,
+                self._receipt(s),
+                self.workspace.staging,
+                len(s.places),
+            )
+            for s in specs
         ]
         receipts = self.runner.run("checking", tasks, sum(map(len, tasks)))
         return {spec: receipt for spec, receipt in zip(specs, receipts, strict=True) if receipt}
@@ -101,8 +108,10 @@ class Job:
         pool = self.plan.pools[number]
         stage = _begun(Stage.first(runs, number, len(pool), self.plan.record_bytes))
         tasks = (
-            ScatterTask(self._fetch(pool, Stretch(len(pool), None, members)), places, stage, group)
-            for group, (members, places) in enumerate(stage.stretches(pool))
+            Call(
+                len(part), scatter, self._fetch(pool, Stretch(len(pool), None, part)), to, stage, n
+            )
+            for n, (part, to) in enumerate(stage.stretches(pool))
         )
         skipped = sorted(chain.from_iterable(self.runner.run("reading", tasks, len(pool))))
         while stage.level < stage.passes:

@@ -1,19 +1,18 @@
 """Fetch rows from a source as frames, applying the policy for bad records."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from recordkit.columns import Batch, Ints, Ragged
 from recordkit.errors import BadRecordError, InputError, SourceChangedError
 from recordkit.format.layout import Layout
+from recordkit.parallel.runner import Tick
 from recordkit.permutation import Stretch
 from recordkit.sources.source import Source
 from recordkit.write.plan import source_rows
 
 CHUNK_BYTES = 4_000_000  # Encoded at a time, so that it is still in the cache when it is written.
 _ROWS_AT_ONCE = 1 << 16
-
-Tick = Callable[[int], None]  # Told of records done. It raises to stop the task.
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The plan: which rows of the source go to which shard. It depends only on content and options."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -11,7 +11,7 @@ from recordkit.dataset.split_names import DEFAULT_SHARES, HELD_OUT
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import check_split_name
-from recordkit.parallel.runner import Runner
+from recordkit.parallel.runner import Call, Runner, Tick
 from recordkit.permutation import Stretch, shuffled
 from recordkit.sources.source import Source
 from recordkit.write.options import Options
@@ -159,27 +159,15 @@ def _divide(
     return Pool(ranges, None, listed), dict(zip(sizes, np.bincount(owners).tolist(), strict=True))
 
 
-@dataclass(frozen=True)
-class _ReadField:
-    """Returns one field of some members of a pool, and which of them have it."""
-
-    source: Source
-    name: str
-    ranges: tuple[range, ...]
-    members: range
-
-    def __len__(self) -> int:
-        return len(self.members)
-
-    def __call__(self, tick: Callable[[int], None]) -> tuple[Array, Array]:
-        rows = source_rows(self.ranges, np.arange(self.members.start, self.members.stop))
-        batch, optional = (
-            self.source._values(self.name, rows),
-            self.source.schema[self.name].optional,
-        )
-        present = batch[presence(self.name)] if optional else np.ones(len(rows), bool)
-        tick(len(rows))
-        return np.array(batch[self.name]).reshape(-1), present
+def _read_field(
+    tick: Tick, source: Source, name: str, ranges: tuple[range, ...], members: range
+) -> tuple[Array, Array]:
+    """Return one field of some members of a pool, and which of them have it."""
+    rows = source_rows(ranges, np.arange(members.start, members.stop))
+    batch = source._values(name, rows)
+    present = batch[presence(name)] if source.schema[name].optional else np.ones(len(rows), bool)
+    tick(len(rows))
+    return np.array(batch[name]).reshape(-1), present
 
 
 def _codes(source: Source, pool: Pool, name: str, record_bytes: int, runner: Runner) -> Ints:
@@ -188,9 +176,8 @@ def _codes(source: Source, pool: Pool, name: str, record_bytes: int, runner: Run
     if field.shape not in ((), (1,)):
         raise OptionError(f"Cannot stratify or group by {name!r}: {field} is not a single value.")
     step, members = max(1, 32_000_000 // record_bytes), range(len(pool))
-    tasks = (
-        _ReadField(source, name, pool.ranges, members[at : at + step]) for at in members[::step]
-    )
+    parts = (members[at : at + step] for at in members[::step])
+    tasks = (Call(len(part), _read_field, source, name, pool.ranges, part) for part in parts)
     values, present = zip(*runner.run("grouping", tasks, len(pool)), strict=True)
     codes = np.unique(np.concatenate(values), return_inverse=True)[1]
     return np.where(np.concatenate(present), codes, -1)

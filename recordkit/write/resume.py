@@ -3,17 +3,17 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from recordkit.errors import InputError
 from recordkit.format.checksums import file_fault
 from recordkit.format.manifest import FileInfo, ShardInfo
+from recordkit.parallel.runner import Call, Tick
 from recordkit.storage.paths import Location
 from recordkit.text import plural
 from recordkit.write.commit import name_shards, stage_extras
 from recordkit.write.execute import Job
-from recordkit.write.fetch import Tick
 from recordkit.write.plan import ShardSpec
 
 log = logging.getLogger("recordkit")
@@ -37,18 +37,10 @@ def _other_source(folder: Location) -> InputError:
     )
 
 
-@dataclass(frozen=True)
-class _IsDamaged:
-    folder: Location
-    file: FileInfo
-
-    def __len__(self) -> int:
-        return self.file.bytes
-
-    def __call__(self, tick: Tick) -> bool:
-        fault = file_fault(self.folder, self.file)
-        tick(len(self))
-        return bool(fault)
+def _is_damaged(tick: Tick, folder: Location, file: FileInfo) -> bool:
+    fault = file_fault(folder, file)
+    tick(file.bytes)
+    return bool(fault)
 
 
 def mend(job: Job) -> None:
@@ -73,9 +65,9 @@ def mend(job: Job) -> None:
         splits, moves = name_shards(staged)
         if splits != manifest.splits:
             raise _other_source(folder)
-        checks = [_IsDamaged(folder, file) for file in manifest.files]
+        checks = [Call(file.bytes, _is_damaged, folder, file) for file in manifest.files]
         found = job.runner.run("checking", checks, sum(map(len, checks)), "B")
-        damaged = {c.file.name: c.file for c, fault in zip(checks, found, strict=True) if fault}
+        damaged = {file.name: file for file in compress(manifest.files, found)}
         moves = {name: final for name, final in moves.items() if final in damaged}
         receipts = job.write(list(dict.fromkeys(specs[name] for name in moves)))
         extras = stage_extras(workspace, manifest.layout, splits)

@@ -7,10 +7,11 @@ import numpy as np
 
 from recordkit.format.checksums import file_fault, size_fault
 from recordkit.format.manifest import ShardInfo, shard_from_json
+from recordkit.parallel.runner import Tick
 from recordkit.storage.medium import medium_of
 from recordkit.storage.output import Output
 from recordkit.storage.paths import Location
-from recordkit.write.fetch import Fetch, Log, Tick
+from recordkit.write.fetch import Fetch, Log
 from recordkit.write.scatter.stages import Merge
 from recordkit.write.shard_file import ShardFile
 
@@ -56,26 +57,16 @@ class ShardTask:
         return receipt
 
 
-@dataclass(frozen=True)
-class ReceiptCheck:
-    """Returns the receipt of an earlier run, if it is whole and the files in `staging` match it."""
-
-    path: Location
-    staging: Location
-    count: int
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __call__(self, tick: Tick) -> Receipt | None:
-        try:
-            content = json.loads(self.path.read_bytes())
-            shard = content["shard"] and shard_from_json(content["shard"])
-            receipt = Receipt(**content | {"shard": shard})
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
-        # An object is stored whole before its receipt is, so reading it again would tell little.
-        fault = file_fault if medium_of(self.staging).can_rename else size_fault
-        damaged = any(fault(self.staging, file) for file in (shard.files if shard else []))
-        tick(self.count)
-        return None if damaged else receipt
+def check_receipt(tick: Tick, path: Location, staging: Location, count: int) -> Receipt | None:
+    """Return the receipt of an earlier run, if it is whole and the files in `staging` match it."""
+    try:
+        content = json.loads(path.read_bytes())
+        shard = content["shard"] and shard_from_json(content["shard"])
+        receipt = Receipt(**content | {"shard": shard})
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    # An object is stored whole before its receipt is, so reading it again would tell little.
+    fault = file_fault if medium_of(staging).can_rename else size_fault
+    damaged = any(fault(staging, file) for file in (shard.files if shard else []))
+    tick(count)
+    return None if damaged else receipt

@@ -14,10 +14,11 @@ import numpy as np
 
 from recordkit import buffers
 from recordkit.columns import Ints, Ragged, offsets_of
+from recordkit.parallel.runner import Call, Tick
 from recordkit.permutation import Stretch, inverse
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location
-from recordkit.write.fetch import Fetch, Log, Tick
+from recordkit.write.fetch import Fetch, Log
 from recordkit.write.plan import Pool
 from recordkit.write.scatter.sorted_files import (
     CELLS,
@@ -88,63 +89,40 @@ class Stage:
     def next(self) -> "Stage":
         return replace(self, level=self.level + 1)
 
-    def regrouping(self) -> Iterator["RegroupTask"]:
+    def regrouping(self) -> Iterator[Call[None]]:
         """Yield the tasks that make the next stage. Neighbours read the same runs."""
         for span, group, part in product(*map(range, (self.spans, self.next().groups, self.fan))):
-            yield RegroupTask(self, span * self.fan + part, group)
+            groups = range(self.groups)[group * self.fan :][: self.fan]
+            size = self.step * len(groups) // self.fan
+            yield Call(size, _regroup, self, span * self.fan + part, group, groups, size)
 
 
-@dataclass(frozen=True)
-class ScatterTask:
-    """Writes a stretch of the source as a run."""
-
-    fetch: Fetch
-    places: Stretch | Ints
-    stage: Stage
-    group: int
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def __call__(self, tick: Tick) -> Skipped:
-        log = Log()
-        kept, lengths = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-        # One buffer of the usual size, which the next task reuses: joining parts would take twice that.
-        values, size = buffers.empty((self.stage.room,)), 0
-        for members, frames in self.fetch.chunks(log, tick):
-            kept.append(np.arange(members.start, members.stop))
-            lengths.append(frames.lengths)
-            end = size + len(frames.values)
-            values = values if end <= len(values) else np.pad(values[:size], (0, 2 * end - size))
-            values[size:end], size = frames.values, end
-        places, read = self.places[:], np.concatenate(kept)
-        placed = Placed(Ragged(values[:size], offsets_of(np.concatenate(lengths))), places[read])
-        write_run(self.stage.path(0, self.group), self.stage.span(0), placed)
-        return list(zip(np.delete(places, read).tolist(), log.skipped, strict=True))
+def scatter(tick: Tick, fetch: Fetch, targets: Stretch | Ints, stage: Stage, group: int) -> Skipped:
+    """Write a stretch of the source as a run. `targets` has the place of each of its records."""
+    log = Log()
+    kept, lengths = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    # One buffer of the usual size, which the next task reuses: joining parts would take twice that.
+    values, size = buffers.empty((stage.room,)), 0
+    for members, frames in fetch.chunks(log, tick):
+        kept.append(np.arange(members.start, members.stop))
+        lengths.append(frames.lengths)
+        end = size + len(frames.values)
+        values = values if end <= len(values) else np.pad(values[:size], (0, 2 * end - size))
+        values[size:end], size = frames.values, end
+    places, read = targets[:], np.concatenate(kept)
+    placed = Placed(Ragged(values[:size], offsets_of(np.concatenate(lengths))), places[read])
+    write_run(stage.path(0, group), stage.span(0), placed)
+    return list(zip(np.delete(places, read).tolist(), log.skipped, strict=True))
 
 
-@dataclass(frozen=True)
-class RegroupTask:
-    """Writes a run of the stage after `stage`, from one slice of each of `fan` runs."""
-
-    stage: Stage
-    span: int
-    group: int
-
-    @property
-    def _groups(self) -> range:
-        return range(self.stage.groups)[self.group * self.stage.fan :][: self.stage.fan]
-
-    def __len__(self) -> int:
-        return self.stage.step * len(self._groups) // self.stage.fan
-
-    def __call__(self, tick: Tick) -> None:
-        stage, after, parent = self.stage, self.stage.next(), self.span // self.stage.fan
-        if wanted := after.span(self.span):
-            paths = [stage.path(parent, group) for group in self._groups]
-            placed = read_cells(paths, cells_of(stage.span(parent), wanted), stage.room)
-            write_run(after.path(self.span, self.group), wanted, placed)
-        tick(len(self))
+def _regroup(tick: Tick, stage: Stage, span: int, group: int, groups: range, size: int) -> None:
+    """Write a run of the stage after `stage`, from one slice of a run of each of `groups`."""
+    after, parent = stage.next(), span // stage.fan
+    if wanted := after.span(span):
+        paths = [stage.path(parent, each) for each in groups]
+        placed = read_cells(paths, cells_of(stage.span(parent), wanted), stage.room)
+        write_run(after.path(span, group), wanted, placed)
+    tick(size)
 
 
 @dataclass(frozen=True)
