@@ -21,9 +21,8 @@ class Bucket(Workspace[Url]):
     afresh = "Choose another URL, or remove what is there."
 
     def __init__(self, folder: Url) -> None:
-        if (
-            folder.is_file() and folder.stat().st_size
-        ):  # Some stores give a folder as an empty file.
+        # Some stores give a folder as an empty file.
+        if folder.is_file() and folder.stat().st_size:
             raise OptionError(f"{folder} is a file. The output must be a folder.")
         super().__init__(folder)
         self.staging = folder
@@ -67,9 +66,7 @@ class Bucket(Workspace[Url]):
         if not self._is_owner():
             return
         if self.recipe() is not None:
-            listed = (
-                {MANIFEST, *(f.name for f in self.manifest().files)} if self.finished else set()
-            )
+            listed = self.listed_files()
             ours = (file for file in self.folder.iterdir() if OUR_FILE.fullmatch(file.name))
             self.folder.remove_all(file for file in ours if file.name not in listed)
         self.work.remove_tree()

@@ -9,8 +9,11 @@ from recordkit.format import tfds
 from recordkit.format.checksums import describe
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import MANIFEST, FileInfo, Manifest, ShardInfo, dump_manifest
+from recordkit.write.plan import Plan
 from recordkit.write.shard_file import shard_ending
 from recordkit.write.workspace import Workspace
+
+Staged = Mapping[str, Sequence[ShardInfo]]  # By split.
 
 
 def shard_stem(split: str, number: int, count: int) -> str:
@@ -19,9 +22,7 @@ def shard_stem(split: str, number: int, count: int) -> str:
     return f"{split}-{number:0{width}d}-of-{count:0{width}d}"
 
 
-def name_shards(
-    staged: Mapping[str, Sequence[ShardInfo]],
-) -> tuple[dict[str, tuple[ShardInfo, ...]], dict[str, str]]:
+def name_shards(staged: Staged) -> tuple[dict[str, tuple[ShardInfo, ...]], dict[str, str]]:
     """Return the shards under their final names, and the final name of each staged file."""
     splits = {}
     moves: dict[str, str] = {}
@@ -39,9 +40,7 @@ def name_shards(
     return splits, moves
 
 
-def stage_extras(
-    workspace: Workspace[Any], layout: Layout, splits: Mapping[str, Sequence[ShardInfo]]
-) -> tuple[FileInfo, ...]:
+def stage_extras(workspace: Workspace[Any], layout: Layout, splits: Staged) -> tuple[FileInfo, ...]:
     """Stage the files for other tools, under their final names."""
     files = tfds.describe(layout.schema, splits)
     for name, content in files.items():
@@ -49,19 +48,12 @@ def stage_extras(
     return tuple(describe(name, content) for name, content in files.items())
 
 
-def publish(
-    workspace: Workspace[Any],
-    layout: Layout,
-    staged: Mapping[str, Sequence[ShardInfo]],
-    options: dict[str, Any],
-    skipped: Sequence[str],
-    inputs: Sequence[str],
-) -> None:
+def publish(workspace: Workspace[Any], plan: Plan, staged: Staged, skipped: Sequence[str]) -> None:
     """Make the staged shards the folder's dataset."""
     splits, moves = name_shards(staged)
-    extras = stage_extras(workspace, layout, splits)
+    extras = stage_extras(workspace, plan.layout, splits)
     moves |= {file.name: file.name for file in extras}
-    manifest = Manifest(layout, splits, options, extras, tuple(skipped))
-    workspace.check_replaceable([MANIFEST, *moves.values()], inputs)
+    manifest = Manifest(plan.layout, splits, plan.options.to_json(), extras, tuple(skipped))
+    workspace.check_replaceable([MANIFEST, *moves.values()], plan.source._traits.inputs)
     workspace.stage(MANIFEST, dump_manifest(manifest))
     workspace.commit(moves)

@@ -18,8 +18,9 @@ from recordkit.parallel.runner import open_runner
 from recordkit.parallel.sharing import shared_with_workers
 from recordkit.sources.arrays import Arrays
 from recordkit.sources.source import Source
+from recordkit.storage.local import exclusive
 from recordkit.storage.medium import medium_of
-from recordkit.storage.paths import Location, PathLike, location
+from recordkit.storage.paths import PathLike, location
 from recordkit.text import format_size, plural, some
 from recordkit.write.bucket import Bucket
 from recordkit.write.commit import publish
@@ -109,11 +110,13 @@ def convert(
 
 
 @contextmanager
-def _holding(folder: Location) -> Iterator[Workspace[Any]]:
+def _holding(folder: Any) -> Iterator[Workspace[Any]]:
     try:
-        kind = LocalFolder if medium_of(folder).can_rename else Bucket
-        with kind.held(folder) as workspace:
-            yield workspace
+        if medium_of(folder).can_rename:
+            with exclusive(folder.absolute(), "conversion"):
+                yield LocalFolder(folder.absolute())
+        else:
+            yield Bucket(folder)
     except OSError as error:
         cure = (
             "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
@@ -125,8 +128,8 @@ def _holding(folder: Location) -> Iterator[Workspace[Any]]:
 
 
 def _run(job: Job, resume: bool, overwrite: bool) -> None:
-    workspace = job.workspace
-    recipe = job.plan.options.to_json() | {"source": job.plan.source.fingerprint()}
+    plan, workspace = job.plan, job.workspace
+    recipe = plan.options.to_json() | {"source": plan.source.fingerprint()}
     saved = workspace.recipe() if resume else None
     # A commit that was begun is always carried through, whatever has become of its source.
     committed = (resume or overwrite) and workspace.finish_commit()
@@ -139,21 +142,19 @@ def _run(job: Job, resume: bool, overwrite: bool) -> None:
         return
     if saved is None and not overwrite:
         workspace.check_empty()
-    names = [
-        stem + shard_ending(job.plan.options.compression) for stem in job.planned_names.values()
-    ]
-    names += [] if job.plan.options.compression else tfds.describe(job.plan.source.schema, {})
-    workspace.check_replaceable([MANIFEST, *names], job.plan.source._traits.inputs)
+    names = [stem + shard_ending(plan.options.compression) for stem in job.planned_names.values()]
+    names += [] if plan.options.compression else tfds.describe(plan.source.schema, {})
+    workspace.check_replaceable([MANIFEST, *names], plan.source._traits.inputs)
     if saved is None:
         workspace.start(recipe)
     workspace.remove_leftovers()
 
     receipts = {} if saved is None else job.finished()
-    missing = [spec for spec in job.plan.shards if spec not in receipts]
+    missing = [spec for spec in plan.shards if spec not in receipts]
     try:
         _check_room(job, sum(len(spec.places) for spec in missing))
         receipts |= dict(zip(missing, job.write(missing), strict=True))
-        _finish(job, [receipts[spec] for spec in job.plan.shards])
+        _finish(job, [receipts[spec] for spec in plan.shards])
     except InputError:
         # The cure is another source or other options, with which no staged shard could be reused.
         if saved is None:
@@ -188,9 +189,7 @@ def _finish(job: Job, receipts: Sequence[Receipt]) -> None:
     skipped = [*traits.faults, *(message for receipt in receipts for message in receipt.skipped)]
     if not staged:
         raise InputError("Every record was skipped:\n" + some(skipped, 5, "\n"))
-    publish(
-        job.workspace, job.plan.layout, staged, job.plan.options.to_json(), skipped, traits.inputs
-    )
+    publish(job.workspace, job.plan, staged, skipped)
     notes, warnings = job.plan.source._review(
         {
             split: {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

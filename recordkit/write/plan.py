@@ -1,6 +1,5 @@
 """The plan: which rows of the source go to which shard. It depends only on content and options."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -122,16 +121,14 @@ def make_plan(source: Source, options: Options, runner: Runner) -> Plan:
         parts.append((Pool((rows,), key), {name: len(rows)}))
 
     largest = max(size for _, sizes in parts for size in sizes.values())
-    shards = [
-        ShardSpec(name, number, pool, places)
-        for pool, (_, sizes) in enumerate(parts)
-        for name, start in zip(
-            sizes, offsets_of(np.array([*sizes.values()])).tolist(), strict=False
-        )
-        for number, places in enumerate(
-            _cut(start, sizes[name], _shard_count(sizes[name], largest, record_bytes, options))
-        )
-    ]
+    shards = []
+    for pool, (_, sizes) in enumerate(parts):
+        start = 0
+        for name, size in sizes.items():
+            count = _shard_count(size, largest, record_bytes, options)
+            edges = pairwise(start + size * i // count for i in range(count + 1))
+            shards += [ShardSpec(name, n, pool, range(*ends)) for n, ends in enumerate(edges)]
+            start += size
     if options.shards and options.shards > largest:
         warnings.append(f"No shard may be empty, so there are {largest:,}, not {options.shards:,}.")
     pools = tuple(pool for pool, _ in parts)
@@ -215,8 +212,3 @@ def _shard_count(size: int, largest: int, record_bytes: int, options: Options) -
     if not options.shards:
         count = min(count, size * record_bytes // SMALLEST_SHARD_BYTES)
     return max(1, min(count, size))
-
-
-def _cut(start: int, size: int, count: int) -> Iterator[range]:
-    for a, b in pairwise(start + size * i // count for i in range(count + 1)):
-        yield range(a, b)

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -25,15 +26,16 @@ def _published(output: Output) -> FileInfo:
     return FileInfo(output.path.name, output.size, f"{output.crc:08x}")
 
 
-class ShardFile:
+class ShardFile(ExitStack):
     """A context manager. Leaving it without `finish` leaves nothing on disk."""
 
     def __init__(
         self, stem: Location, compression: str | None, text_index: bool, dry: bool
     ) -> None:
+        super().__init__()
         self._stem, self._compression, self._dry = stem, compression, dry
-        self._data = Output(stem.parent / (stem.name + shard_ending(compression)), dry)
-        self._text = Output(stem.parent / f"{stem.name}.idx", dry) if text_index else None
+        self._data = self._open(shard_ending(compression))
+        self._text = self._open(".idx") if text_index else None
         self._index: Output | None = None
         self.records = self._raw_bytes = self._gzip_crc = 0
         self._size: int | None = None
@@ -42,13 +44,8 @@ class ShardFile:
         if compression:
             self._data.write(_GZIP_HEADER)
 
-    def __enter__(self) -> "ShardFile":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for output in (self._data, self._index, self._text):
-            if output:
-                output.discard()
+    def _open(self, ending: str) -> Output:
+        return self.enter_context(Output(self._stem.parent / (self._stem.name + ending), self._dry))
 
     def write(self, frames: Ragged) -> None:
         """Append framed records."""
@@ -73,7 +70,7 @@ class ShardFile:
             self._data.write(frames.values)
 
     def _start_index(self) -> Output:
-        index = Output(self._stem.parent / f"{self._stem.name}.index", self._dry)
+        index = self._open(".index")
         if self._size:  # The records so far had one size.
             index.write((np.arange(1, self.records + 1) * self._size).astype("<u8"))
         return index

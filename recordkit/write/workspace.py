@@ -4,10 +4,9 @@ import json
 import os
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 from recordkit.errors import InputError, OptionError, RecordkitError
 from recordkit.format.manifest import (
@@ -18,7 +17,7 @@ from recordkit.format.manifest import (
     looks_like_ours,
     read_manifest,
 )
-from recordkit.storage.local import LOCK_FILE, exclusive, sync_folder, write_atomically
+from recordkit.storage.local import LOCK_FILE, sync_folder, write_atomically
 from recordkit.storage.url import Url
 from recordkit.text import some
 
@@ -36,12 +35,6 @@ class Workspace(ABC, Generic[Where]):
         self.work: Where = folder / WORK_FOLDER
         self.staging: Where = self.work  # Where tasks put shards.
 
-    @classmethod
-    @contextmanager
-    def held(cls, folder: Any) -> Iterator[Self]:
-        """Yield the workspace, locked against other writers if that is done by a lock."""
-        yield cls(folder)
-
     def free_bytes(self) -> int | None:
         """Return the room that is left, if it is known."""
         return None
@@ -55,6 +48,10 @@ class Workspace(ABC, Generic[Where]):
 
     def manifest(self) -> Manifest:
         return read_manifest(self.folder / MANIFEST)
+
+    def listed_files(self) -> set[str]:
+        """Return the names of the files of the dataset that is in the folder now."""
+        return {MANIFEST, *(f.name for f in self.manifest().files)} if self.finished else set()
 
     def recipe(self) -> dict[str, Any] | None:
         """Return the source and options of the unfinished conversion, if there is one."""
@@ -120,12 +117,6 @@ class LocalFolder(Workspace[Path]):
         "files alone."
     )
 
-    @classmethod
-    @contextmanager
-    def held(cls, folder: Any) -> Iterator[Self]:
-        with exclusive(folder.absolute(), "conversion"):
-            yield cls(folder.absolute())
-
     def free_bytes(self) -> int | None:
         total, _, free = shutil.disk_usage(self.work)
         return free if total else None  # Some mounts report no size at all.
@@ -145,11 +136,8 @@ class LocalFolder(Workspace[Path]):
         sync_folder(self.folder)
 
     def old_files(self) -> set[str]:
-        """Return the names of the files of the dataset that is in the folder now."""
-        if not self.finished:
-            return set()
         try:
-            return {MANIFEST, *(file.name for file in read_manifest(self.folder / MANIFEST).files)}
+            return self.listed_files()
         except RecordkitError:
             # Its list is lost, so go by the names, if the manifest is a damaged one of ours.
             with open(self.folder / MANIFEST, "rb") as file:
@@ -214,7 +202,6 @@ class LocalFolder(Workspace[Path]):
                 if (self.work / staged).exists():
                     os.replace(self.work / staged, self.folder / name)
             sync_folder(self.folder)
-            os.replace(self.work / MANIFEST, self.folder / MANIFEST)
-            sync_folder(self.folder)
+            self.put(MANIFEST, MANIFEST)
         self.abandon()
         return True
