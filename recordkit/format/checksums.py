@@ -1,7 +1,5 @@
 """Compare whole files with what a manifest says of them."""
 
-from typing import BinaryIO
-
 from recordkit.format import framing, scan
 from recordkit.format.manifest import FileInfo
 from recordkit.storage.paths import Location
@@ -34,13 +32,8 @@ def file_fault(folder: Location, file: FileInfo) -> str | None:
     """Say what is wrong with the file, if anything is."""
     if fault := size_fault(folder, file):
         return fault
-    with (folder / file.name).open("rb", buffering=0) as stream:
-        return checksum_fault(file, stream_crc(stream))
-
-
-def stream_crc(stream: BinaryIO) -> int:
-    """Return the CRC32C of the rest of a file."""
     crc = 0
-    for chunk in scan.read_chunks(stream):
-        crc = framing.crc32c(chunk, crc)
-    return crc
+    with (folder / file.name).open("rb", buffering=0) as stream:
+        for chunk in scan.read_chunks(stream):
+            crc = framing.crc32c(chunk, crc)
+    return checksum_fault(file, crc)

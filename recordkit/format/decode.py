@@ -66,7 +66,8 @@ def decode_others(layout: Layout, frames: Ragged, names: Sequence[str]) -> Batch
     if not names:
         return {}
     if layout.schema[names[0]].encoding == "record":
-        return {names[0]: spans.to_objects(framing.payloads_of(frames))}
+        payloads = spans.cut(frames.values, *framing.payload_bounds(frames))
+        return {names[0]: spans.to_objects(payloads)}
     features = Features(frames)
     batch: Batch = {}
     for name in names:

@@ -62,11 +62,6 @@ def payload_bounds(frames: Ragged) -> tuple[Ints, Ints]:
     return frames.offsets[:-1] + HEADER, frames.offsets[1:] - FOOTER
 
 
-def payloads_of(frames: Ragged) -> Ragged:
-    """Return a copy of the payloads."""
-    return spans.cut(frames.values, *payload_bounds(frames))
-
-
 def all_intact(frames: Ragged, size: int | None = None) -> bool:
     """Check every length and checksum with one CRC call. `size` is that of every frame, if known.
 

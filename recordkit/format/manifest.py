@@ -125,11 +125,7 @@ def read_manifest(path: Location) -> Manifest:
     with reading(path):
         if path.stat().st_size > MAX_MANIFEST_BYTES or not path.is_file():
             raise _damaged(path, "it is not a file of at most 512 MB")
-        return parse_manifest(path.read_bytes(), path)
-
-
-def parse_manifest(text: bytes, path: Location) -> Manifest:
-    """Return the manifest in `text`. `path` is for messages."""
+        text = path.read_bytes()
     # Parsing takes many times a file's size in memory, so only a sealed one is parsed.
     stated = re.search(rb'"format_version":\s*(\d{1,9})\b', text[:200])
     if stated and int(stated[1]) > FORMAT_VERSION:

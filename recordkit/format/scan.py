@@ -54,9 +54,10 @@ class Gap:
         return self.reason if whole else f"{self.reason}; {self.size:,} bytes cannot be read"
 
 
-def read_chunks(file: BinaryIO) -> Iterator[bytes]:
-    """Yield the rest of a file."""
+def read_chunks(file: BinaryIO, seen: Callable[[Any], None] = lambda _: None) -> Iterator[bytes]:
+    """Yield the rest of a file. `seen` is shown each chunk first."""
     while chunk := file.read(CHUNK_BYTES):
+        seen(chunk)
         yield chunk
 
 
@@ -168,15 +169,10 @@ def scan_file(
     Decompression stops past `limit` bytes. Unless it should `recover`, the scan does not look for
     where a gap ends.
     """
-
-    def chunks(file: BinaryIO) -> Iterator[bytes]:
-        for chunk in read_chunks(file):
-            seen(chunk)
-            yield chunk
-
     with reading(path), path.open("rb", buffering=0) as file:
         if compression:
-            yield from scan(_limited(inflate(chunks(file)), limit), _MOST_GARBAGE * recover)
+            pieces = _limited(inflate(read_chunks(file, seen)), limit)
+            yield from scan(pieces, _MOST_GARBAGE * recover)
         else:
             yield from _walk(_Window(_from_file(file, seen), _ENDLESS * recover))
 

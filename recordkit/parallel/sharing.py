@@ -98,7 +98,7 @@ def _load(path: str, digest: str) -> Sequence[object]:
     try:
         content = location(path).read_bytes()
     except (OSError, StoreError) as error:
-        raise unseen(path, str(getattr(error, "strerror", error)).rstrip(".")) from None
+        raise unseen(path, error) from None
     # The digest came with the task. So whoever can write to the folder cannot run code here.
     if hashlib.sha256(content).hexdigest() != digest:
         raise RecordkitError(f"The temporary file {path} was altered. Try --resume.")

@@ -30,7 +30,8 @@ def other_version(worker: str, theirs: str | None, ours: str) -> RecordkitError:
     return RecordkitError(f"The worker {worker} {found}. Install version {ours} on every worker.")
 
 
-def unseen(path: object, why: str) -> RecordkitError:
+def unseen(path: object, cause: str | Exception) -> RecordkitError:
+    why = str(getattr(cause, "strerror", cause)).rstrip(".")
     return RecordkitError(
         f"A worker on {platform.node()} cannot see {path}: {why}. Every worker needs the input and "
         "the output at the same paths, or at URLs for which it has credentials."
@@ -64,7 +65,7 @@ def _check(visible: VisibleFiles) -> None:
             if medium_of(path).can_map and not os.access(Path(path), os.R_OK):
                 raise unseen(path, "it may not read it")
         except (OSError, StoreError) as error:
-            raise unseen(path, str(getattr(error, "strerror", error)).rstrip(".")) from None
+            raise unseen(path, error) from None
         if size not in (None, found):
             raise unseen(path, f"it finds {found:,} bytes there, not {size:,}")
 
