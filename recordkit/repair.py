@@ -142,25 +142,11 @@ class _Salvage(FrameSource):
     def __init__(
         self, splits: dict[str, list[_Input]], layout: Layout | None, trusted: bool, lost: list[str]
     ) -> None:
-        self._guess, self._trusted, self._lost, self._feature_counts = (
-            layout,
-            trusted,
-            lost,
-            FeatureCounts(),
-        )
+        self._guess, self._trusted, self._lost = layout, trusted, lost
+        self._feature_counts, manifest_lost = FeatureCounts(), bool(lost)
         every = [each for group in splits.values() for each in group]
         input_files = {each.path: InputFile.of(each.path) for each in every if each.path.is_file()}
-        kinds = {
-            path: compression_of(input_file.start(framing.HEADER))
-            for path, input_file in input_files.items()
-        }
-        kinds |= {each.path: each.info.compression for each in every if each.info}
-        # A compressed file with a damaged start looks plain, but keeps its name.
-        kinds |= {
-            p: "gzip"
-            for p, kind in kinds.items()
-            if not kind and _claims_gzip(p, input_files.get(p))
-        }
+        kinds = {each.path: _compression(each, input_files.get(each.path)) for each in every}
         self.compressed = any(kinds.values())
         self._left_out = _strangers(every, lost)
         frames, places, counts, ranges, total = FrameSpool(), Spool(), {}, {}, 0
@@ -168,7 +154,7 @@ class _Salvage(FrameSource):
             start = total
             for each in group:
                 counts[each.path] = 0
-                for offset, block in self._intact(each, kinds.get(each.path)):
+                for offset, block in self._intact(each, kinds[each.path]):
                     counts[each.path] += len(block)
                     if self.compressed:
                         frames.append(block)
@@ -186,7 +172,7 @@ class _Salvage(FrameSource):
                 table = FileTable(index, 16 * at, (count, 2), np.dtype(np.int64))
                 files.append(FrameReader(input_files[path], count, None, table, keeps=places))
                 at += count
-        if not trusted and lost[:1] == [f"{MANIFEST} could not be used."]:
+        if manifest_lost:
             how = (
                 "taken from it and fits the records: check it"
                 if self._guess
@@ -213,11 +199,13 @@ class _Salvage(FrameSource):
         if file.path in self._left_out:
             return
         name, kept, gaps = file.path.name, 0, 0
+        if not file.path.is_file():
+            held = f", with its {plural(file.records, 'record')}" if file.records else ""
+            self._lost.append(f"{name}: the file is missing{held}.")
+            return
         size = file.info and not compression and file.info.record_bytes
         limit = file.info.raw_bytes if file.info else None
-        parts = (
-            scan.scan_file(file.path, compression, limit=limit) if file.path.is_file() else iter(())
-        )
+        parts = scan.scan_file(file.path, compression, limit=limit)
         for part in _without_echoes(parts) if compression else parts:
             if isinstance(part, scan.Gap):
                 record = part.offset // size if size else kept + gaps
@@ -229,10 +217,7 @@ class _Salvage(FrameSource):
             for offset, frames in self._fitting(name, part.offset, part.frames):
                 kept += len(frames)
                 yield offset, frames
-        if not file.path.is_file():
-            held = f", with its {plural(file.records, 'record')}" if file.records else ""
-            self._lost.append(f"{name}: the file is missing{held}.")
-        elif file.records is not None and kept + gaps != file.records:
+        if file.records is not None and kept + gaps != file.records:
             self._lost.append(f"{name}: {kept:,} of {plural(file.records, 'record')} are left.")
 
     def _fitting(self, name: str, offset: int, frames: Ragged) -> Iterator[tuple[int, Ragged]]:
@@ -274,7 +259,10 @@ def _without_echoes(parts: Iterator[scan.Block | scan.Gap]) -> Iterator[scan.Blo
                 recent = (recent + frame)[-_DEFLATE_REACH:]
 
 
-def _claims_gzip(path: Location, input_file: InputFile | None) -> bool:
-    return path.name.endswith(".gz") and bool(
-        input_file and framing.payload_length(input_file.start(12)) is None
-    )
+def _compression(file: _Input, found: InputFile | None) -> str | None:
+    """Go by the manifest, or else by the file's first bytes."""
+    start = found.start(framing.HEADER) if found else b""
+    kind = file.info.compression if file.info else compression_of(start)
+    # A compressed file with a damaged start looks plain, but keeps its name.
+    claims = found and file.path.name.endswith(".gz") and framing.payload_length(start) is None
+    return kind or ("gzip" if claims else None)
