@@ -58,9 +58,15 @@ def repair(path: Paths, output: PathLike, *, overwrite: bool = False) -> Dataset
         )
     source = _Salvage(splits, layout, trusted, lost)
     compression = "gzip" if source.compressed else None
-    return convert(
+    dataset = convert(
         source, output, shuffle=False, compression=compression, overwrite=overwrite, on_error="skip"
     )
+    if lost:
+        promised = [each.records for group in splits.values() for each in group]
+        of = "an unknown number" if None in promised else f"{sum(filter(None, promised)):,}"
+        saved = plural(len(source), "record")
+        log.warning(f"Saved {saved} of {of}. The new {MANIFEST} lists the losses under `skipped`.")
+    return dataset
 
 
 def _find_inputs(path: Paths) -> tuple[Layout | None, bool, dict[str, list[_Input]], list[str]]:

@@ -22,8 +22,10 @@ def test_every_fault_is_listed_and_the_rest_is_saved(numbered, cli, tmp_path):
     third.unlink()
     faults = [(f.file, f.record, f.offset) for f in rk.verify(first.parent) if f.file == first.name]
     assert faults == [(first.name, 2, 2 * size), (first.name, 7, 7 * size)]
-    code, printed, _ = cli("repair", first.parent, "-o", tmp_path)
+    code, printed, warned = cli("repair", first.parent, "-o", tmp_path)
     assert (code, printed.count("Lost: ")) == (0, 4)
+    assert "Saved 17 records of 30." in warned
+    assert third.name not in warned
     assert f"{third.name}: the file is missing, with its 10 records" in printed
     assert everything(rk.open(tmp_path)["train"])["id"].tolist() == sorted(
         set(range(20)) - {2, 7, 14}

@@ -198,7 +198,8 @@ def _finish(job: Job, receipts: Sequence[Receipt]) -> None:
     )
     for split in sorted({spec.split for spec in job.plan.shards} - staged.keys()):
         warnings.append(f"Every record of {split!r} was skipped, so there is no such split.")
-    if skipped:
+    # Faults with no remedy are the losses of a repair, which reports them itself.
+    if skipped and (traits.remedy or len(skipped) > len(traits.faults)):
         listed = some(skipped, 5, "\n")
         warnings.append(
             f"Skipped {plural(len(skipped), 'bad input')}, listed in {MANIFEST}:\n{listed}"
