@@ -60,16 +60,8 @@ class Job:
         """Return the shards that an earlier run staged whole."""
         names = {path.name for path in self.workspace.work.iterdir()}
         specs = [spec for spec in self.plan.shards if self._receipt(spec).name in names]
-        tasks = [
-            Call(
-                len(s.places),
-                check_receipt,
-                self._receipt(s),
-                self.workspace.staging,
-                len(s.places),
-            )
-            for s in specs
-        ]
+        staging, counts = self.workspace.staging, {spec: len(spec.places) for spec in specs}
+        tasks = [Call(n, check_receipt, self._receipt(s), staging, n) for s, n in counts.items()]
         receipts = self.runner.run("checking", tasks, sum(map(len, tasks)))
         return {spec: receipt for spec, receipt in zip(specs, receipts, strict=True) if receipt}
 
