@@ -12,10 +12,11 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
 _SAMPLE_BYTES = 1 << 16
 
 
-def find_encoding(stream: BinaryIO, name: object, remedy: str) -> str:
-    """Return Unicode or Windows-1252, and warn of the latter."""
+def find_encoding(stream: BinaryIO, name: object, remedy: str, start: bytes = b"") -> str:
+    """Return Unicode or Windows-1252, and warn of the latter. `start` has been read already."""
+    sample = _sample(stream, start)
     matches = charset_normalizer.from_bytes(
-        _sample(stream), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+        sample, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
     # The library ranks by how much a text looks like prose, and so takes "Café,€3" in UTF-8 for
     # Windows-1252. A table is not prose, but it has lines and no NUL.
@@ -33,9 +34,9 @@ def find_encoding(stream: BinaryIO, name: object, remedy: str) -> str:
     return best.encoding
 
 
-def _sample(stream: BinaryIO) -> bytes:
+def _sample(stream: BinaryIO, start: bytes) -> bytes:
     """Return the first stretch that is not plain ASCII, ending between two characters."""
-    first = sample = bytearray(stream.read(_SAMPLE_BYTES))
+    first = sample = bytearray(start + stream.read(_SAMPLE_BYTES - len(start)))
     while sample and sample.isascii():
         sample = bytearray(stream.read(_SAMPLE_BYTES))
     while not sample[-2:].isascii() and (more := stream.read(4)):

@@ -1,11 +1,14 @@
 """From the counted cells of a column to its type, and to the decimal mark that it has in each file."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
 
 from recordkit.errors import InputError
+from recordkit.sources.csv.chunks import read_chunks
 from recordkit.sources.csv.dialect import Dialect
-from recordkit.sources.csv.infer_types import CellCounts, Miss
+from recordkit.sources.csv.infer_types import CellCounts
 
 
 @dataclass
@@ -14,7 +17,6 @@ class Table:
 
     dialect: Dialect
     cell_counts: dict[str, CellCounts]
-    line_of: Callable[[Miss], int] = field(repr=False)
 
     def marks(self) -> set[str]:
         """Return the decimal marks that some column of the file can only be read with."""
@@ -49,11 +51,8 @@ def decimal_mark(table: Table, name: str, given: str | None) -> str | None:
 
 def infer_dtype(tables: Sequence[Table], name: str, marks: Sequence[str | None]) -> str:
     """Return the type that holds every value of the column as it was written."""
-    filled = [
-        (t.cell_counts[name], mark)
-        for t, mark in zip(tables, marks, strict=True)
-        if t.cell_counts[name].values
-    ]
+    columns = zip((table.cell_counts[name] for table in tables), marks, strict=True)
+    filled = [(counts, mark) for counts, mark in columns if counts.values]
     cell_counts = [counts for counts, _ in filled]
     if not cell_counts:
         return "string"
@@ -77,13 +76,13 @@ def _only_grouped(counts: CellCounts, mark: str | None) -> bool:
 def nearly_numeric(tables: Sequence[Table], name: str) -> str | None:
     """Return a warning if a column is text only because of a few cells."""
     for table in tables:
-        misses: Mapping[str, Miss] = table.cell_counts[name].misses
-        miss = max(
-            (misses[mark] for mark in ".," if mark in misses), key=lambda m: m.share, default=None
-        )
-        if miss and miss.share > 0.5 and not table.cell_counts[name].readings:
+        counts = table.cell_counts[name]
+        misses = [counts.misses[mark] for mark in ".," if mark in counts.misses]
+        miss = max(misses, key=lambda m: m.share, default=None)
+        if miss and miss.share > 0.5 and not counts.readings:
+            (chunk,) = islice(read_chunks(table.dialect, Counter()), miss.chunk, miss.chunk + 1)
             return (
                 f"{name!r} is mostly numbers, but is stored as text because of {miss.text[:40]!r} in "
-                f"{table.dialect.file.path}, line {table.line_of(miss)}. See --missing and --column."
+                f"{table.dialect.file.path}, line {chunk.lines()[miss.row]}. See --missing and --column."
             )
     return None

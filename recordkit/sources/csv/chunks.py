@@ -4,11 +4,11 @@ Arrow parses a chunk if it is tidy. It would misread or merely reject any other,
 through our own tokenizer, which knows the line of each row.
 """
 
-import re
+import io
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 from typing import Any
 
@@ -33,7 +33,7 @@ class Chunk:
 
 
 def read_chunks(
-    dialect: Dialect, passed: Counter[str], bad_row: Callable[[str], None]
+    dialect: Dialect, passed: Counter[str], bad_row: Callable[[str], None] = lambda _: None
 ) -> Iterator[Chunk]:
     """Yield the rows. Blank ones and repeats of the header are counted in `passed`."""
     with open_text(dialect.file, dialect.encoding, dialect.length) as stream:
@@ -55,20 +55,13 @@ def read_chunks(
             count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10)) + (text[-1] != "\n")
             if (columns := _tidy_columns(text, data, count, dialect, passed)) is not None:
                 if columns:
-                    yield Chunk(columns, _later(text, line, dialect), len(text))
+                    yield Chunk(columns, partial(_row_lines, text, line, dialect), len(text))
                 line += count
                 continue
-            lines = _Counted(chain(_split_lines(text), following))
-            rows = list(
-                _data_rows(
-                    tokenize(lines, dialect.delimiter, line, line + count - 1),
-                    dialect,
-                    passed,
-                    bad_row,
-                )
-            )
-            line += lines.count
-            if rows:
+            lines = chain(io.StringIO(text), following)
+            found = list(tokenize(lines, dialect.delimiter, line, line + count - 1))
+            line = found[-1].next_line
+            if rows := list(_data_rows(found, dialect, passed, bad_row)):
                 cells = zip(*(row.cells for row in rows), strict=False)
                 columns = {
                     n: pa.array(c, pa.string()) for n, c in zip(dialect.names, cells, strict=False)
@@ -76,32 +69,14 @@ def read_chunks(
                 yield Chunk(columns, [row.line for row in rows].copy, len(text))
 
 
-class _Counted(Iterator[str]):
-    def __init__(self, lines: Iterator[str]) -> None:
-        self._lines, self.count = lines, 0
-
-    def __next__(self) -> str:
-        line = next(self._lines)
-        self.count += 1
-        return line
-
-
-def _split_lines(text: str) -> Iterator[str]:
-    return iter(re.findall(r"[^\n]*\n|[^\n]+", text))
-
-
-def _later(text: str, line: int, dialect: Dialect) -> Callable[[], list[int]]:
+def _row_lines(text: str, line: int, dialect: Dialect) -> list[int]:
     """Lines are needed only for messages, so they are worked out only then."""
-
-    def lines() -> list[int]:
-        rows = tokenize(_split_lines(text), dialect.delimiter, line)
-        return [row.line for row in _data_rows(rows, dialect, Counter(), lambda _: None)]
-
-    return lines
+    rows = tokenize(io.StringIO(text), dialect.delimiter, line)
+    return [row.line for row in _data_rows(rows, dialect, Counter(), lambda _: None)]
 
 
 def _data_rows(
-    rows: Iterator[Row], dialect: Dialect, passed: Counter[str], bad_row: Callable[[str], None]
+    rows: Iterable[Row], dialect: Dialect, passed: Counter[str], bad_row: Callable[[str], None]
 ) -> Iterator[Row]:
     width = len(dialect.names)
     needed = max(

@@ -81,8 +81,7 @@ def find_dialect(file: InputFile, options: Reading) -> Dialect:
         _has_header(file, first, rest, options) if options.header is None else options.header
     )
     if has_header:
-        dialect.header = first.cells
-        dialect.first_line += 1 + sum(cell.count("\n") for cell in first.cells)
+        dialect.header, dialect.first_line = first.cells, first.next_line
     elif options.header is None and not options.names:
         if titles and not all(row.cells[0].startswith("#") for row in rows[:titles]):
             raise InputError(

@@ -26,15 +26,15 @@ LONGEST_ROW = 64_000_000
 
 def encoding_of(file: InputFile, given: str | None) -> str:
     with open_content(file) as stream:
-        if stream.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"):
+        magic = stream.read(4)
+        if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"):
             raise InputError(f"{file.path} is a workbook, an archive or Parquet. Save it as CSV.")
-    if given:
-        try:
-            return io.TextIOWrapper(io.BytesIO(), given).encoding
-        except LookupError:
-            raise OptionError(f"{given!r} is not an encoding. Try utf-8 or cp1252.") from None
-    with open_content(file) as stream:
-        return find_encoding(stream, file.path, "pass --encoding")
+        if not given:
+            return find_encoding(stream, file.path, "pass --encoding", magic)
+    try:
+        return io.TextIOWrapper(io.BytesIO(), given).encoding
+    except LookupError:
+        raise OptionError(f"{given!r} is not an encoding. Try utf-8 or cp1252.") from None
 
 
 class Text:
@@ -86,6 +86,7 @@ class Row:
     """The cells of a record that starts on `line`; or, if they cannot be told, the `problem`."""
 
     line: int
+    next_line: int
     cells: list[str]
     problem: str | None = None
 
@@ -112,7 +113,7 @@ def tokenize(
         start, line = line, line + 1
         if '"' not in text:
             parts = text.split() if delimiter == " " else text.rstrip("\n").split(delimiter)
-            yield Row(start, [part.strip(SPACES) for part in parts])
+            yield Row(start, line, [part.strip(SPACES) for part in parts])
             continue
         cells: list[str] = []
         at, problem = 0, None
@@ -127,7 +128,8 @@ def tokenize(
                     if '"' in following.replace('""', ""):
                         break
                 if not added:
-                    yield Row(start, cells, f"the quote in column {len(cells) + 1} is never closed")
+                    problem = f"the quote in column {len(cells) + 1} is never closed"
+                    yield Row(start, line, cells, problem)
                     return
                 text, line = text + "".join(added), line + len(added)
                 continue
@@ -137,4 +139,4 @@ def tokenize(
             at = match.end()
             if not more:
                 break
-        yield Row(start, cells, problem)
+        yield Row(start, line, cells, problem)

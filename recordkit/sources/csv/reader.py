@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from recordkit.sources.csv.choose_types import Table, decimal_mark, infer_dtype,
 from recordkit.sources.csv.chunks import Chunk, read_chunks
 from recordkit.sources.csv.convert_cells import Column
 from recordkit.sources.csv.dialect import Dialect, Reading, find_dialect
-from recordkit.sources.csv.infer_types import CellCounts, Miss
+from recordkit.sources.csv.infer_types import CellCounts
 from recordkit.sources.stream import Faults
 from recordkit.storage.compressed import codec_of
 from recordkit.storage.input_file import InputFile
@@ -132,7 +131,7 @@ class Reader:
             for what, n in passed.items()
             if n
         ]
-        return Table(dialect, cell_counts, partial(_line_of, dialect))
+        return Table(dialect, cell_counts)
 
     def _column(self, name: str) -> Column:
         choices, cell_counts, forced = self._choices, self._cell_counts(name), self._forced(name)
@@ -178,7 +177,7 @@ class Reader:
         """Yield the records, and at the end add the count of missing cells to the notes."""
         gaps = Counter[str]()
         for file, table in enumerate(self._tables):
-            chunks = read_chunks(table.dialect, Counter(), lambda _: None)
+            chunks = read_chunks(table.dialect, Counter())
             for chunk in _with_progress("converting", table.dialect, chunks):
                 yield self._batch(file, chunk, gaps)
         if counts := [f"{name} {count:,}" for name, count in gaps.items() if count]:
@@ -215,11 +214,6 @@ def _with_progress(what: str, dialect: Dialect, chunks: Iterator[Chunk]) -> Iter
         for chunk in read_ahead(chunks):
             yield chunk
             bar.update(chunk.bytes_read)
-
-
-def _line_of(dialect: Dialect, miss: Miss) -> int:
-    (chunk,) = islice(read_chunks(dialect, Counter(), lambda _: None), miss.chunk, miss.chunk + 1)
-    return chunk.lines()[miss.row]
 
 
 def _refuse_total(dialect: Dialect, last: Chunk) -> None:
