@@ -38,14 +38,13 @@ def find_labels(name: str, chunks: Iterable[Array]) -> Labels:
                 "one. If it is one-hot, save its argmax instead."
             )
         values = np.unique(chunk if values is None else np.concatenate([values, chunk.reshape(-1)]))
-        if len(values) > MAX_CLASSES:
-            raise InputError(f"{name!r} has over {MAX_CLASSES:,} values: too many for classes.")
+        check_class_count(name, len(values))
     if values is None:
         raise InputError(f"{name!r} has no values.")
     if values.dtype.kind in "USO":
         names = [v.decode(errors="backslashreplace") if isinstance(v, bytes) else v for v in values]
         return Labels(Field("int64", classes=names), values)
-    if values.dtype.kind not in "biuf" or not np.isfinite(values).all() or _fractions(values):
+    if values.dtype.kind not in "biuf" or not np.isfinite(values).all() or (values % 1).any():
         raise InputError(f"{name!r} cannot be a class label: not all its values are whole numbers.")
     if values[0] < 0 or int(values[-1]) >= MAX_CLASSES:
         return Labels(Field("int64", classes=[str(int(value)) for value in values]), values)
@@ -53,5 +52,6 @@ def find_labels(name: str, chunks: Iterable[Array]) -> Labels:
     return Labels(Field(dtype, classes=map(str, range(int(values[-1]) + 1))), None)
 
 
-def _fractions(values: Array) -> bool:
-    return values.dtype.kind == "f" and bool((values != np.floor(values)).any())
+def check_class_count(name: str, count: int) -> None:
+    if count > MAX_CLASSES:
+        raise InputError(f"{name!r} has over {MAX_CLASSES:,} values: too many for classes.")

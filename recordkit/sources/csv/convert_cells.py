@@ -30,17 +30,14 @@ class Column:
     def __post_init__(self) -> None:
         self.filler = self.default
         if self.default is not None and self.dtype != "string":
-            text = (
-                {"nan": "0"}.get(self.default.lower(), self.default)
-                if "float" in self.dtype
-                else self.default
-            )
+            is_nan = "float" in self.dtype and self.default.lower() == "nan"
+            text = "0" if is_nan else self.default
             values, bad = to_numbers(pa.array([text.strip()]), ".", self.dtype, False)
             if bad[0]:
                 raise OptionError(
                     f"--default {self.name}={self.default} is not {self.dtype}, as the column is."
                 )
-            self.filler = values[0] if text == self.default else np.nan
+            self.filler = np.nan if is_nan else values[0]
 
     @property
     def field(self) -> Field:
@@ -71,7 +68,10 @@ class Column:
             gaps = absent.to_numpy(zero_copy_only=False)
         if self.dtype == "string":
             cells = pc.if_else(absent, self.filler or "", cells) if gaps.any() else cells
-            return self._classes(cells) if self.labels else cells, gaps, np.zeros_like(gaps)
+            if self.labels:
+                codes = pc.index_in(cells, pa.array(self.labels.field.classes)).fill_null(0)
+                cells = codes.to_numpy().astype(np.int64)
+            return cells, gaps, np.zeros_like(gaps)
         cells = pc.if_else(absent, "0", cells) if gaps.any() else cells
         values, bad = to_numbers(cells, self.marks[file] or ".", self.dtype, self.inferred)
         if gaps.any() and (self.filler is not None or values.dtype.kind == "f"):
@@ -79,14 +79,6 @@ class Column:
             values[gaps] = np.nan if self.filler is None else self.filler
         if self.labels:
             unknown = bad | (gaps & (self.filler is None))
-            values = self.labels.encode(np.where(unknown, values.dtype.type(0), values)).astype(
-                np.int64
-            )
-            values[unknown] = 0
+            codes = self.labels.encode(np.where(unknown, values.dtype.type(0), values))
+            values = np.where(unknown, 0, codes.astype(np.int64))
         return values, gaps, bad
-
-    def _classes(self, cells: Any) -> Array:
-        assert self.labels
-        codes = pc.index_in(cells, pa.array(self.labels.field.classes)).fill_null(0)
-        numbers: Array = codes.to_numpy().astype(np.int64)
-        return numbers

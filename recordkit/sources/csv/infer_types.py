@@ -7,11 +7,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit.errors import InputError
-from recordkit.schema import MAX_CLASSES
 from recordkit.sources.csv.cells import BOOLEAN, INTEGER, MISSING, number_pattern
 from recordkit.sources.csv.chunks import Chunk
 from recordkit.sources.csv.numbers import plain_digits, plainest_kind, trimmed
+from recordkit.sources.labels import check_class_count
 
 
 @dataclass(frozen=True)
@@ -44,15 +43,16 @@ class CellCounts:
     decimal_with: dict[str, bool] = field(default_factory=lambda: {".": False, ",": False})
     distinct: set[str] = field(default_factory=set)
 
+    @property
+    def filled(self) -> int:
+        return self.values + self.marked
+
     def add(self, chunk: Chunk, number: int) -> None:
         cells = chunk.columns[self.name]
         self.longest = max(self.longest, pc.max(pc.binary_length(cells)).as_py())
         if self.is_label:
             self.distinct.update(pc.unique(cells).to_pylist())
-            if len(self.distinct) > MAX_CLASSES:
-                raise InputError(
-                    f"{self.name!r} has over {MAX_CLASSES:,} values: too many for classes."
-                )
+            check_class_count(self.name, len(self.distinct))
         # Once a column has shown that its mark is the point, plain numbers can add nothing.
         settled = self.readings == {"."} and self.decimal_with["."]
         if (settled or "int" in self.readings) and not self.declared_missing:

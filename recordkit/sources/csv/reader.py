@@ -54,9 +54,7 @@ class Reader:
         self.notes = [note for dialect in dialects for note in dialect.notes]
         self.warnings = [warning for dialect in dialects for warning in dialect.warnings]
         self._tables = [self._count_cells(dialect) for dialect in dialects]
-        if not any(
-            s.values + s.empty + s.marked for t in self._tables for s in t.cell_counts.values()
-        ):
+        if not any(s.filled or s.empty for t in self._tables for s in t.cell_counts.values()):
             raise InputError(
                 f"There are no rows in {some([f.path for f in files], 3)}.\n{some(faults, 3)}".strip()
             )
@@ -85,14 +83,12 @@ class Reader:
     def _is_used(self, name: str) -> bool:
         """A delimiter at the end of each line makes a column with no name and no values."""
         unnamed = name in self._tables[0].dialect.unnamed
-        return not unnamed or any(
-            counts.values or counts.marked for counts in self._cell_counts(name)
-        )
+        return not unnamed or any(counts.filled for counts in self._cell_counts(name))
 
     def _check_unnamed(self, names: set[str]) -> None:
         for table in self._tables:
             for name, counts in table.cell_counts.items():
-                if name not in names and (counts.values or counts.marked):
+                if name not in names and counts.filled:
                     raise InputError(
                         f"{table.dialect.file.path} has values in {name!r}, a column with no name that "
                         "other files lack. Leave it out with --drop."
@@ -103,15 +99,13 @@ class Reader:
 
     def _count_cells(self, dialect: Dialect) -> Table:
         choices, passed = self._choices, Counter[str]()
-        cell_counts = {
-            name: CellCounts(
-                name, choices.missing, self._forced(name) is not None, name == choices.label
-            )
-            for name in dialect.names
-            if name not in choices.drop
-        }
-        for name, counts in cell_counts.items():
-            counts.readings = set() if self._forced(name) == "string" else counts.readings
+        cell_counts = {}
+        for name in (name for name in dialect.names if name not in choices.drop):
+            forced = self._forced(name)
+            counts = CellCounts(name, choices.missing, forced is not None, name == choices.label)
+            if forced == "string":
+                counts.readings.clear()
+            cell_counts[name] = counts
         remedy = "Fix the file, check --delimiter, --skip-rows and --footer-rows"
         chunks = read_chunks(dialect, passed, partial(self._faults.add, remedy=remedy))
         swallowed = chunk = None
@@ -123,9 +117,8 @@ class Reader:
         if chunk and self._footer_rows is None:
             _refuse_total(dialect, chunk)
         self.warnings += [swallowed] if swallowed else []
-        said = (
-            self.warnings if len(dialect.names) == 1 else self.notes
-        )  # There, blank may mean missing.
+        # In a file of one column, blank may mean missing.
+        said = self.warnings if len(dialect.names) == 1 else self.notes
         said += [
             f"{dialect.file.path}: passed over {plural(n, what)}."
             for what, n in passed.items()
@@ -137,10 +130,8 @@ class Reader:
         choices, cell_counts, forced = self._choices, self._cell_counts(name), self._forced(name)
         numeric = forced != "string" and (forced or all(s.readings - {"bool"} for s in cell_counts))
         marks = [decimal_mark(t, name, choices.decimal) if numeric else None for t in self._tables]
-        dtype, default = (
-            forced or infer_dtype(self._tables, name, marks),
-            choices.defaults.get(name),
-        )
+        dtype = forced or infer_dtype(self._tables, name, marks)
+        default = choices.defaults.get(name)
         if default and not forced and looks_numeric(default):
             whole = default.strip().lstrip("+-").isdigit()
             if not any(counts.values for counts in cell_counts):
@@ -153,12 +144,7 @@ class Reader:
         gaps = any(counts.empty or (counts.marked and dtype != "string") for counts in cell_counts)
         if name == choices.label and dtype == "string":
             # NA may be a class, such as a country. It is a gap if the numbers beside it use it so.
-            marked = {
-                cell
-                for counts in cell_counts
-                for cell in counts.distinct
-                if cell and cell in MISSING
-            }
+            marked = {cell for s in cell_counts for cell in s.distinct.intersection(MISSING)} - {""}
             others = [
                 s for t in self._tables for s in t.cell_counts.values() if s.readings and s.values
             ]
@@ -220,10 +206,8 @@ def _refuse_total(dialect: Dialect, last: Chunk) -> None:
     cells = (column[-1].as_py() for column in last.columns.values())
     first = next(filter(None, cells), "")
     column = next(iter(last.columns.values()))
-    if re.fullmatch(r"(?i)(grand )?(totals?|sum):?", first) and pc.index(column, first).as_py() in (
-        -1,
-        len(column) - 1,
-    ):
+    is_total = re.fullmatch(r"(?i)(grand )?(totals?|sum):?", first)
+    if is_total and pc.index(column, first).as_py() in (-1, len(column) - 1):
         raise InputError(
             f"{dialect.file.path}, line {last.lines()[-1]}: the last row is called {first!r}. "
             "Pass --footer-rows 1 to leave it out, or --footer-rows 0 if it is a record."
@@ -251,10 +235,8 @@ def _align(dialects: Sequence[Dialect], choices: Choices) -> list[str]:
     spelling = {name.casefold(): name for name in first.names}
     for dialect in others:
         if dialect.header is None and len(dialect.names) == len(first.names):
-            dialect.names, dialect.unnamed = (
-                first.names,
-                first.unnamed,
-            )  # A later part of one table.
+            # A later part of one table.
+            dialect.names, dialect.unnamed = first.names, first.unnamed
         own = set(dialect.names)
         renamed = (spelling.get(name.casefold(), name) for name in dialect.names)
         dialect.names = [
