@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from recordkit.columns import Batch, Ints, Ragged
 from recordkit.format.encode import encode
@@ -71,6 +72,12 @@ class Source(ABC):
     def _review(self, observed: Mapping[str, Batch]) -> tuple[list[str], list[str]]:
         """Return notes and warnings, given the observations of each split."""
         return [], []
+
+
+def split_ranges(counts: Mapping[str, int]) -> dict[str, range]:
+    """Return the rows of splits that lie end to end. A split called "" means there are none."""
+    ends = zip(counts.items(), accumulate(counts.values()), strict=True)
+    return {} if "" in counts else {name: range(end - count, end) for (name, count), end in ends}
 
 
 def digest(*parts: object) -> str:

@@ -12,7 +12,7 @@ from recordkit.dataset.split import view_of
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout
 from recordkit.sources.frames import Frames, FrameSource, FrameSpool, index_table
-from recordkit.sources.source import Traits, digest
+from recordkit.sources.source import Traits, digest, split_ranges
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import Paths
 
@@ -46,18 +46,15 @@ class TFRecord(FrameSource):
             layouts[0] if same else Layout(self.schema, False), [*_frame_files(every)]
         )
         self._fingerprint = digest(self.schema, [(s.info.bytes, s.info.crc32c) for s in every])
-        splits, start = {}, 0
-        for name, group in shards.items():
-            splits[name] = range(start, start := start + sum(shard.info.records for shard in group))
-        unnamed = len(splits) == 1 and all(contents_of(dataset).is_foreign for dataset in datasets)
+        counts = {name: sum(s.info.records for s in group) for name, group in shards.items()}
+        unnamed = len(counts) == 1 and all(contents_of(dataset).is_foreign for dataset in datasets)
+        opaque = contents_of(first).why_opaque
         self._traits = Traits(
             inputs=[str(shard.path) for shard in every],
-            splits={} if unnamed else splits,
+            splits={} if unnamed else split_ranges(counts),
             slow_to_seek=self._stored.slow_to_seek,
             record_bytes=self._stored.record_bytes,
-            notes=[f"The records are opaque: {contents_of(first).why_opaque}."]
-            if contents_of(first).why_opaque
-            else [],
+            notes=[f"The records are opaque: {opaque}."] if opaque else [],
         )
 
     def fingerprint(self) -> str:
@@ -83,9 +80,7 @@ def _frame_files(shards: list[Shard]) -> Iterator[FrameReader]:
             yield spool.finish()
             continue
         for shard in group:
-            file, index = (
-                InputFile.of(shard.path),
-                index_table(InputFile.of(shard.index)) if shard.index else None,
-            )
+            file = InputFile.of(shard.path)
+            index = index_table(InputFile.of(shard.index)) if shard.index else None
             shard.check()
             yield FrameReader(file, shard.info.records, shard.info.record_bytes, index)

@@ -14,7 +14,6 @@ from recordkit.sources.source import Source, Traits, digest
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import PathLike, is_path, location
 from recordkit.storage.tables import MemoryTable, Table
-from recordkit.storage.url import Url as Url
 
 
 class Arrays(Source):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -20,16 +20,14 @@ from recordkit.sources.images.column import (
     Names,
     Treatment,
     every_kind_first,
-    split_ranges,
 )
 from recordkit.sources.images.folders import Listing, list_images, name_as_text, without_ending
 from recordkit.sources.images.lists import Line, read_list
 from recordkit.sources.labels import find_labels
-from recordkit.sources.source import Source, Traits, digest
+from recordkit.sources.source import Source, Traits, digest, split_ranges
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, PathLike, joined, location
 from recordkit.storage.tables import MemoryTable
-from recordkit.storage.url import Url as Url
 from recordkit.text import plural, some
 
 Faults = dict[str, list[str]]
@@ -75,9 +73,8 @@ class Images(Source):
             listing = list_images(root)
             entries, passed_over = _from_folders(listing, faults), listing.passed_over
         kept, found = [], []
-        for entry, header in zip(
-            entries, treatment.read_headers([e.path for e in entries]), strict=True
-        ):
+        headers = treatment.read_headers([entry.path for entry in entries])
+        for entry, header in zip(entries, headers, strict=True):
             if isinstance(header, str):
                 faults["unreadable"].append(header)
             else:
@@ -87,21 +84,19 @@ class Images(Source):
             problems = some(every_kind_first(faults), 20, "\n")
             raise InputError(f"{problems}\n{path} gives no images. Check the path.".lstrip())
 
-        field, notes, warnings = treatment.settle(found)
+        field, notes, warnings = treatment.settle(found, passed_over)
         self._names = Names([entry.name for entry in kept])
         self._images = ImageColumn(found, treatment, field)
         label, codes = _labels([entry.label for entry in kept], numbered=bool(files))
         self._labels = MemoryTable(codes)
         self.schema = Schema({"name": Field("string"), "image": field} | label)
-        if passed_over:
-            notes.append(f"Passed over {plural(passed_over, 'file')}: hidden, or not images.")
         if label and (codes < 0).any():
             notes.append(
                 f"{plural(int((codes < 0).sum()), 'image')} without a class: label is optional."
             )
         self._traits = Traits(
             inputs=[str(file) for file in (root, *files.values())],
-            splits=split_ranges([entry.split for entry in kept]),
+            splits=split_ranges(Counter(entry.split for entry in kept)),
             longest={"name": self._names.longest},
             rows_at_once=ROWS_AT_ONCE,
             faults=every_kind_first(faults),

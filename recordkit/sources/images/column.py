@@ -13,13 +13,7 @@ from recordkit.columns import Array, Ints, object_array
 from recordkit.errors import InputError, OptionError, one_of
 from recordkit.images import formats, png
 from recordkit.images.header import Header, ImageError
-from recordkit.images.resize import (
-    Size,
-    cropped,
-    parse_image_size,
-    resized,
-    with_channels,
-)
+from recordkit.images.resize import Size, cropped, parse_image_size, resized, with_channels
 from recordkit.parallel.threads import SHORT_STEPS, parallel_map
 from recordkit.schema import Field
 from recordkit.sources.source import digest
@@ -29,9 +23,8 @@ from recordkit.storage.paths import PathLike
 from recordkit.storage.tables import MemoryTable
 from recordkit.text import plural
 
-ROWS_AT_ONCE = (
-    128  # So that progress shows, and Ctrl-C answers, when small records are slow to make.
-)
+# So that progress shows, and Ctrl-C answers, when small records are slow to make.
+ROWS_AT_ONCE = 128
 _HEADER_BYTES = (512, 1 << 17, 1 << 31)
 
 
@@ -84,7 +77,9 @@ class Treatment:
             )
         return Found(file, header)
 
-    def settle(self, found: Sequence[Found]) -> tuple[Field, list[str], list[str]]:
+    def settle(
+        self, found: Sequence[Found], passed_over: int
+    ) -> tuple[Field, list[str], list[str]]:
         """Return the field that holds all these images without loss, with notes and warnings."""
         kinds = Counter(image.header for image in found)
         sizes = {self.resize or self.crop or header.shape[:2] for header in kinds}
@@ -113,6 +108,8 @@ class Treatment:
         notes = [f"{plural(count, 'image')}: {remark}." for remark, count in remarks.items()]
         if None in size:
             notes.append("The images differ in size. To batch them, read with image_size.")
+        if passed_over:
+            notes.append(f"Passed over {plural(passed_over, 'file')}: hidden, or not images.")
         warnings = []
         if len(counts) > 1 and not self.channels:
             warnings.append(
@@ -138,23 +135,25 @@ class ImageColumn:
         # Copying a PGM's pixels is quicker than handing it to another thread.
         self._slow = bool(treatment.resize) or any(i.header.kind != "pnm" for i in found)
 
-    def fingerprint(self) -> object:
-        rows = np.arange(len(self._paths))
+    def _files(self, rows: Ints) -> list[InputFile]:
         files = zip(
             self._paths.take(rows).tolist(), self._versions.take(rows).tolist(), strict=True
         )
-        identities = [InputFile(os.fsdecode(path), *version).identity() for path, version in files]
+        return [InputFile(os.fsdecode(path), *version) for path, version in files]
+
+    def fingerprint(self) -> object:
+        identities = [file.identity() for file in self._files(np.arange(len(self._paths)))]
         return digest(identities), vars(self._treatment)
 
     def load(self, rows: Ints, keep_pixels: bool = False) -> tuple[Array, Any]:
         """Decode the files whole. Return the column to store, and each image's pixels if asked."""
-        paths, versions = self._paths.take(rows).tolist(), self._versions.take(rows).tolist()
+        files = self._files(rows)
         as_pixels = self._field.encoding == "pixels"
         shape = tuple(n or 0 for n in self._field.shape)
         block = buffers.empty((len(rows) * as_pixels, *shape), self._field.dtype)
 
         def one(i: int) -> tuple[bytes, Array | None]:
-            file = InputFile(os.fsdecode(paths[i]), *versions[i])
+            file = files[i]
             data = file.start(file.size)
             try:
                 header, original = formats.decode(data, strict=True)
@@ -200,14 +199,6 @@ class Names:
 
     def take(self, rows: Ints) -> Array:
         return object_array([name.decode() for name in self.table.take(rows).tolist()])
-
-
-def split_ranges(splits: Sequence[str]) -> dict[str, range]:
-    """Return the rows of each split, given each row's split. A split's rows lie together."""
-    ranges, start = {}, 0
-    for name, count in Counter(splits).items():
-        ranges[name], start = range(start, start + count), start + count
-    return {} if "" in ranges else ranges
 
 
 def every_kind_first(faults: dict[str, list[str]]) -> list[str]:

@@ -11,7 +11,7 @@ from recordkit.schema import Field, Schema
 from recordkit.sources.arrays import Arrays
 from recordkit.sources.arrays.npy import read_npz
 from recordkit.sources.mnist.idx import read_idx
-from recordkit.sources.source import Source
+from recordkit.sources.source import Source, split_ranges
 from recordkit.storage.paths import Location, PathLike, in_order, location, reading
 from recordkit.storage.tables import ChainedTable, Table
 
@@ -102,11 +102,8 @@ def _find_files(given: Location) -> dict[tuple[str, str], Location]:
         for path in in_order(folder.glob("*")) + in_order(nested):
             match = _NAME.fullmatch(path.name)
             if match and path.is_file() and not path.name.startswith("."):
-                key = (
-                    "train" if match["split"].lower() == "train" else "test",
-                    match["part"].lower(),
-                )
-                collections[match["collection"]].setdefault(key, path)
+                split = "train" if match["split"].lower() == "train" else "test"
+                collections[match["collection"]].setdefault((split, match["part"].lower()), path)
     if wanted is not None:
         if wanted not in collections:
             raise InputError(f"{given}: no such file or folder. Check the path.")
@@ -123,7 +120,7 @@ def _find_files(given: Location) -> dict[tuple[str, str], Location]:
 
 
 def _check_parts(parts: dict[tuple[str, str], tuple[str, Table]]) -> dict[str, range]:
-    splits, start = {}, 0
+    counts = {}
     for split in ("train", "test"):
         found = [parts[split, part] for part in _PARTS if (split, part) in parts]
         if len(found) == 1:
@@ -142,12 +139,12 @@ def _check_parts(parts: dict[tuple[str, str], tuple[str, Table]]) -> dict[str, r
                 f"{images_name} has {len(images):,} images, and {labels_name} has "
                 f"{len(labels):,} labels. They do not belong together."
             )
-        splits[split], start = range(start, start + len(images)), start + len(images)
-    for part in _PARTS if len(splits) == 2 else ():
+        counts[split] = len(images)
+    for part in _PARTS if len(counts) == 2 else ():
         (a, first), (b, second) = parts["train", part], parts["test", part]
         if (first.shape[1:], first.dtype.name) != (second.shape[1:], second.dtype.name):
             raise InputError(
                 f"{a} has rows of {first.dtype.name} {first.shape[1:]}, and {b} of "
                 f"{second.dtype.name} {second.shape[1:]}. They do not belong together."
             )
-    return splits
+    return split_ranges(counts)

@@ -1,5 +1,6 @@
 """Covers and their stego versions, a pair to a record."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
@@ -21,10 +22,9 @@ from recordkit.sources.images.column import (
     Names,
     Treatment,
     every_kind_first,
-    split_ranges,
 )
 from recordkit.sources.images.folders import list_images
-from recordkit.sources.source import Source, Traits, digest
+from recordkit.sources.source import Source, Traits, digest, split_ranges
 from recordkit.sources.stego.pairing import Pair, Pairing
 from recordkit.storage.paths import PathLike, Paths, location, locations
 from recordkit.text import plural, some
@@ -73,7 +73,8 @@ class Stego(Source):
         if not pairs:
             raise InputError(some(faults, 40, "\n") + "\nNo pair is left to convert.")
 
-        field, notes, warnings = treatment.settle([image for _, found in pairs for image in found])
+        images = [image for _, found in pairs for image in found]
+        field, notes, warnings = treatment.settle(images, sum(f.passed_over for f in folders))
         fields = ["cover", "stego", *(f"stego_{n}" for n in range(2, len(roots)))]
         self.schema = Schema({"name": Field("string")} | dict.fromkeys(fields, field))
         self._names = Names([pair.name for pair, _ in pairs])
@@ -83,9 +84,7 @@ class Stego(Source):
         }
         if treatment.resize:
             warnings.append("Resizing destroys the stego signal. Use --crop to keep it.")
-        if passed_over := sum(folder.passed_over for folder in folders):
-            notes.append(f"Passed over {plural(passed_over, 'file')}: hidden, or not images.")
-        splits = split_ranges([pair.split for pair, _ in pairs])
+        splits = split_ranges(Counter(pair.split for pair, _ in pairs))
         warnings += [f"No pair of {name!r} is left." for name in list_files if name not in splits]
         self._traits = Traits(
             inputs=[str(path) for path in (*roots, *list_files.values())],
