@@ -7,8 +7,6 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
@@ -20,6 +18,7 @@ from recordkit.storage.spool import Spool
 from recordkit.storage.tables import CHUNK_BYTES, FileTable, MemoryTable, SpoolTable, Table, spooled
 
 NPY_MAGIC = b"\x93NUMPY"
+_ZIP_FAULTS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error
 _ZIP_SURPRISES = EOFError, RuntimeError, UnicodeError, IndexError, OverflowError
 _LONGEST_HEADER = 10_000  # NumPy's own limit, which it applies only after reading.
 
@@ -34,35 +33,25 @@ def read_npy(path: Location) -> Table:
 def read_npz(path: Location) -> dict[str, Table]:
     """Return the arrays in a .npz file, by name."""
     input_file, tables = InputFile.of(path), {}
-    with (
-        reading(path),
-        _unzipping(path),
-        input_file.open() as stream,
-        zipfile.ZipFile(stream) as archive,
-    ):
-        for member in archive.infolist():
-            if member.is_dir() or member.filename.startswith("__MACOSX/"):
-                continue
-            name = member.filename.removesuffix(".npy")
-            stored = member.compress_type == zipfile.ZIP_STORED
-            with archive.open(member) as file:
-                place = (input_file, _data_offset(path, member)) if stored else None
-                tables[name] = _read_array(file, f"{path}: {name}", member.file_size, place)
-                while file.read(CHUNK_BYTES):  # zipfile checks the member's CRC at its end.
-                    pass
-    if not tables:
-        raise InputError(f"{path} holds no arrays.")
-    return tables
-
-
-@contextmanager
-def _unzipping(path: Location) -> Iterator[None]:
     try:
-        yield
-    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, *_ZIP_SURPRISES) as error:
+        with reading(path), input_file.open() as stream, zipfile.ZipFile(stream) as archive:
+            for member in archive.infolist():
+                if member.is_dir() or member.filename.startswith("__MACOSX/"):
+                    continue
+                name = member.filename.removesuffix(".npy")
+                stored = member.compress_type == zipfile.ZIP_STORED
+                with archive.open(member) as file:
+                    place = (input_file, _data_offset(path, member)) if stored else None
+                    tables[name] = _read_array(file, f"{path}: {name}", member.file_size, place)
+                    while file.read(CHUNK_BYTES):  # zipfile checks the member's CRC at its end.
+                        pass
+    except (*_ZIP_FAULTS, *_ZIP_SURPRISES) as error:
         raise InputError(
             f"{path} is not a whole .npz file ({error}). Copy or save it again."
         ) from None
+    if not tables:
+        raise InputError(f"{path} holds no arrays.")
+    return tables
 
 
 def _data_offset(path: Location, member: zipfile.ZipInfo) -> int:

@@ -17,6 +17,7 @@ _HEADINGS = re.compile(
 )
 _LAST_SEPARATOR = re.compile(r"""(.*?\S)(?:\s*[\t,;|]\s*|\s+)("[^"]*"|[^\s,;|]+)""", re.DOTALL)
 _AFTER_A_FILE = re.compile(r"""(.*?\.\w{2,5}["']?)(?:\s*[\t,;|]\s*|\s+)(.+)""")
+_QUOTED = re.compile("'[^']+'|\"[^\"]+\"")
 _LONGEST_LINE = 8192
 
 
@@ -44,12 +45,7 @@ class Line:
 
 def _unquoted(text: str) -> str:
     text = text.strip()
-    inner = text[1:-1]
-    return (
-        inner
-        if inner and text[0] == text[-1] and text[0] in "\"'" and text[0] not in inner
-        else text
-    )
+    return text[1:-1] if _QUOTED.fullmatch(text) else text
 
 
 def clean_path(text: str) -> str:

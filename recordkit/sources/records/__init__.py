@@ -42,9 +42,8 @@ class Records(StreamSource):
         given = Schema.parse(schema) if isinstance(schema, str) else schema
         self._given = None if given is None else Schema(given)
         self._names = list(names or self._given or ())
-        if len(set(self._names)) < len(self._names) or set(self._given or self._names) != {
-            *self._names
-        }:
+        distinct = set(self._names)
+        if len(distinct) < len(self._names) or set(self._given or distinct) != distinct:
             raise OptionError("names must be different from each other, and those of the schema.")
         self._reader, self._batched, self._started = reader, batched, False
 
@@ -57,12 +56,9 @@ class Records(StreamSource):
         for number, sample in enumerate(self._samples()):
             values = self._named(sample)
             if not columns:
-                fields = {
-                    name: self._given[name] if self._given else None
-                    for name in self._names or values
-                }
-                Schema(dict.fromkeys(fields, Field("bool")))  # Refuse bad names before reading on.
-                columns = {name: Column(name, field) for name, field in fields.items()}
+                names, given = self._names or values, self._given
+                Schema(dict.fromkeys(names, Field("bool")))  # Refuse bad names before reading on.
+                columns = {name: Column(name, given[name] if given else None) for name in names}
             try:
                 arrays = self._checked(values, columns)
             except MisfitError as error:
@@ -95,11 +91,10 @@ class Records(StreamSource):
         return choose_layout(schema, longest), batches
 
     def _samples(self) -> Iterator[Any]:
-        reader = self._reader
-        items: Any = reader if _is_iterable(reader) or not callable(reader) else reader()
-        for number, item in enumerate(
-            items() if callable(items) and not _is_iterable(items) else items
-        ):
+        items: Any = self._reader
+        for _ in range(2):  # A reader creator returns a function, which returns the samples.
+            items = items() if callable(items) and not _is_iterable(items) else items
+        for number, item in enumerate(items):
             listed = isinstance(item, list) and all(
                 isinstance(part, tuple | Mapping) for part in item
             )

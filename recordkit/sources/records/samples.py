@@ -13,6 +13,8 @@ from recordkit.images.header import ImageError
 from recordkit.schema import Field, array_dtype, fixed_shape, is_list, value_count
 from recordkit.storage.spool import Spool
 
+_KINDS = {"string": "text", "bytes": "bytes"}
+
 
 class MisfitError(Exception):
     """A value does not fit its field. The message follows the field's name."""
@@ -32,9 +34,8 @@ def _as_array(value: Any) -> Array:
             kinds = sorted({type(item).__name__ for item in array.flat})
             raise MisfitError(f"holds {' and '.join(kinds)}, which cannot be stored as it is")
         return array
-    if array.dtype.kind not in "biufc" or array.dtype.itemsize > 8 * (
-        1 + (array.dtype.kind == "c")
-    ):
+    widest = 16 if array.dtype.kind == "c" else 8
+    if array.dtype.kind not in "biufc" or array.dtype.itemsize > widest:
         raise MisfitError(f"is {array.dtype}, which cannot be stored")
     huge = (
         isinstance(value, list | tuple)
@@ -69,7 +70,7 @@ class Column:
 
     def __init__(self, name: str, field: Field | None) -> None:
         self._name, self._given = name, field
-        self._kind = "" if field is None else _kind_of_field(field)
+        self._kind = _KINDS.get(field.dtype, "a number") if field else ""
         self._shape: tuple[int | None, ...] | None = field.shape if field else None
         self._dtypes: set[np.dtype[Any]] = set()
         self._optional = False
@@ -203,10 +204,6 @@ def _kind_of(array: Array) -> str:
     if not array.size or not array.dtype.hasobject:
         return "a number" if array.size else ""
     return "text" if isinstance(array.flat[0], str) else "bytes"
-
-
-def _kind_of_field(field: Field) -> str:
-    return {"string": "text", "bytes": "bytes"}.get(field.dtype, "a number")
 
 
 def _is_unicode(text: str) -> bool:
