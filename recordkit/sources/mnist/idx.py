@@ -21,14 +21,18 @@ def read_idx(path: Location) -> Table:
     input_file = InputFile.of(path)
     with open_content(input_file) as stream:
         shape, dtype = _read_header(stream, path)
-        if not codec_of(input_file):
-            _check_size(path, shape, dtype, input_file.size - stream.tell())
-            return FileTable(input_file, stream.tell(), shape, dtype)
-        spool, needed = Spool(), math.prod(shape) * dtype.itemsize
-        while spool.size <= needed and (chunk := stream.read(CHUNK_BYTES)):
+        start, needed = 4 + 4 * len(shape), math.prod(shape) * dtype.itemsize
+        spool = Spool() if codec_of(input_file) else None
+        while spool and spool.size <= needed and (chunk := stream.read(CHUNK_BYTES)):
             spool.append(chunk)
-    _check_size(path, shape, dtype, spool.size)
-    return SpoolTable(spool, shape, dtype)
+    found = spool.size if spool else input_file.size - start
+    if found != needed:
+        raise InputError(
+            f"{path}: the header promises {' x '.join(f'{n:,}' for n in shape)} {dtype.name} values, "
+            f"or {needed:,} bytes, and the file has {f'only {found:,}' if found < needed else 'more'}. "
+            "Download it again."
+        )
+    return SpoolTable(spool, shape, dtype) if spool else FileTable(input_file, start, shape, dtype)
 
 
 def _read_header(file: Any, path: Location) -> tuple[tuple[int, ...], np.dtype[Any]]:
@@ -45,13 +49,3 @@ def _read_header(file: Any, path: Location) -> tuple[tuple[int, ...], np.dtype[A
     if 0 in shape:
         raise InputError(f"{path} has the shape {shape}, so it holds no values.")
     return shape, np.dtype(_TYPES[magic[2]])
-
-
-def _check_size(path: Location, shape: tuple[int, ...], dtype: np.dtype[Any], found: int) -> None:
-    needed = math.prod(shape) * dtype.itemsize
-    if found != needed:
-        raise InputError(
-            f"{path}: the header promises {' x '.join(f'{n:,}' for n in shape)} {dtype.name} values, "
-            f"or {needed:,} bytes, and the file has {f'only {found:,}' if found < needed else 'more'}. "
-            "Download it again."
-        )
