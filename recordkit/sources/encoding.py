@@ -19,7 +19,8 @@ def find_encoding(stream: BinaryIO, name: object, remedy: str, start: bytes = b"
         sample, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
     # The library ranks by how much a text looks like prose, and so takes "Café,€3" in UTF-8 for
-    # Windows-1252. A table is not prose, but it has lines and no NUL.
+    # Windows-1252, and "name\n£5\n" in Windows-1252 for UTF-16. No threshold, chunk size or order
+    # of encodings mends that. A table is not prose, but it has lines and no NUL.
     best = min(
         matches,
         key=lambda m: (not m.bom, not {*"\r\n"} & {*str(m)}, "\0" in str(m), m.encoding != "utf_8"),
