@@ -11,9 +11,8 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
-from typing import IO
+from typing import IO, NamedTuple
 
 from recordkit.errors import InputError, OptionError
 from recordkit.sources.encoding import find_encoding
@@ -81,8 +80,7 @@ def open_text(file: InputFile, encoding: str, length: int | None = None) -> Iter
         ) from None
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """The cells of a record that starts on `line`; or, if they cannot be told, the `problem`."""
 
     line: int
