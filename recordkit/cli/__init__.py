@@ -10,7 +10,7 @@ import click
 
 from recordkit import __version__
 from recordkit.cli import bench, convert, demo, evaluate, head, info, repair, report, train, verify
-from recordkit.cli.output import NOTES, harmless
+from recordkit.cli.printing import NOTES, harmless
 from recordkit.errors import OptionError, RecordkitError
 
 

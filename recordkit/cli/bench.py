@@ -6,7 +6,13 @@ from dataclasses import asdict
 import click
 
 from recordkit import native
-from recordkit.cli.output import echo_json, json_option, paths_argument, quiet_tensorflow
+from recordkit.cli.printing import (
+    echo_json,
+    json_option,
+    paths_argument,
+    quiet_tensorflow,
+    split_option,
+)
 from recordkit.dataset.dataset import main_split
 from recordkit.dataset.opening import open_dataset
 from recordkit.dataset.split import view_of
@@ -25,7 +31,7 @@ def _sizes(context: click.Context, option: click.Option, given: tuple[str, ...])
 
 @click.command()
 @paths_argument
-@click.option("--split", metavar="NAME", help="[default: train, or the first]")
+@split_option
 @click.option(
     "--batch-size",
     multiple=True,

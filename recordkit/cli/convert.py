@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from recordkit import sources
-from recordkit.cli.output import NOTES, quoted, scheduler_option, schema_table, split_table
+from recordkit.cli.printing import NOTES, quoted, scheduler_option, schema_table, split_table
 from recordkit.errors import HOW_TO_RESUME, OptionError
 from recordkit.sources.arrays import named_arrays
 from recordkit.storage.medium import medium_of
@@ -80,10 +80,8 @@ def _source_command(make_source: Callable[..., sources.Source]) -> click.Command
         except KeyboardInterrupt:
             click.echo(f"\n{HOW_TO_RESUME}", err=True)
             raise
-        out, look = (
-            quoted(options["output"]),
-            "bench" if medium_of(dataset.path).can_map else "info",
-        )
+        out = quoted(options["output"])
+        look = "bench" if medium_of(dataset.path).can_map else "info"
         click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
         NOTES.show()
         click.echo(
@@ -158,17 +156,14 @@ def binary(files: tuple[str, ...], **options: Any) -> sources.Source:
     return sources.Binary(files, **options)
 
 
-def _pairs(separator: str) -> Callable[[click.Context, click.Option, tuple[str, ...]], Any]:
-    def parse(context: click.Context, option: click.Option, given: tuple[str, ...]) -> Any:
-        cut = str.rpartition if separator == ":" else str.partition
-        parts = [cut(item, separator) for item in given]
-        if not all(found for _, found, _ in parts) or len({name for name, _, _ in parts}) < len(
-            parts
-        ):
-            raise click.BadParameter(f"write it as {option.metavar}, once for each name.")
-        return {name: value for name, _, value in parts}
-
-    return parse
+def _pairs(context: click.Context, option: click.Option, given: tuple[str, ...]) -> dict[str, str]:
+    """Read NAME=VALUE or NAME:TYPE, as the option's metavar has it. A name may hold a colon."""
+    typed = ":" in (option.metavar or "")
+    parts = [item.rpartition(":") if typed else item.partition("=") for item in given]
+    pairs = {name: value for name, separator, value in parts if separator}
+    if len(pairs) < len(given):
+        raise click.BadParameter(f"write it as {option.metavar}, once for each name.")
+    return pairs
 
 
 def _image_options(command: Callable[..., sources.Source]) -> Callable[..., sources.Source]:
@@ -178,7 +173,7 @@ def _image_options(command: Callable[..., sources.Source]) -> Callable[..., sour
             "lists",
             multiple=True,
             metavar="SPLIT=FILE",
-            callback=_pairs("="),
+            callback=_pairs,
             help="A text file that names the images of a split. Repeat it for each.",
         ),
         click.option("--crop", metavar="SIZE", help="Keep the central 256 or HEIGHTxWIDTH pixels."),
@@ -238,7 +233,7 @@ def _listed(context: click.Context, option: click.Option, given: tuple[str, ...]
     "columns",
     multiple=True,
     metavar="NAME:TYPE",
-    callback=_pairs(":"),
+    callback=_pairs,
     help="Set a type: string, bool, or a number type such as float32.",
 )
 @click.option(
@@ -246,7 +241,7 @@ def _listed(context: click.Context, option: click.Option, given: tuple[str, ...]
     "defaults",
     multiple=True,
     metavar="NAME=VALUE",
-    callback=_pairs("="),
+    callback=_pairs,
     help="Fill the column's missing cells.",
 )
 @click.option("--missing", multiple=True, metavar="TEXT", help="A cell that means no value.")

@@ -10,7 +10,7 @@ from recordkit.report.previews import shrunk
 from recordkit.text import printable
 
 _SIDE = 32
-_WIDTH = 110
+_ACROSS = 3  # Pictures in a row: they fit in 110 columns.
 _SHADES = np.array(list(" .:-=+*#%@"))
 
 
@@ -27,12 +27,11 @@ def draw(pictures: list[tuple[str, Array]], colour: bool) -> str:
         )
         blocks.append((width, [title.ljust(width), *lines]))
     rows = []
-    for start in range(0, len(blocks), _WIDTH // (_SIDE + 2)):
-        widths, columns = zip(*blocks[start : start + _WIDTH // (_SIDE + 2)], strict=True)
+    for start in range(0, len(blocks), _ACROSS):
+        widths, columns = zip(*blocks[start : start + _ACROSS], strict=True)
         for cells in zip_longest(*columns):
-            rows.append(
-                "  " + "  ".join(cell or " " * w for cell, w in zip(cells, widths, strict=True))
-            )
+            padded = (cell or " " * width for cell, width in zip(cells, widths, strict=True))
+            rows.append("  " + "  ".join(padded))
     return "\n".join(row.rstrip() for row in rows)
 
 

@@ -2,8 +2,13 @@
 
 import click
 
-from recordkit.cli.output import device_option, echo_json, json_option, quiet_tensorflow
-from recordkit.cli.scores import score_table
+from recordkit.cli.printing import (
+    device_option,
+    echo_json,
+    json_option,
+    quiet_tensorflow,
+    score_table,
+)
 from recordkit.dataset.dataset import main_split
 from recordkit.dataset.opening import open_dataset
 from recordkit.errors import InputError

@@ -6,11 +6,7 @@ import sys
 import click
 
 from recordkit.cli.drawing import draw
-from recordkit.cli.output import (
-    echo_json,
-    json_option,
-    paths_argument,
-)
+from recordkit.cli.printing import echo_json, json_option, paths_argument, split_option
 from recordkit.dataset.dataset import main_split
 from recordkit.dataset.opening import open_dataset
 from recordkit.report.previews import previews
@@ -20,7 +16,7 @@ from recordkit.report.values import describe_record, record_to_json
 @click.command()
 @paths_argument
 @click.option("-n", "--count", type=click.IntRange(0), default=3, show_default=True)
-@click.option("--split", metavar="NAME", help="[default: train, or the first]")
+@split_option
 @json_option
 def head(path: tuple[str, ...], count: int, split: str | None, as_json: bool) -> None:
     """Show the first records."""

@@ -2,7 +2,7 @@
 
 import click
 
-from recordkit.cli.output import (
+from recordkit.cli.printing import (
     echo_json,
     json_option,
     paths_argument,
@@ -35,23 +35,14 @@ def info(path: tuple[str, ...], as_code: bool, as_json: bool) -> None:
     skipped = contents.manifest.skipped
     no_tfds = tfds.obstacle(dataset.schema, view_of(main_split(dataset)).store.compressed)
     if contents.is_foreign:
-        no_tfds = (
-            None
-            if (dataset.path / tfds.INFO).exists()
-            else "it has no metadata. Use `convert tfrecord`"
-        )
+        has_metadata = (dataset.path / tfds.INFO).exists()
+        no_tfds = None if has_metadata else "it has no metadata. Use `convert tfrecord`"
     if as_code:
         click.echo(snippet(dataset))
     elif as_json:
         content = {"schema": schema_to_json(dataset.schema), "splits": split_figures(dataset)}
-        echo_json(
-            content
-            | {
-                "skipped": skipped,
-                "tfds_obstacle": no_tfds,
-                "opaque": contents.why_opaque,
-            }
-        )
+        remarks = {"skipped": skipped, "tfds_obstacle": no_tfds, "opaque": contents.why_opaque}
+        echo_json(content | remarks)
     else:
         click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
         if contents.why_opaque:

@@ -2,11 +2,7 @@
 
 import click
 
-from recordkit.cli.output import (
-    paths_argument,
-    quoted,
-    split_table,
-)
+from recordkit.cli.printing import paths_argument, quoted, split_table
 from recordkit.dataset.dataset import contents_of
 from recordkit.repair import repair as repair_dataset
 from recordkit.text import printable

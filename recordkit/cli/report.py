@@ -2,10 +2,7 @@
 
 import click
 
-from recordkit.cli.output import (
-    paths_argument,
-    quoted,
-)
+from recordkit.cli.printing import paths_argument, quoted
 from recordkit.dataset.opening import open_dataset
 from recordkit.errors import OptionError
 from recordkit.report.page import make_report

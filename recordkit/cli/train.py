@@ -4,8 +4,14 @@ from typing import Any
 
 import click
 
-from recordkit.cli.output import device_option, echo_json, json_option, quiet_tensorflow, quoted
-from recordkit.cli.scores import score_table
+from recordkit.cli.printing import (
+    device_option,
+    echo_json,
+    json_option,
+    quiet_tensorflow,
+    quoted,
+    score_table,
+)
 from recordkit.dataset.opening import open_dataset
 from recordkit.errors import HOW_TO_RESUME, OptionError
 from recordkit.storage.local import exclusive
@@ -70,20 +76,13 @@ def train(
     if as_json:
         echo_json(summary)
         return
-    click.echo(_describe_run(summary))
-    click.echo(f"Wrote {quoted(folder.model)}. Next: recordkit evaluate {quoted(output)}")
-
-
-def _describe_run(summary: dict[str, Any]) -> str:
-    lines = [
-        f"{summary['model']} stopped at step {summary['steps']:,}: {summary['stopped']}.",
-        f"The best model is from step {summary['best_step']:,}.",
-        score_table(summary["metric"], list(summary["scores"].values())),
-    ]
+    click.echo(f"{summary['model']} stopped at step {summary['steps']:,}: {summary['stopped']}.")
+    click.echo(f"The best model is from step {summary['best_step']:,}.")
+    click.echo(score_table(problem.metric, summary["scores"].values()))
     if (share := summary["input_wait_share"]) is not None:
-        lines.append(
+        click.echo(
             f"{summary['records_per_second']:,.0f} records a second on the {summary['device'].upper()}, "
             f"with {share:.1%} of the time spent waiting for input: "
             f"the {'input' if share > 0.5 else 'model'} is the slow part."
         )
-    return "\n".join(lines)
+    click.echo(f"Wrote {quoted(folder.model)}. Next: recordkit evaluate {quoted(output)}")

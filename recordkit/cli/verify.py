@@ -4,12 +4,7 @@ from dataclasses import asdict
 
 import click
 
-from recordkit.cli.output import (
-    echo_json,
-    json_option,
-    paths_argument,
-    scheduler_option,
-)
+from recordkit.cli.printing import echo_json, json_option, paths_argument, scheduler_option
 from recordkit.parallel.runner import open_runner
 from recordkit.text import plural, printable
 from recordkit.verify import audit

@@ -1,1 +1,1 @@
-"""`recordkit demo`: the main jobs, on data that it generates."""
+"""The data that `recordkit demo` generates."""

@@ -5,7 +5,7 @@ import logging
 import os
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,6 +24,7 @@ scheduler_option = click.option(
 device_option = click.option(
     "--device", type=click.Choice(["cpu", "gpu"]), help="[default: a GPU if there is one]"
 )
+split_option = click.option("--split", metavar="NAME", help="[default: train, or the first]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -87,6 +88,15 @@ def split_table(dataset: Dataset) -> str:
 def schema_table(schema: Schema) -> str:
     rows = [[name, str(field), field.encoding, _remarks(field)] for name, field in schema.items()]
     return table([["field", "type", "stored as", ""], *rows], left=4)
+
+
+def score_table(metric: str, scores: Iterable[dict[str, Any]]) -> str:
+    style = ".2%" if metric == "accuracy" else ".4g"
+    rows = [
+        [s["split"], f"{s['records']:,}", format(s[metric], style), format(s["baseline"], style)]
+        for s in scores
+    ]
+    return table([["split", "records", metric, "constant guess"], *rows])
 
 
 def _remarks(field: Field) -> str:
