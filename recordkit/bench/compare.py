@@ -41,39 +41,41 @@ class Result:
     peak_memory_bytes: int | None
 
 
-def compare(split: Split, sizes: Sequence[int], seconds: float, cold: bool) -> list[Result]:
+Results = dict[int, dict[str, Result]]  # By batch size, then by pipeline.
+
+
+def compare(split: Split, sizes: Sequence[int], seconds: float, cold: bool) -> Results:
     """Return the figures of each pipeline at each batch size, shuffled and with CRC checks."""
     sizes = sizes or [256 if view_of(split).store.mean_record_bytes < 16_000 else 32]
-    results = []
     bar = Bar(None, "timing", len(sizes) * (REPEATS + 1) * len(PIPELINES), False, disable=None)
+
+    def measure(work: Work) -> dict[str, Result]:
+        warm = {} if cold else {name: PIPELINES[name](work) for name in names}
+
+        def trial(name: str) -> Trial:
+            bar.update()
+            return _cold_trial(name, work, seconds) if cold else run_trial(warm[name], seconds)
+
+        peaks = {}
+        for name in names:  # This round warms up, so watching it slows nothing that counts.
+            with watching_memory() as growth:
+                trial(name)
+            peaks[name] = max(growth, default=None)
+        rounds = [{name: trial(name) for name in names} for _ in range(REPEATS)]
+        return {name: _result(name, work, [r[name] for r in rounds], peaks[name]) for name in names}
+
     with bar, naming_damage(split):
         names = _agreeing(Work(_reopened(split), min(*sizes, 32), False))
-        for work in (Work(split, size, True) for size in dict.fromkeys(sizes)):
-            warm = {} if cold else {name: PIPELINES[name](work) for name in names}
+        return {size: measure(Work(split, size, True)) for size in dict.fromkeys(sizes)}
 
-            def trial(name: str, work: Work = work, warm: dict[str, Any] = warm) -> Trial:
-                bar.update()
-                if not cold:
-                    return run_trial(warm[name], seconds)
-                batches = PIPELINES[name](replace(work, split=_reopened(split)))
-                drop_from_cache(split.files)
-                block = (
-                    Pipeline(
-                        split, LoaderOptions.of(work.options, batch_size=work.batch_size)
-                    ).plan.block_steps
-                    * work.batch_size
-                )
-                return run_trial(batches, seconds, range(min(block, len(split) - 1), len(split)))
 
-            peaks = {}
-            for name in names:  # This round warms up, so watching it slows nothing that counts.
-                with watching_memory() as growth:
-                    trial(name)
-                peaks[name] = max(growth, default=None)
-            rounds = [[trial(name) for name in names] for _ in range(REPEATS)]
-            for name, trials in zip(names, zip(*rounds, strict=True), strict=True):
-                results.append(_result(name, work, trials, peaks[name]))
-    return results
+def _cold_trial(name: str, work: Work, seconds: float) -> Trial:
+    split = work.split
+    batches = PIPELINES[name](replace(work, split=_reopened(split)))
+    drop_from_cache(split.files)
+    options = LoaderOptions.of(work.options, batch_size=work.batch_size)
+    block = Pipeline(split, options).plan.block_steps * work.batch_size
+    return run_trial(batches, seconds, range(min(block, len(split) - 1), len(split)))
 
 
 def _reopened(split: Split) -> Split:

@@ -84,10 +84,8 @@ def _generator(work: Work) -> Any:
             for row in zip(*batch.values(), strict=True):
                 yield dict(zip(batch, row, strict=True))
 
-    batches = tf.data.Dataset.from_generator(records, output_signature=spec).ragged_batch(
-        work.batch_size
-    )
-    return batches.repeat().prefetch(tf.data.AUTOTUNE)
+    singles = tf.data.Dataset.from_generator(records, output_signature=spec)
+    return singles.ragged_batch(work.batch_size).repeat().prefetch(tf.data.AUTOTUNE)
 
 
 def _limit(work: Work) -> Any:

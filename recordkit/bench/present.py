@@ -2,22 +2,19 @@
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator
 
-from recordkit.bench.compare import Result
+from recordkit.bench.compare import Results
 from recordkit.bench.pipelines import GRAPH, INDEXED, LIMIT, LOADER, TUNED
 from recordkit.dataset.split import Split, view_of
 from recordkit.text import format_size, table
 
-
-def _by_size(results: Sequence[Result]) -> dict[int, dict[str, Result]]:
-    sizes = dict.fromkeys(result.batch_size for result in results)
-    return {size: {r.pipeline: r for r in results if r.batch_size == size} for size in sizes}
+_COLUMNS = "records/s", "spread", "ratio", "MB/s", "first", "p99", "memory"
 
 
-def result_tables(results: Sequence[Result]) -> str:
+def result_tables(results: Results) -> str:
     tables = []
-    for size, group in _by_size(results).items():
+    for size, group in results.items():
         peer = group.get(TUNED)
         rows = [
             [
@@ -32,80 +29,56 @@ def result_tables(results: Sequence[Result]) -> str:
             ]
             for name, r in group.items()
         ]
-        head = [
-            f"batches of {size:,}",
-            "records/s",
-            "spread",
-            "ratio",
-            "MB/s",
-            "first",
-            "p99",
-            "memory",
-        ]
-        tables.append(table([head, *rows]))
+        tables.append(table([[f"batches of {size:,}", *_COLUMNS], *rows]))
     return "\n\n".join(tables)
 
 
-def _physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
-def advice(split: Split, results: Sequence[Result], cold: bool) -> list[str]:
-    """Return what the figures suggest."""
-    groups, said = _by_size(results), []
-    size, group = max(groups.items(), key=lambda item: item[1][INDEXED].records_per_second)
+def advice(split: Split, results: Results, cold: bool) -> Iterator[str]:
+    """Yield what the figures suggest."""
+    size, group = max(results.items(), key=lambda item: item[1][INDEXED].records_per_second)
     rates = {name: result.records_per_second for name, result in group.items()}
     best = max((name for name in rates if name not in (LOADER, LIMIT)), key=rates.__getitem__)
     how = {INDEXED: ' (engine="indexed")', GRAPH: ' (engine="graph")'}.get(best, "")
-    said.append(
+    yield (
         f"For TensorFlow, the fastest is {best}{how} at batch {size:,}. Input holds training back "
         f"only if the model can take more than {rates[best]:,.0f} records a second."
     )
     if rates[best] > rates[LIMIT] * 0.6:
-        said.append("That is near what tf.data can deliver at this batch size, whatever it reads.")
+        yield "That is near what tf.data can deliver at this batch size, whatever it reads."
     if rates[LOADER] > 2 * rates[best]:
-        said.append(
-            f"Outside TensorFlow, the Loader is {rates[LOADER] / rates[best]:.1f}x faster still."
-        )
+        yield f"Outside TensorFlow, the Loader is {rates[LOADER] / rates[best]:.1f}x faster still."
     fields = split.schema.values()
     if view_of(split).store.compressed:
-        said.append(
-            "These shards are compressed. `convert tfrecord` gives plain ones, which read faster."
-        )
+        yield "These shards are compressed. `convert tfrecord` gives plain ones, which read faster."
     if any(field.dtype == "bits" for field in fields):
-        said.append(
-            "Bits were unpacked here. With unpack=False, batches of them are 32 times smaller."
-        )
+        yield "Bits were unpacked here. With unpack=False, batches of them are 32 times smaller."
     if any(field.encoding == "image" for field in fields):
-        said.append("Images were decoded here. Converting with --store pixels does that once.")
+        yield "Images were decoded here. Converting with --store pixels does that once."
     if cold and rates.get(GRAPH, 0) > rates[INDEXED]:
-        said.append(
+        yield (
             f"From a cold disk, reading in order is {rates[GRAPH] / rates[INDEXED]:,.1f}x as fast as an "
             'exact shuffle, which seeks for each record. Use engine="graph" if the split does not '
             "fit in memory. If it does, only the first epoch is slow."
         )
-    if view_of(split).store.mean_record_bytes * len(split) > _physical_memory() / 2 and not cold:
-        said.append(
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if view_of(split).store.mean_record_bytes * len(split) > memory / 2 and not cold:
+        yield (
             "The split may not stay in memory, and an exact shuffle then costs a disk read for each "
             "record. Measure that with --cold."
         )
     elif not cold:
-        said.append(
-            "The files came from the page cache if they fit there. --cold measures the disk."
-        )
+        yield "The files came from the page cache if they fit there. --cold measures the disk."
     if any(r.fastest > 1.5 * r.slowest for r in group.values()):
-        said.append("The spread is wide. Close other programs, or raise --seconds.")
-    return said
+        yield "The spread is wide. Close other programs, or raise --seconds."
 
 
-def chart(results: Sequence[Result], kind: str) -> bytes:
+def chart(results: Results, kind: str) -> bytes:
     """Return a bar chart, in a file format that Matplotlib knows."""
     from matplotlib.figure import Figure
 
-    groups = _by_size(results)
-    figure = Figure((8, 0.6 + 2.6 * len(groups)), 120, layout="constrained")
-    panels = figure.subplots(len(groups), squeeze=False, sharex=True)[:, 0]
-    for axes, (size, group) in zip(panels, groups.items(), strict=True):
+    figure = Figure((8, 0.6 + 2.6 * len(results)), 120, layout="constrained")
+    panels = figure.subplots(len(results), squeeze=False, sharex=True)[:, 0]
+    for axes, (size, group) in zip(panels, results.items(), strict=True):
         rates = [r.records_per_second for r in group.values()]
         spread = [
             [r.records_per_second - r.slowest, r.fastest - r.records_per_second]

@@ -43,12 +43,8 @@ def run_trial(batches: Iterable[Batch], seconds: float, cold: range | None = Non
     ):
         records += count_records(next(iterator))
         moments.append(time.perf_counter())
-    rate = (
-        (first + records) / (moments[-1] - started)
-        if cold
-        else records / (moments[-1] - moments[0])
-    )
-    return Trial(moments[0] - started, np.diff(moments), rate)
+    counted, since = (first + records, started) if cold else (records, moments[0])
+    return Trial(moments[0] - started, np.diff(moments), counted / (moments[-1] - since))
 
 
 def drop_from_cache(files: Iterable[str]) -> None:

@@ -79,9 +79,9 @@ def bench(
         from recordkit.bench import compare, present
 
         results = compare.compare(records, batch_size, seconds, cold)
-    advice = present.advice(records, results, cold)
+    advice = list(present.advice(records, results, cold))
     if as_json:
-        figures = [asdict(result) for result in results]
+        figures = [asdict(result) for group in results.values() for result in group.values()]
         setting = {"split": records.name, "cold": cold, "kernels": native.DESCRIPTION}
         echo_json(setting | {"results": figures, "advice": advice})
     else:
