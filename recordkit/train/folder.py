@@ -60,10 +60,8 @@ class RunFolder:
 
     def check_free(self, overwrite: bool) -> None:
         """Refuse a folder that holds anything, unless it is a run that may be replaced."""
-        names = {path.name for path in self.path.iterdir() if path.suffix != ".tmp"} - {
-            ".DS_Store",
-            LOCK_FILE,
-        }
+        names = {path.name for path in self.path.iterdir() if path.suffix != ".tmp"}
+        names -= {".DS_Store", LOCK_FILE}
         ours = self._settings.is_file() and b"run_version" in self._settings.read_bytes()
         if ours and not overwrite:
             raise OptionError(f"{self.path} holds a run. Pass --resume to go on, or --overwrite.")
@@ -71,10 +69,8 @@ class RunFolder:
             raise OptionError(f"{self.path} holds other files. Give the run a folder of its own.")
 
     def clear(self) -> None:
-        for path in (
-            *(self.path / name for name in _FILES[:-1]),
-            *self.path.glob("best/step-*.keras"),
-        ):
+        files = [self.path / name for name in _FILES[:-1]]
+        for path in *files, *self.path.glob("best/step-*.keras"):
             path.unlink(missing_ok=True)
 
     def write_settings(self, settings: Settings, environment: dict[str, Any]) -> None:
@@ -85,22 +81,20 @@ class RunFolder:
         }
         write_atomically(self._settings, json.dumps(content, indent=1).encode())
 
+    @contextmanager
+    def _saved(self) -> Iterator[Any]:
+        path = self.checkpoint
+        with self.reading(path), open(path, "rb") as file, np.load(file) as saved:
+            yield saved
+
     def progress(self) -> Progress:
         if not self.checkpoint.exists():
             return Progress()
-        with (
-            self.reading(self.checkpoint),
-            open(self.checkpoint, "rb") as file,
-            np.load(file) as saved,
-        ):
+        with self._saved() as saved:
             return Progress(**json.loads(saved["progress"].tobytes()))
 
     def variables(self) -> list[Array]:
-        with (
-            self.reading(self.checkpoint),
-            open(self.checkpoint, "rb") as file,
-            np.load(file) as saved,
-        ):
+        with self._saved() as saved:
             return [saved[f"arr_{number}"] for number in range(len(saved.files) - 1)]
 
     def _model_at(self, step: int) -> Path:

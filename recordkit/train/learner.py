@@ -16,7 +16,7 @@ _AVERAGE_DECAY = 0.995
 
 class Learner:
     def __init__(self, objective: Objective, recipe: Recipe, seed: int) -> None:
-        self._objective, self._optimizer, self._seed = objective, recipe.optimizer, seed % 2**63
+        self.objective, self._optimizer, self._seed = objective, recipe.optimizer, seed % 2**63
         self._weights, self._halves = objective.model.trainable_variables, recipe.halves
         self._optimizer.build(self._weights)
         self._averages = [tf.Variable(w.value) for w in self._weights if recipe.averaged]
@@ -28,7 +28,7 @@ class Learner:
     @property
     def _variables(self) -> list[Any]:
         # `variables`, unlike `weights`, includes the random state of layers such as dropout.
-        kept = [*self._objective.model.variables, *self._optimizer.variables]
+        kept = [*self.objective.model.variables, *self._optimizer.variables]
         return [*kept, *self._averages, self._step, self._loss_sum]
 
     def state(self) -> list[Array]:
@@ -41,17 +41,17 @@ class Learner:
             variable.assign(value)
 
     def _one_step(self, batch: Batch) -> Any:
-        problem = self._objective.problem
+        problem = self.objective.problem
         if problem.task == "pairs":
             batch = turn_pairs(
                 batch, problem.x, tf.stack([tf.constant(self._seed, tf.int64), self._step])
             )
         with tf.GradientTape() as tape:
             if self._halves:
-                loss = self._objective.loss_by_example(self._halves, batch)
+                loss = self.objective.loss_by_example(self._halves, batch)
             else:
                 x, y, weights = examples(problem, batch)
-                loss = self._objective.loss(x, y, self._objective.model(x, training=True), weights)
+                loss = self.objective.loss(x, y, self.objective.model(x, training=True), weights)
             scaled = self._optimizer.scale_loss(loss)
         self._optimizer.apply(tape.gradient(scaled, self._weights), self._weights)
         step = tf.cast(self._step.assign_add(1), tf.float32)

@@ -16,7 +16,6 @@ from recordkit.tensorflow import load
 from recordkit.train.folder import RunFolder
 from recordkit.train.history import Progress
 from recordkit.train.learner import Learner
-from recordkit.train.objective import Objective
 from recordkit.train.scoring import Scorer
 from recordkit.train.settings import Settings
 
@@ -27,7 +26,6 @@ _SECONDS_BETWEEN_CHECKPOINTS = 60
 @dataclass
 class Loop:
     settings: Settings
-    objective: Objective
     learner: Learner
     scorer: Scorer
     train: Split
@@ -37,7 +35,7 @@ class Loop:
 
     def run(self) -> str:
         """Train until there is a reason to stop, and return it."""
-        settings, progress, problem = self.settings, self.progress, self.objective.problem
+        settings, progress, problem = self.settings, self.progress, self.learner.objective.problem
         size = settings.records_in_a_batch(problem)
         options = {"shuffle": True, "seed": settings.seed, "epochs": None, **problem.reading}
         state = Loader(self.train, size, **options).state_dict(progress.step)
@@ -94,16 +92,15 @@ class Loop:
         with self.learner.as_kept():
             if self.held_out is not None:
                 scores = self.scorer(self.held_out)
-                row |= {key: scores[key] for key in ("loss", self.objective.problem.metric)}
+                row |= {key: scores[key] for key in ("loss", self.learner.objective.problem.metric)}
                 if not math.isfinite(scores["loss"]):
                     raise self._diverged(f"loss on {self.held_out.name}")
             progress.history.append(row)
             saved = {*progress.kept, progress.step}
-            progress.kept = [s for s in progress.ranking(settings.monitor) if s in saved][
-                : settings.keep
-            ]
+            ranked = [step for step in progress.ranking(settings.monitor) if step in saved]
+            progress.kept = ranked[: settings.keep]
             if progress.step in progress.kept:
-                self.folder.save_model(self.objective.model, progress.step)
+                self.folder.save_model(self.learner.objective.model, progress.step)
         return row
 
     def _diverged(self, what: str) -> RecordkitError:

@@ -109,17 +109,14 @@ def xunet(problem: Problem, train: Split) -> Recipe:
     values = high_pass(values)
     high_pass.set_weights([np.tile(np.reshape(_KV, (5, 5, 1, 1)) / 12, (1, 1, shape[2], 1))])
     for group, filters in enumerate((8, 16, 32, 64, 128)):
-        values = layers.Conv2D(filters, 5 if group < 2 else 1, padding="same", use_bias=False)(
-            values
-        )
+        kernel, activation = (5, "tanh") if group < 2 else (1, "relu")
+        values = layers.Conv2D(filters, kernel, padding="same", use_bias=False)(values)
         values = ops.abs(values) if group == 0 else values
         # Residuals are tiny at this scale: the usual epsilon would swamp their variance.
         values = layers.BatchNormalization(momentum=0.95, epsilon=1e-7)(values)
-        values = layers.Activation("tanh" if group < 2 else "relu")(values)
-        pool = (
-            layers.AveragePooling2D(5, 2, "same") if group < 4 else layers.GlobalAveragePooling2D()
-        )
-        values = pool(values)
+        values = layers.Activation(activation)(values)
+        values = layers.AveragePooling2D(5, 2, "same")(values) if group < 4 else values
+    values = layers.GlobalAveragePooling2D()(values)
     model = keras.Model(inputs, layers.Dense(len(problem.classes), "softmax")(values))
     return Recipe(model, keras.optimizers.Adam(0.001, beta_1=0.5), xla=False)
 

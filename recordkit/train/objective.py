@@ -78,9 +78,8 @@ class Objective:
             else:
                 losses = keras.ops.binary_crossentropy(y, outputs, logits)
             losses = tf.reduce_mean(losses, list(range(1, outputs.shape.rank)))
-        return tf.reduce_mean(tf.cast(losses, tf.float32) * weights) / mean_weight + sum(
-            self.model.losses
-        )
+        mean = tf.reduce_mean(tf.cast(losses, tf.float32) * weights) / mean_weight
+        return mean + sum(self.model.losses)
 
     def loss_by_example(self, halves: tuple[Any, Any], batch: Batch) -> Any:
         """Return the same loss for a bitmap, running the model's second half on one example at a time."""

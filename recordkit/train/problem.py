@@ -14,7 +14,7 @@ from recordkit.dataset.split_names import EVAL_NAMES
 from recordkit.errors import InputError, OptionError
 from recordkit.loader.loader import Loader
 from recordkit.loader.pairs import pair_fields
-from recordkit.schema import INTEGERS, Field, Schema, is_image, is_list
+from recordkit.schema import INTEGERS, Field, Schema, array_dtype, is_image, is_list
 from recordkit.text import some
 
 METRICS = {"classes": "accuracy", "pairs": "accuracy", "number": "mse", "bitmap": "iou"}
@@ -85,8 +85,7 @@ def train_split(dataset: Dataset) -> Split:
 
 
 def _is_numeric(field: Field) -> bool:
-    other = field.dtype in ("string", "bytes") or field.dtype.startswith("complex")
-    return not other and not is_list(field)
+    return array_dtype(field).kind in "biuf" and not is_list(field)
 
 
 def find_problem(

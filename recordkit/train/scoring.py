@@ -11,14 +11,16 @@ from recordkit.errors import InputError
 from recordkit.loader.loader import Loader
 from recordkit.schema import value_count
 from recordkit.train.objective import Objective, examples
+from recordkit.train.statistics import trivial_guess
 
 _VALUES_IN_A_BATCH = 4_000_000
 _MOST_CLASSES_TO_TABULATE = 1000
 
 
 class Scorer:
-    def __init__(self, objective: Objective, guess: Array, xla: bool) -> None:
-        self._objective, self._problem, self._guess = objective, objective.problem, guess
+    def __init__(self, objective: Objective, train: Split, xla: bool) -> None:
+        self._objective, self._problem = objective, objective.problem
+        self._guess = trivial_guess(train, self._problem)
         self._tally = tf.function(
             self._tally_batch, jit_compile=xla, autograph=False, reduce_retracing=True
         )
@@ -27,10 +29,8 @@ class Scorer:
         """Return figures for each example, which add up whatever the batches are."""
         x, y, weights = examples(self._problem, batch)
         outputs = self._objective.model(x, training=False)
-        answers, loss = (
-            self._objective.answers(outputs),
-            self._objective.loss(x, y, outputs, weights),
-        )
+        answers = self._objective.answers(outputs)
+        loss = self._objective.loss(x, y, outputs, weights)
         tally = {"counted": weights > 0, "loss": tf.fill(tf.shape(weights), loss)}
         if self._problem.classes:
             suspicion = tf.reduce_sum(answers[:, 1:], 1)

@@ -24,7 +24,6 @@ from recordkit.train.objective import Objective, try_model
 from recordkit.train.problem import Problem, eval_split, train_split
 from recordkit.train.scoring import NoTargetsError, Scorer
 from recordkit.train.settings import Settings
-from recordkit.train.statistics import trivial_guess
 
 log = logging.getLogger("recordkit")
 
@@ -63,24 +62,20 @@ def train(
         if progress.step:
             learner.restore(folder.variables())
             folder.derive(progress)
-        folder.write_settings(
-            settings,
-            {
-                "device": device,
-                "xla": recipe.xla,
-                "cores": usable_cores(),
-                "learning_rate": float(recipe.optimizer.learning_rate),
-                "tensorflow": tf.__version__,
-                "keras": keras.__version__,
-            },
-        )
+        environment = {
+            "device": device,
+            "xla": recipe.xla,
+            "cores": usable_cores(),
+            "learning_rate": float(recipe.optimizer.learning_rate),
+            "tensorflow": tf.__version__,
+            "keras": keras.__version__,
+        }
+        folder.write_settings(settings, environment)
         folder.summary.unlink(missing_ok=True)
-        scorer = Scorer(objective, trivial_guess(records, problem), recipe.xla)
+        scorer = Scorer(objective, records, recipe.xla)
         scores: dict[str, Any] = {}
         try:
-            reason = Loop(
-                settings, objective, learner, scorer, records, held_out, folder, progress
-            ).run()
+            reason = Loop(settings, learner, scorer, records, held_out, folder, progress).run()
             recipe.model.load_weights(folder.model)
             for split in [s for s in (held_out, dataset.get("test")) if s is not None] or [records]:
                 with suppress(NoTargetsError):
@@ -118,11 +113,10 @@ def evaluate(
     if not folder.model.is_file():
         raise InputError(f"{folder.path} has no model yet. Go on training with --resume.")
     with tf.device(_device(device)), blaming(settings.model):
-        defined = {}
-        if settings.model not in BUILT_IN and os.path.isfile(settings.model.rpartition(":")[0]):
+        own, defined = settings.model not in BUILT_IN, {}
+        if own and os.path.isfile(settings.model.rpartition(":")[0]):
             defined = run_model_file(settings.model)  # It may define layers.
         with folder.reading(folder.model):
-            own = settings.model not in BUILT_IN
             model = keras.models.load_model(folder.model, defined, safe_mode=not own)
         objective = Objective(problem, model, folder.progress().probabilities)
-        return Scorer(objective, trivial_guess(train_split(dataset), problem), False)(split)
+        return Scorer(objective, train_split(dataset), False)(split)
