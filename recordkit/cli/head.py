@@ -10,7 +10,8 @@ from recordkit.cli.printing import echo_json, json_option, paths_argument, split
 from recordkit.dataset.dataset import main_split
 from recordkit.dataset.opening import open_dataset
 from recordkit.report.previews import previews
-from recordkit.report.values import describe_record, record_to_json
+from recordkit.report.values import describe_value, record_to_json
+from recordkit.text import table
 
 
 @click.command()
@@ -25,6 +26,7 @@ def head(path: tuple[str, ...], count: int, split: str | None, as_json: bool) ->
         echo_json([record_to_json(records.schema, record) for record in records])
         return
     for number, record in enumerate(records):
-        click.echo(f"{records.name}[{number}]\n{describe_record(records.schema, record)}")
+        rows = [["", name, describe_value(f, record[name])] for name, f in records.schema.items()]
+        click.echo(f"{records.name}[{number}]\n{table(rows, left=3)}")
         if pictures := previews(records.schema, record):
             click.echo(draw(pictures, sys.stdout.isatty() and not os.environ.get("NO_COLOR")))

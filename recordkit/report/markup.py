@@ -41,10 +41,8 @@ def tag(name: str, *children: object, **attributes: object) -> Markup:
     given = "".join(
         f' {key.rstrip("_")}="{html.escape(str(value))}"' for key, value in attributes.items()
     )
-    return Markup(
-        f"<{name}{given}>"
-        + ("" if name in ("img", "meta", "br") else f"{_inner(children)}</{name}>")
-    )
+    rest = "" if name in ("img", "meta") else f"{_inner(children)}</{name}>"
+    return Markup(f"<{name}{given}>{rest}")
 
 
 def _inner(child: object) -> str:
@@ -63,12 +61,8 @@ def table(head: Sequence[object], rows: Iterable[Iterable[object]]) -> Markup:
 
 
 def picture(png: bytes, description: str, **attributes: object) -> Markup:
-    return tag(
-        "img",
-        src=f"data:image/png;base64,{base64.b64encode(png).decode()}",
-        alt=description,
-        **attributes,
-    )
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return tag("img", src=source, alt=description, **attributes)
 
 
 def bars(heights: Array, width: int, height: int) -> Markup:

@@ -1,7 +1,6 @@
 """The report: one HTML page that needs no network and runs no script."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,9 @@ from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError
 from recordkit.images import png
-from recordkit.parallel.runner import Runner
 from recordkit.report.markup import STYLE, Markup, bars, meter, picture, table, tag
 from recordkit.report.previews import previews, shrunk
-from recordkit.report.profile import Figures, SplitProfile, findings, profile
+from recordkit.report.profile import SplitProfile, findings, profile
 from recordkit.report.values import describe_value
 from recordkit.schema import Field
 from recordkit.text import format_size, plural
@@ -27,7 +25,7 @@ _BINS = 32
 def make_report(dataset: Dataset, run: Path | None) -> tuple[str, list[str]]:
     """Return the page, and the findings that it flags."""
     training = [] if run is None else _training(run)  # First, so that a wrong path fails at once.
-    profiles = profile(dataset, Runner(None, None, None))
+    profiles = profile(dataset)
     flags, name = findings(dataset.schema, profiles), dataset.path.name
     fine = "No record stands in two splits, no field is constant or has NaN, and no split lacks a class."
     body = [
@@ -40,22 +38,12 @@ def make_report(dataset: Dataset, run: Path | None) -> tuple[str, list[str]]:
         if flags
         else tag("p", fine, class_="fine"),
         tag("h2", "Splits"),
-        table(
-            ["split", "records", "shards", "size", "smallest", "largest", "shard sizes"],
-            _splits(dataset),
-        ),
+        _splits(dataset),
         tag("h2", "Samples"),
         (_samples(split) for split in dataset.values()),
         (_balance(key, field, profiles) for key, field in dataset.schema.items() if field.classes),
         tag("h2", "Fields"),
-        tag(
-            "div",
-            (
-                _field(key, f, [p.fields[key] for p in profiles.values()])
-                for key, f in dataset.schema.items()
-            ),
-            class_="cards",
-        ),
+        tag("div", (_field(key, f, profiles) for key, f in dataset.schema.items()), class_="cards"),
         training,
     ]
     head = [
@@ -67,46 +55,39 @@ def make_report(dataset: Dataset, run: Path | None) -> tuple[str, list[str]]:
     return "<!doctype html>" + tag("html", tag("head", head), tag("body", body), lang="en"), flags
 
 
-def _splits(dataset: Dataset) -> Iterator[list[object]]:
+def _splits(dataset: Dataset) -> Markup:
+    rows = []
     for name, shards in contents_of(dataset).manifest.splits.items():
         sizes = np.array([shard.bytes for shard in shards])
         chart = bars(sizes[:: -(-len(sizes) // 100)], min(200, 12 * len(sizes)), 18)
         totals = map(format_size, (sizes.sum(), sizes.min(), sizes.max()))
-        yield [name, f"{len(dataset[name]):,}", f"{len(sizes):,}", *totals, chart]
+        rows.append([name, f"{len(dataset[name]):,}", f"{len(sizes):,}", *totals, chart])
+    return table(["split", "records", "shards", "size", "smallest", "largest", "shard sizes"], rows)
 
 
 def _balance(name: str, field: Field, profiles: dict[str, SplitProfile]) -> list[Markup]:
-    classes, counts = (
-        field.classes or (),
-        np.array([p.fields[name].classes for p in profiles.values()]),
-    )
+    classes = field.classes or ()
+    counts = np.array([p.fields[name].classes for p in profiles.values()])
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     shown = np.sort(np.argsort(-counts.sum(axis=0), kind="stable")[:_MOST_CLASSES])
-    rows = (
-        [
-            classes[i],
-            *(
-                [f"{n:,} ({s:.1%}) ", meter(s / (shares.max() or 1))]
-                for n, s in zip(counts[:, i], shares[:, i], strict=True)
-            ),
-        ]
-        for i in shown
-    )
-    rest = [tag("small", f"The {len(shown)} commonest of {len(classes):,}.")] * (
-        len(shown) < len(classes)
-    )
-    return [tag("h2", f"Classes of {name}"), table(["class", *profiles], rows), *rest]
+    rows = []
+    for i in shown:
+        cells = zip(counts[:, i], shares[:, i], strict=True)
+        meters = ([f"{n:,} ({s:.1%}) ", meter(s / (shares.max() or 1))] for n, s in cells)
+        rows.append([classes[i], *meters])
+    parts = [tag("h2", f"Classes of {name}"), table(["class", *profiles], rows)]
+    if len(shown) < len(classes):
+        parts.append(tag("small", f"The {len(shown)} commonest of {len(classes):,}."))
+    return parts
 
 
-def _field(name: str, field: Field, parts: list[Figures]) -> Markup:
+def _field(name: str, field: Field, profiles: dict[str, SplitProfile]) -> Markup:
+    parts = [p.fields[name] for p in profiles.values()]
     lines: list[object] = [tag("small", f"{field}, {parts[0].what}")]
     if samples := [values for part in parts for values in part.sample]:
         values = np.concatenate(samples)
-        extremes = [value for part in parts for value in part.extremes] or [
-            values.min(),
-            values.max(),
-        ]
-        low, high = min(extremes), max(extremes)
+        extremes = [value for part in parts for value in part.extremes]
+        low, high = (min(extremes), max(extremes)) if extremes else (values.min(), values.max())
         whole = values.dtype.kind in "iu" and int(high) - int(low) < _BINS
         bins = int(high) - int(low) + 1 if whole else _BINS
         # In halves, so that the widest range of floats does not overflow.
@@ -185,14 +166,10 @@ def _scores(metric: str, scores: dict[str, Any]) -> list[Markup]:
     )
     if not 0 < len(scores.get("classes", ())) <= _MOST_CLASSES:
         return [tag("h3", title)]
-    rows = (
-        [
-            name,
-            *(
-                tag("b" if i == j else "span" if n else "small", f"{n:,}")
-                for j, n in enumerate(row)
-            ),
+    rows = []
+    for i, (name, row) in enumerate(zip(scores["classes"], scores["confusion"], strict=True)):
+        cells = [
+            tag("b" if i == j else "span" if n else "small", f"{n:,}") for j, n in enumerate(row)
         ]
-        for i, (name, row) in enumerate(zip(scores["classes"], scores["confusion"], strict=True))
-    )
+        rows.append([name, *cells])
     return [tag("h3", title), table(["true \\ predicted", *scores["classes"]], rows)]

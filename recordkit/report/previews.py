@@ -4,7 +4,7 @@ import numpy as np
 
 from recordkit.columns import Array, Batch
 from recordkit.images.resize import resized, with_channels
-from recordkit.schema import Field, Schema, is_image, is_list
+from recordkit.schema import Field, Schema, array_dtype, is_image, is_list
 
 
 def previews(schema: Schema, record: Batch) -> list[tuple[str, Array]]:
@@ -15,7 +15,7 @@ def previews(schema: Schema, record: Batch) -> list[tuple[str, Array]]:
         if value is None or not _can_draw(field, np.shape(value)):
             continue
         if field.encoding == "packed" and value.ndim == 3:
-            found += [(f"{name}{place}", _rgb(part)) for place, part in _slices(value)]
+            found += [_fullest_slice(name, value, axis) for axis in range(3)]
         else:
             found.append((name, _rgb(value)))
         if name.startswith("stego") and np.shape(record.get("cover", 0)) == value.shape:
@@ -24,20 +24,16 @@ def previews(schema: Schema, record: Batch) -> list[tuple[str, Array]]:
 
 
 def _can_draw(field: Field, shape: tuple[int, ...]) -> bool:
-    if field.dtype in ("string", "bytes") or field.dtype.startswith("complex") or is_list(field):
+    if array_dtype(field).kind not in "biuf" or is_list(field):
         return False
     flat = len(shape) == 2 or (len(shape) == 3 and (shape[2] <= 4 or field.encoding == "packed"))
     return flat and (is_image(field) or min(shape[:2]) >= 8)
 
 
-def _slices(grid: Array) -> list[tuple[str, Array]]:
-    """Return the fullest slice along each axis."""
-    found = []
-    for axis in range(3):
-        at = int(grid.sum(axis=tuple({0, 1, 2} - {axis})).argmax())
-        place = ",".join(str(at) if other == axis else ":" for other in range(3))
-        found.append((f"[{place}]", grid.take(at, axis)))
-    return found
+def _fullest_slice(name: str, grid: Array, axis: int) -> tuple[str, Array]:
+    at = int(grid.sum(axis=tuple({0, 1, 2} - {axis})).argmax())
+    place = ",".join(str(at) if other == axis else ":" for other in range(3))
+    return f"{name}[{place}]", _rgb(grid.take(at, axis))
 
 
 def _rgb(value: Array) -> Array:

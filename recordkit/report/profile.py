@@ -30,7 +30,7 @@ class Figures:
     nan: int = 0
     infinite: int = 0
     missing: int = 0
-    extremes: list[Any] = field(default_factory=list)
+    extremes: list[Any] = field(default_factory=list)  # Of each block.
     sample: list[Array] = field(default_factory=list)
     classes: Array | None = None
     first: bytes | None = None
@@ -43,9 +43,10 @@ class SplitProfile:
     hashes: Array  # One for each record.
 
 
-def profile(dataset: Dataset, runner: Runner) -> dict[str, SplitProfile]:
+def profile(dataset: Dataset) -> dict[str, SplitProfile]:
     tasks = [_Pass(split) for split in dataset.values()]
-    return dict(zip(dataset, runner.run("reading", tasks, sum(map(len, tasks))), strict=True))
+    profiles = Runner(None, None, None).run("reading", tasks, sum(map(len, tasks)))
+    return dict(zip(dataset, profiles, strict=True))
 
 
 def _identifying(schema: Schema) -> list[str]:
@@ -93,12 +94,10 @@ def _hashes(frames: Ragged) -> Array:
 
 
 def _thinned(values: Array, most: int) -> Array:
+    if len(values) <= most:
+        return values.copy()
     # At random, since a stride could keep meeting the same element of an array.
-    return (
-        values.copy()
-        if len(values) <= most
-        else values[np.random.default_rng(0).integers(len(values), size=most)]
-    )
+    return values[np.random.default_rng(0).integers(len(values), size=most)]
 
 
 def _add(figures: Figures, name: str, field: Field, batch: Batch, most: int) -> None:
@@ -127,9 +126,7 @@ def _add(figures: Figures, name: str, field: Field, batch: Batch, most: int) -> 
         figures.infinite += int(np.isinf(values).sum())
         values = values[np.isfinite(values)]
     if len(values):
-        figures.extremes = [
-            f([*figures.extremes, g()]) for f, g in ((min, values.min), (max, values.max))
-        ]
+        figures.extremes += values.min(), values.max()
         figures.sample.append(_thinned(values, most))
 
 
@@ -144,14 +141,13 @@ def findings(schema: Schema, profiles: dict[str, SplitProfile]) -> list[str]:
                 f"{plural(len(shared), 'record')} of {b} {what} {a}, "
                 f"such as {b}[{shared[0]}] and {a}[{twin}]."
             )
+    several = sum(len(found_in.hashes) for found_in in profiles.values()) > 1
     for name, each in schema.items():
         parts = {split: found_in.fields[name] for split, found_in in profiles.items()}
-        several = sum(len(found_in.hashes) for found_in in profiles.values()) > 1
-        if (
-            several
-            and all(f.constant for f in parts.values())
-            and len({f.first for f in parts.values()}) == 1
-        ):
+        same = (
+            all(f.constant for f in parts.values()) and len({f.first for f in parts.values()}) == 1
+        )
+        if several and same:
             found.append(f"{name} is constant: it is the same in every record.")
         for kind in "nan", "infinite":
             if count := sum(getattr(figures, kind) for figures in parts.values()):

@@ -8,16 +8,9 @@ import numpy as np
 
 from recordkit.columns import Batch
 from recordkit.schema import Field, Schema
-from recordkit.text import plural, some, table
+from recordkit.text import plural, some
 
 _LONGEST = 70
-
-
-def describe_record(schema: Schema, record: Batch) -> str:
-    """Return a line for each field."""
-    return table(
-        [["", name, describe_value(schema[name], record[name])] for name in schema], left=3
-    )
 
 
 def describe_value(field: Field, value: Any) -> str:
