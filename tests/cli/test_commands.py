@@ -50,6 +50,17 @@ def test_verify_exits_with_1_and_names_the_record(cli, out):
     assert printed.startswith("eval-00000-of-00001.tfrecord: record 0 at offset 0: its content")
 
 
+def test_repair_lists_each_loss_once_and_gives_a_total(cli, out):
+    flip(out / "train-00000-of-00001.tfrecord", 30)
+    (out / "eval-00000-of-00001.tfrecord").unlink()
+    code, printed, errors = cli("repair", out, "-o", "saved")
+    assert (code, (printed + errors).count("record 0 at offset 0")) == (0, 1)
+    assert "Saved 17 of 20 records, and lost 3." in printed
+    assert "No record of 'eval' is intact" in errors
+    flip(out / "manifest.json", 300)
+    assert "Saved 17 records. No sound manifest" in cli("repair", out, "-o", "again")[1]
+
+
 @pytest.mark.parametrize(
     ("command", "code", "cause"),
     [
