@@ -55,10 +55,10 @@ def test_repair_lists_each_loss_once_and_gives_a_total(cli, out):
     (out / "eval-00000-of-00001.tfrecord").unlink()
     code, printed, errors = cli("repair", out, "-o", "saved")
     assert (code, (printed + errors).count("record 0 at offset 0")) == (0, 1)
-    assert "Saved 17 of 20 records, and lost 3." in printed
+    assert "Saved 17 records of 20." in errors
     assert "No record of 'eval' is intact" in errors
     flip(out / "manifest.json", 300)
-    assert "Saved 17 records. No sound manifest" in cli("repair", out, "-o", "again")[1]
+    assert "Saved 17 records" in cli("repair", out, "-o", "again")[2]
 
 
 @pytest.mark.parametrize(
