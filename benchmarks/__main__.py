@@ -28,6 +28,10 @@ GROUPS = {
     "read-torch": "pytorch",
     "write-csv": "tables",
     "check-foreign": "foreign",
+    "read-cold-small": "cold",
+    "read-cold-bitmaps": "cold",
+    "stream-small": "store",
+    "stream-photos": "store",
 }
 
 
@@ -43,7 +47,7 @@ def _run(name: str, setting: Setting) -> list[Row]:
     "--data",
     required=True,
     type=click.Path(exists=True, path_type=Path),
-    help="A folder that holds mnist/ (four IDX files) and stego/photos256/ (grey PNGs).",
+    help="A folder that holds mnist/ (four IDX files), stego/photos256/ (grey PNGs) and photos/ (JPEGs).",
 )
 @click.option(
     "--work", type=click.Path(path_type=Path), help="Scratch space, on the disk to measure."

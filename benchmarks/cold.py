@@ -1,46 +1,88 @@
-"""Convert and read 3 GB of small records from a cold cache, with less memory than that.
+"""Reading from the disk itself. The files leave the page cache before each timing."""
 
-python -m benchmarks.cold WORK LIMITER..., where LIMITER runs a command with 1 GB, as in
-systemd-run --user --scope -p MemoryMax=1G
-"""
-
-import os
-import shutil
-import subprocess
-import sys
-import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-RECORDKIT = sys.executable, "-m", "recordkit"
+import recordkit as rk
+import recordkit.tensorflow as rktf
+from benchmarks import inputs
+from benchmarks.harness import Row, Setting, row, take_turns, timed
+from benchmarks.reading import TUNED, drained, tuned
+from recordkit.bench.trial import drop_from_cache
+from scripts.make_bitmaps import LAYOUT
 
-
-def main(work: Path, limiter: list[str]) -> None:
-    source, out, random = work / "small.bin", work / "cold", np.random.default_rng(0)
-    with open(source, "wb") as file:
-        file.writelines(random.bytes(100_000_000) for _ in range(30))
-
-    def convert(name: str, prefix: list[str], *options: str) -> bytes:
-        shutil.rmtree(out, ignore_errors=True)
-        os.sync()
-        if prefix:
-            subprocess.run(
-                ["dd", f"if={source}", "iflag=nocache", "count=0", "status=none"], check=True
-            )
-        command = "convert", "binary", source, "--layout", "x:uint8[200]", "-o", out, *options
-        started = time.perf_counter()
-        subprocess.run([*prefix, *RECORDKIT, *command], check=True, stdout=subprocess.DEVNULL)
-        print(f"{name}: {time.perf_counter() - started:.1f} s", flush=True)
-        return (out / "manifest.json").read_bytes()  # It holds the checksum of every shard.
-
-    warm = convert("warm, shuffled", [])
-    convert("cold, in order", limiter, "--no-shuffle")
-    assert convert("cold, shuffled", limiter) == warm
-    source.unlink()
-    subprocess.run([*limiter, *RECORDKIT, "bench", out, "--cold", "--batch-size", "32"], check=True)
-    shutil.rmtree(out)
+RECORDS, VALUES, BATCH = 100_000_000, 160, 256  # With its framing, a record takes 194 bytes.
+IN_ORDER = "reading the files in order"
 
 
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+def _parse(serialized: Any) -> Any:
+    example = tf.io.parse_example(serialized, {"x": tf.io.FixedLenFeature([], tf.string)})
+    return tf.io.decode_raw(example["x"], tf.uint8)
+
+
+def _cold(folder: Path, prepare: Callable[[rk.Split], Callable[[], float]]) -> float:
+    """Time a split that has just been opened, since mapped pages cannot be dropped."""
+    measure = prepare(split := rk.open(folder)["train"])
+    drop_from_cache(split.files)
+    return measure()
+
+
+def read_cold_small(setting: Setting) -> Iterator[Row]:
+    """The start of an epoch over 19 GB. Little of it is read twice, so memory hardly helps."""
+    if not (folder := setting.work / f"small-{RECORDS}").exists():
+        values = np.broadcast_to(np.arange(VALUES, dtype="u1"), (RECORDS, VALUES))
+        rk.convert({"x": values}, folder, split="train=1", shuffle=False, progress=False)
+
+    def ours(shuffle: bool | str, records: int, split: rk.Split) -> Callable[[], float]:
+        return drained(rktf.load(split, BATCH, shuffle=shuffle), records // BATCH)
+
+    def theirs(tuning: str, split: rk.Split) -> Callable[[], float]:
+        return drained(tuned(split, BATCH, 100_000, _parse)[tuning], 2_000_000 // BATCH)
+
+    prepared = {
+        "exact": partial(ours, True, 500_000),
+        "stream": partial(ours, "stream", 15_000_000),
+    }
+    prepared |= {
+        name: partial(theirs, name) for name in tuned(rk.open(folder)["train"], 1, 1, _parse)
+    }
+    rates = take_turns({n: partial(_cold, folder, p) for n, p in prepared.items()}, setting.repeats)
+    yield row("cold, 100 million small records, `shuffle=True`", rates, TUNED, 0.5, "exact")
+    yield row('the same, `shuffle="stream"`', rates, TUNED, 5, "stream")
+
+
+def _read_through(path: str) -> None:
+    buffer = bytearray(1 << 20)
+    with open(path, "rb", buffering=0) as file:
+        while file.readinto(buffer):
+            pass
+
+
+def read_cold_bitmaps(setting: Setting) -> Iterator[Row]:
+    """An epoch of packed bitmaps. The peer checks and delivers nothing."""
+    source = rk.sources.Binary(inputs.collection(setting, 48_000), layout=LAYOUT)
+    folder = rk.convert(source, setting.fresh("written"), split="train=1", progress=False).path
+
+    def ours(split: rk.Split) -> Callable[[], float]:
+        loader = rk.Loader(split, 32, shuffle="stream", unpack=False)
+        return lambda: timed(lambda: sum(1 for _ in loader), len(split))
+
+    def in_order(threads: int, split: rk.Split) -> Callable[[], float]:
+        def read() -> None:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(_read_through, split.files))
+
+        return lambda: timed(read, len(split))
+
+    prepared = {"recordkit": ours} | {
+        f"{IN_ORDER}, {n} at a time": partial(in_order, n) for n in (1, 2)
+    }
+    rates = take_turns({n: partial(_cold, folder, p) for n, p in prepared.items()}, setting.repeats)
+    yield row('cold bitmaps, `shuffle="stream"`', rates, f"{IN_ORDER}, 1", 0.8)
+    yield row("the same", rates, IN_ORDER)

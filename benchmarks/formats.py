@@ -24,7 +24,7 @@ _PEERS = {
 }
 
 
-def _peers_python(setting: Setting) -> Path:
+def peers_python(setting: Setting) -> Path:
     """Return the Python of an environment for the peers whose requirements clash with ours."""
     folder, wanted = setting.work / "peers-env", ROOT / "benchmarks/peers/requirements.txt"
     mark = folder / wanted.name
@@ -35,7 +35,7 @@ def _peers_python(setting: Setting) -> Path:
     return folder / "bin/python"
 
 
-def _asking(peer: subprocess.Popen[str], tuning: str) -> Callable[[], float]:
+def asking(peer: subprocess.Popen[str], tuning: str) -> Callable[[], float]:
     def measure() -> float:
         print(tuning, file=peer.stdin, flush=True)
         return float(peer.stdout.readline())
@@ -52,12 +52,12 @@ def _race(
     contenders = {"recordkit": lambda: timed(lambda: sum(1 for _ in loader), EPOCHS * len(split))}
     with ExitStack() as stack:
         for name, module in _PEERS.items():
-            python = sys.executable if module == "array_records" else _peers_python(setting)
+            python = sys.executable if module == "array_records" else peers_python(setting)
             arguments = module, file, setting.fresh(module), str(batch_size)
             command, pipe = [python, "-m", "benchmarks.peers", *arguments], subprocess.PIPE
             peer = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT)
             stack.enter_context(peer)
-            tunings = [_asking(peer, tuning) for tuning in json.loads(peer.stdout.readline())]
+            tunings = [asking(peer, tuning) for tuning in json.loads(peer.stdout.readline())]
             contenders[name] = max(tunings, key=lambda measure: measure())
         limit = memset(os.path.getsize(file) // len(split))
         rates = take_turns(contenders | {MEMSET: limit}, min(setting.repeats, 3))

@@ -30,6 +30,13 @@ def offsets_of(lengths: Array) -> Ints:
     return offsets
 
 
+def run_numbers(starts: Ints, lengths: Ints) -> Ints:
+    """Return the numbers of each run, end to end."""
+    offsets = offsets_of(lengths)
+    numbers: Ints = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return numbers
+
+
 def object_array(items: list[Any]) -> Array:
     """Return a flat array of the items, without NumPy looking inside them."""
     return np.fromiter(items, object, len(items))
@@ -64,9 +71,7 @@ class Ragged:
             return Ragged(self.values[edges[0] : edges[-1]], edges - edges[0])
         if isinstance(index, slice) or np.ndim(index):
             starts, lengths = self.offsets[:-1][index], self.lengths[index]
-            offsets = offsets_of(lengths)
-            picks = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-            return Ragged(self.values[picks], offsets)
+            return Ragged(self.values[run_numbers(starts, lengths)], offsets_of(lengths))
         row = range(len(self))[operator.index(index)]
         return self.values[self.offsets[row] : self.offsets[row + 1]]
 

@@ -1,6 +1,7 @@
 """Datasets as PaddlePaddle DataLoaders and reader creators."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,10 @@ import numpy as np
 from recordkit.columns import Array
 from recordkit.dataset.split import BLOCK_BYTES, Split, records_of, view_of
 from recordkit.errors import InputError, whole_number
-from recordkit.loader.blocks import Span
-from recordkit.loader.iterations import Iterations
+from recordkit.loader.iterations import Iterations, read_blocks
 from recordkit.loader.loader import Loader, Resumable
-from recordkit.loader.pipeline import Part, Pipeline
+from recordkit.loader.options import LANES
 from recordkit.loader.targets import Names, Targets, as_tensors
-from recordkit.parallel.threads import ordered_map
 from recordkit.schema import is_image
 
 try:
@@ -32,7 +31,7 @@ def load(
     split: Split,
     batch_size: int,
     *,
-    shuffle: bool = False,
+    shuffle: bool | str = False,
     seed: int = 0,
     epochs: int | None = 1,
     fields: Sequence[str] | None = None,
@@ -42,6 +41,7 @@ def load(
     remainder: str = "keep",
     image_size: int | Sequence[int] | None = None,
     check_crc: bool = True,
+    lanes: int = LANES,
     x: Names = None,
     y: Names = None,
     state: Mapping[str, Any] | None = None,
@@ -57,7 +57,7 @@ def load(
 
 
 def reader(
-    split: Split, *, fields: Sequence[str] | None = None, shuffle: bool = False, seed: int = 0
+    split: Split, *, fields: Sequence[str] | None = None, shuffle: bool | str = False, seed: int = 0
 ) -> Callable[[], Iterator[tuple[Any, ...]]]:
     """Return a reader creator, for `paddle.batch` and the reader decorators.
 
@@ -95,8 +95,5 @@ class _DataLoader(Resumable, paddle.io.DataLoader):  # type: ignore[misc]
         self._batches, self._targets, self._threads = iterations.batches, targets, workers
 
     def __iter__(self) -> Iterator[Any]:
-        batches = self._batches(self._read_ahead) if self._threads else self._batches()
+        batches = self._batches(partial(read_blocks, self._threads))
         return (self._targets(as_tensors(batch, _to_tensor)) for batch in batches)
-
-    def _read_ahead(self, pipeline: Pipeline, span: Span) -> Iterator[Part]:
-        return ordered_map(pipeline.read, pipeline.plan.blocks(span), self._threads)

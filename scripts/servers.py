@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -60,6 +61,7 @@ def seaweed() -> str | None:
     return shutil.which("weed", path=f"{BIN.parent}/seaweedfs/bin:{os.environ['PATH']}")
 
 
+@cache  # So that a server which is started again has the same ports.
 def _s3_command(folder: Path, port: int) -> list[object]:
     if not (weed := seaweed()):
         return [BIN.parent / "moto/bin/moto_server", "--host", HOST, "--port", port]
@@ -101,9 +103,9 @@ def s3_client(port: int):
 
 
 @contextmanager
-def s3_server(folder: Path) -> Iterator[int]:
-    """Yield the port of SeaweedFS, or else of moto, with one empty bucket."""
-    (port,) = free_ports(1)
+def s3_server(folder: Path, port: int | None = None) -> Iterator[int]:
+    """Yield the port of SeaweedFS, or else of moto, with one bucket."""
+    port = port or free_ports(1)[0]
     with running(_s3_command(folder, port), folder / "s3.log", cwd=folder):
         wait_until(lambda: _listens(port))
         client = s3_client(port)

@@ -169,13 +169,15 @@ def every_kind(count=60, seed=0):
     return Columns({name: field for name, (field, _) in fields.items()}, columns)
 
 
-def check_guarantees(load, split, worlds, sizes, remainder, stop):
+def check_guarantees(load, split, worlds, sizes, remainder, stop, shuffle=True, lanes=96):
     """Run an epoch on `worlds[0]` ranks; then stop at the share `stop`, and go on with `worlds[1]`."""
-    order = ids(rk.Loader(split, 1000, shuffle=True, seed=5))
+    ordering = {"shuffle": shuffle, "seed": 5, "lanes": lanes}
+    order = ids(rk.Loader(split, 1000, **ordering))
+    position = {record: at for at, record in enumerate(order)}
 
     def ranks(phase, left, state=None):
         world, size = worlds[phase], sizes[phase]
-        options = {"shuffle": True, "seed": 5, "world_size": world, "remainder": remainder}
+        options = ordering | {"world_size": world, "remainder": remainder}
         steps = -(-left // (world * size)) if remainder != "drop" else left // (world * size)
         # A loader must also be able to give the later, whole epochs.
         impossible = remainder == "drop" and len(order) < world * size
@@ -194,12 +196,16 @@ def check_guarantees(load, split, worlds, sizes, remainder, stop):
 
     def delivered(steps, size):
         found = []
-        for batch in (batch for step in steps for batch in step):
-            values = np.asarray(batch["id"])
-            assert 0 < len(values) <= size if remainder == "keep" else len(values) == size
-            found += (
-                values[np.asarray(batch["__mask__"])] if remainder == "pad" else values
-            ).tolist()
+        for step in steps:
+            records = []
+            for rank, batch in enumerate(step):
+                values = np.asarray(batch["id"])
+                assert 0 < len(values) <= size if remainder == "keep" else len(values) == size
+                mine = values[np.asarray(batch["__mask__"])] if remainder == "pad" else values
+                records += mine.tolist()
+                if shuffle == "stream":  # It deals positions to ranks in turn.
+                    assert all(position[record] % len(step) == rank for record in mine)
+            found += sorted(records, key=position.get) if shuffle == "stream" else records
         return found
 
     def expected(start, phase):

@@ -10,7 +10,10 @@ from benchmarks.peers import Arrays, torch_loaders
 
 
 def _record(arrays: Arrays, row: int) -> dict[str, Any]:
-    return {name: a[row] if a.ndim > 1 else a[row].item() for name, a in arrays.items()}
+    return {
+        name: a[row] if a.ndim > 1 or a.dtype.hasobject else a[row].item()
+        for name, a in arrays.items()
+    }
 
 
 def write(arrays: Arrays, folder: Path) -> None:
@@ -32,3 +35,8 @@ def loaders(arrays: Arrays, folder: Path, batch_size: int) -> dict[str, Any]:
         return litdata.StreamingDataLoader(dataset, batch_size=batch_size, **options)
 
     return torch_loaders(make)
+
+
+def remote(arrays: Arrays, url: str, cache: str, batch_size: int, **options: Any) -> Any:
+    dataset = litdata.StreamingDataset(url, cache_dir=cache, shuffle=True)
+    return litdata.StreamingDataLoader(dataset, batch_size=batch_size, **options)

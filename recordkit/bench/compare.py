@@ -2,7 +2,8 @@
 
 import logging
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -15,9 +16,12 @@ from recordkit.bench.trial import Trial, drop_from_cache, run_trial, watching_me
 from recordkit.columns import Ragged
 from recordkit.dataset.split import Split, view_of
 from recordkit.errors import RecordkitError
+from recordkit.loader.loader import Loader
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.pipeline import Pipeline
+from recordkit.loader.read_ahead import STRETCH_BYTES
 from recordkit.parallel.progress import Bar
+from recordkit.storage.cache import with_empty_cache
 from recordkit.tensorflow.faults import naming_damage
 
 log = logging.getLogger("recordkit")
@@ -44,10 +48,15 @@ class Result:
 Results = dict[int, dict[str, Result]]  # By batch size, then by pipeline.
 
 
-def compare(split: Split, sizes: Sequence[int], seconds: float, cold: bool) -> Results:
+def compare(
+    split: Split, sizes: Sequence[int], seconds: float, cold: bool, stream: bool
+) -> Results:
     """Return the figures of each pipeline at each batch size, shuffled and with CRC checks."""
     sizes = sizes or [256 if view_of(split).store.mean_record_bytes < 16_000 else 32]
-    bar = Bar(None, "timing", len(sizes) * (REPEATS + 1) * len(PIPELINES), False, disable=None)
+    shuffle, remote = "stream" if stream else True, view_of(split).store.cached
+    Loader(split, 1, shuffle=shuffle)  # It refuses or warns now, and not at each timing.
+    names = [LOADER, INDEXED] if remote else list(PIPELINES)  # Stock TensorFlow reads few stores.
+    bar = Bar(None, "timing", len(sizes) * (REPEATS + 1) * len(names), False, disable=None)
 
     def measure(work: Work) -> dict[str, Result]:
         warm = {} if cold else {name: PIPELINES[name](work) for name in names}
@@ -65,17 +74,33 @@ def compare(split: Split, sizes: Sequence[int], seconds: float, cold: bool) -> R
         return {name: _result(name, work, [r[name] for r in rounds], peaks[name]) for name in names}
 
     with bar, naming_damage(split):
-        names = _agreeing(Work(_reopened(split), min(*sizes, 32), False))
-        return {size: measure(Work(split, size, True)) for size in dict.fromkeys(sizes)}
+        with with_empty_cache() if remote else nullcontext():
+            names = _agreeing(Work(_reopened(split), min(*sizes, 32), remote and shuffle), names)
+        with _silenced():
+            return {size: measure(Work(split, size, shuffle)) for size in dict.fromkeys(sizes)}
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    log.disabled = True
+    try:
+        yield
+    finally:
+        log.disabled = False
 
 
 def _cold_trial(name: str, work: Work, seconds: float) -> Trial:
     split = work.split
     batches = PIPELINES[name](replace(work, split=_reopened(split)))
-    drop_from_cache(split.files)
-    options = LoaderOptions.of(work.options, batch_size=work.batch_size)
-    block = Pipeline(split, options).plan.block_steps * work.batch_size
-    return run_trial(batches, seconds, range(min(block, len(split) - 1), len(split)))
+    store = view_of(split).store
+    pipeline = Pipeline(split, LoaderOptions.of(work.options, batch_size=work.batch_size))
+    least = pipeline.plan.block_steps * work.batch_size
+    if pipeline.order.in_runs:  # What is read ahead would otherwise go uncounted, or come free.
+        least = 3 * STRETCH_BYTES // store.mean_record_bytes
+    if not store.cached:
+        drop_from_cache(split.files)
+    with with_empty_cache() if store.cached else nullcontext():
+        return run_trial(batches, seconds, range(min(least, len(split) - 1), len(split)))
 
 
 def _reopened(split: Split) -> Split:
@@ -101,15 +126,16 @@ def _result(name: str, work: Work, trials: Sequence[Trial], peak: int | None) ->
     )
 
 
-def _agreeing(work: Work) -> list[str]:
-    """Return the pipelines whose first batches, unshuffled, are the Loader's."""
+def _agreeing(work: Work, candidates: Sequence[str]) -> list[str]:
+    """Return the pipelines whose first batches are the Loader's."""
 
     def start(name: str) -> list[Any]:
-        batches = islice(PIPELINES[name](work), _BATCHES_COMPARED)
+        with _silenced():
+            batches = islice(PIPELINES[name](work), _BATCHES_COMPARED)
         return [{key: _content(column) for key, column in batch.items()} for batch in batches]
 
     expected, names = start(LOADER), [LOADER]
-    for name in list(PIPELINES)[1:]:
+    for name in candidates[1:]:
         try:
             same = name == LIMIT or start(name) == expected
         except (

@@ -29,7 +29,7 @@ class Work:
 
     split: Split
     batch_size: int
-    shuffle: bool
+    shuffle: bool | str
 
     @property
     def image_size(self) -> int | None:
@@ -46,7 +46,8 @@ def _loader(work: Work) -> Any:
 
 
 def _engine(engine: str, work: Work) -> Any:
-    return load(work.split, work.batch_size, engine=engine, **work.options)
+    own_order: dict[str, Any] = {"shuffle": bool(work.shuffle)} if engine == "graph" else {}
+    return load(work.split, work.batch_size, engine=engine, **work.options | own_order)
 
 
 def _records(work: Work) -> Any:

@@ -1,6 +1,7 @@
 """The results of `bench` as a table, a chart and advice."""
 
 import io
+import math
 import os
 from collections.abc import Iterator
 
@@ -33,7 +34,7 @@ def result_tables(results: Results) -> str:
     return "\n\n".join(tables)
 
 
-def advice(split: Split, results: Results, cold: bool) -> Iterator[str]:
+def advice(split: Split, results: Results, cold: bool, stream: bool) -> Iterator[str]:
     """Yield what the figures suggest."""
     size, group = max(results.items(), key=lambda item: item[1][INDEXED].records_per_second)
     rates = {name: result.records_per_second for name, result in group.items()}
@@ -43,7 +44,7 @@ def advice(split: Split, results: Results, cold: bool) -> Iterator[str]:
         f"For TensorFlow, the fastest is {best}{how} at batch {size:,}. Input holds training back "
         f"only if the model can take more than {rates[best]:,.0f} records a second."
     )
-    if rates[best] > rates[LIMIT] * 0.6:
+    if rates[best] > rates.get(LIMIT, math.inf) * 0.6:
         yield "That is near what tf.data can deliver at this batch size, whatever it reads."
     if rates[LOADER] > 2 * rates[best]:
         yield f"Outside TensorFlow, the Loader is {rates[LOADER] / rates[best]:.1f}x faster still."
@@ -54,18 +55,16 @@ def advice(split: Split, results: Results, cold: bool) -> Iterator[str]:
         yield "Bits were unpacked here. With unpack=False, batches of them are 32 times smaller."
     if any(field.encoding == "image" for field in fields):
         yield "Images were decoded here. Converting with --store pixels does that once."
-    if cold and rates.get(GRAPH, 0) > rates[INDEXED]:
+    store, memory = view_of(split).store, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if store.cached:
+        yield "Each timing began with an empty cache. Only recordkit's readers run at a URL."
+    elif cold and not (stream or store.compressed):
         yield (
-            f"From a cold disk, reading in order is {rates[GRAPH] / rates[INDEXED]:,.1f}x as fast as an "
-            'exact shuffle, which seeks for each record. Use engine="graph" if the split does not '
-            "fit in memory. If it does, only the first epoch is slow."
+            "From a cold disk, an exact shuffle costs a read for each record. If the split fits in "
+            "memory, only the first epoch is slow. If not, measure --shuffle stream."
         )
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if view_of(split).store.mean_record_bytes * len(split) > memory / 2 and not cold:
-        yield (
-            "The split may not stay in memory, and an exact shuffle then costs a disk read for each "
-            "record. Measure that with --cold."
-        )
+    elif store.mean_record_bytes * len(split) > memory / 2 and not cold:
+        yield "The split may not stay in memory. Measure the disk with --cold --shuffle stream."
     elif not cold:
         yield "The files came from the page cache if they fit there. --cold measures the disk."
     if any(r.fastest > 1.5 * r.slowest for r in group.values()):

@@ -48,6 +48,11 @@ def _sizes(context: click.Context, option: click.Option, given: tuple[str, ...])
     help="The length of each timing.",
 )
 @click.option("--cold", is_flag=True, help="Drop the files from the page cache before each timing.")
+@click.option(
+    "--shuffle",
+    type=click.Choice(["exact", "stream"]),
+    help="The order of the Loader and the indexed engine. [default: exact; stream at a URL]",
+)
 @click.option("--plot", metavar="FILE", help="Save a chart: .png, .svg or .pdf.")
 @json_option
 def bench(
@@ -56,6 +61,7 @@ def bench(
     batch_size: list[int],
     seconds: float,
     cold: bool,
+    shuffle: str | None,
     plot: str | None,
     as_json: bool,
 ) -> None:
@@ -69,20 +75,24 @@ def bench(
     if cold and not hasattr(os, "posix_fadvise"):
         raise OptionError("This system cannot drop files from its cache. Leave out --cold.")
     records = main_split(open_dataset(path), split)
-    if view_of(records).store.cached:
-        raise OptionError(
-            "bench compares ways of reading local files. Copy the dataset here first."
-        )
+    store = view_of(records).store
+    cold = cold or store.cached
+    shuffle = shuffle or ("stream" if store.cached and not store.compressed else "exact")
     if not as_json:
         click.echo(f"Kernels: {native.DESCRIPTION}.")
     with quiet_tensorflow():
         from recordkit.bench import compare, present
 
-        results = compare.compare(records, batch_size, seconds, cold)
-    advice = list(present.advice(records, results, cold))
+        results = compare.compare(records, batch_size, seconds, cold, shuffle == "stream")
+    advice = list(present.advice(records, results, cold, shuffle == "stream"))
     if as_json:
         figures = [asdict(result) for group in results.values() for result in group.values()]
-        setting = {"split": records.name, "cold": cold, "kernels": native.DESCRIPTION}
+        setting = {
+            "split": records.name,
+            "cold": cold,
+            "shuffle": shuffle,
+            "kernels": native.DESCRIPTION,
+        }
         echo_json(setting | {"results": figures, "advice": advice})
     else:
         click.echo("\n".join([present.result_tables(results), "", *advice]))

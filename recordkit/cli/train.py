@@ -30,6 +30,11 @@ _COUNT = click.IntRange(1, 2**31 - 1)
 @click.option("--y", metavar="FIELD", help="What to predict. [default: the label]")
 @click.option("--batch-size", type=_COUNT, metavar="N", help="Examples in a step. A pair is two.")
 @click.option("--learning-rate", type=click.FloatRange(0), metavar="RATE")
+@click.option(
+    "--shuffle",
+    type=click.Choice(["exact", "stream"]),
+    help="stream is for data in a store, or larger than memory. [default: exact]",
+)
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="For the weights and the order.")
 @click.option("--max-steps", type=_COUNT, metavar="N", help="Stop after N steps.")
 @click.option("--epochs", type=_COUNT, metavar="N", help="Stop after N passes over train.")

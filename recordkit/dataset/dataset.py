@@ -12,7 +12,7 @@ from recordkit.errors import DamagedDatasetError, UnknownNameError
 from recordkit.format.manifest import MANIFEST, Manifest, read_manifest
 from recordkit.schema import Schema
 from recordkit.storage.paths import Location
-from recordkit.storage.versions import last_bytes, listed_sizes
+from recordkit.storage.versions import last_bytes, listed_versions
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,15 @@ class Dataset(Mapping[str, Split]):
         self.path, self._contents, self._origin = path, contents, origin
         manifest = contents.manifest
         self._splits = {}
-        sizes = listed_sizes(path)
+        listed = listed_versions(path)
         for name, infos in manifest.splits.items():
-            shards = [Shard(info, path, origin) for info in infos]
+            shards = [Shard(info, path, origin, listed) for info in infos]
             for shard in shards:
-                shard.check_size(sizes.get(shard.info.name))
-            store = ShardSet(manifest.layout, shards, origin)
+                status = listed.get(shard.info.name)
+                shard.check_size(status.st_size if status else None)
+            store = ShardSet(
+                manifest.layout, shards, origin, manifest.options.get("shuffle") is False
+            )
             self._splits[name] = Split(name, View(store, range(len(store))))
 
     @property

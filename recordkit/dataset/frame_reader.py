@@ -41,19 +41,9 @@ class FrameReader:
 
     def bounds(self, records: Ints) -> tuple[Ints, Ints]:
         """Return where the frames of ascending, distinct records start and end."""
-        if self.index is None:
-            return records * (self.frame_size or 0), (records + 1) * (self.frame_size or 0)
-        if len(self.index) != self.records:
-            raise self._error("the index ends before it", len(self.index))
-        ends = self.index.take(records)
-        if ends.ndim == 2:
-            starts, ends = ends.T
-        else:
-            starts = np.where(records > 0, self.index.take(np.maximum(records - 1, 0)), 0)
-        wrong = (starts < np.append(0, ends[:-1])) | (ends > self.data.size) | (ends < starts)
-        if (wrong := wrong | (ends - starts < framing.OVERHEAD)).any():
-            raise self._error("its entry in the index is damaged", records[wrong][0])
-        return starts, ends
+        return frame_bounds(
+            records, self.records, self.data.size, self.frame_size, self.index, self._error
+        )
 
     def _cut(self, starts: Ints, ends: Ints) -> Ragged:
         if not isinstance(file := self.data, InputFile):
@@ -80,3 +70,27 @@ class FrameReader:
             return self.damage(reason, int(record))
         where = getattr(self.data, "path", "")
         return DamagedDatasetError(f"{where}: record {record}: {reason}. Run `recordkit verify`.")
+
+
+def frame_bounds(
+    records: Ints,
+    count: int,
+    file_size: int,
+    frame_size: int | None,
+    index: Table | None,
+    damage: Callable[[str, int], Exception],
+) -> tuple[Ints, Ints]:
+    """Return where ascending, distinct records start and end, in a file of `count` records."""
+    if index is None:
+        return records * (frame_size or 0), (records + 1) * (frame_size or 0)
+    if len(index) != count:
+        raise damage("the index ends before it", len(index))
+    ends = index.take(records)
+    if ends.ndim == 2:
+        starts, ends = ends.T
+    else:
+        starts = np.where(records > 0, index.take(np.maximum(records - 1, 0)), 0)
+    wrong = (starts < np.append(0, ends[:-1])) | (ends > file_size) | (ends < starts)
+    if (wrong := wrong | (ends - starts < framing.OVERHEAD)).any():
+        raise damage("its entry in the index is damaged", records[wrong][0])
+    return starts, ends

@@ -5,11 +5,12 @@ import os
 import resource
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -24,10 +25,11 @@ from recordkit.storage.cache import cache_cap, copy_of
 from recordkit.storage.local import map_file
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, reading
+from recordkit.storage.ranges import CHANGED
 from recordkit.storage.tables import MemoryTable
+from recordkit.storage.url import Status
 
 REMEDY = "Run `recordkit verify` on the dataset to list all the damage."
-_CHANGED = "it changed after the dataset was opened"
 
 
 class Origin(Protocol):
@@ -80,7 +82,7 @@ def _release_evicted() -> None:
     for reference in reversed(list(_copies_in_use)):
         shard = reference()
         room -= shard.info.bytes if shard else 0
-        if not shard or (room < 0 and any(copy.evicted for copy in shard._copies)):
+        if not shard or (room < 0 and any(copy.evicted for copy in shard.copies)):
             _copies_in_use.pop(reference, None)
             if shard:
                 shard._mapping = None
@@ -89,7 +91,10 @@ def _release_evicted() -> None:
 class Shard:
     """A shard's file. It is mapped at first use, and stays so while descriptors are to spare."""
 
-    def __init__(self, info: ShardInfo, folder: Location, origin: Origin) -> None:
+    def __init__(
+        self, info: ShardInfo, folder: Location, origin: Origin, listed: Mapping[str, Status]
+    ) -> None:
+        self.listed = listed  # The folder's files when the dataset was opened, if a store said.
         self.info, self.path, self._origin = info, folder / info.name, origin
         self._mapping: _Mapping | None = None
         self._as_opened = self._sound_index = b""
@@ -101,11 +106,11 @@ class Shard:
             self.index = Path(name) if os.path.isabs(name) else folder / name
         places = ((self.path, info), (self.index, info.index))
         copies = (copy_of(at, f.bytes, f.crc32c, self.damage) for at, f in places if at and f)
-        self._copies = [copy for copy in copies if copy]
+        self.copies = [copy for copy in copies if copy]
 
     def damage(self, reason: str, record: int | None = None) -> DamagedDatasetError:
         """Return the error for this shard, unless the true cause is that it was replaced."""
-        for copy in self._copies:
+        for copy in self.copies:
             copy.forget()
             self._mapping = None
         self._origin.check_unchanged(self.path)
@@ -131,11 +136,11 @@ class Shard:
         self.check_size()
         with reading(self.path), self.path.open("rb") as file:
             file.seek(-TAIL_BYTES, os.SEEK_END)
-            self._check_tail(file.read())
-        if not self._copies:
+            self.check_tail(file.read())
+        if not self.copies:
             self._check_as_opened()
         if medium_of(self.index).can_map:
-            self._local_index()
+            self.local_index()
 
     def _check_as_opened(self) -> bytes:
         """Raise if the file was replaced since the dataset was opened, though its tail is right."""
@@ -144,7 +149,7 @@ class Shard:
             parts = scan.scan_file(self.path, self.info.compression, recover=False)
             # Damage is named by whoever reads the damaged record, and the others can still be read.
             if not any(isinstance(part, scan.Gap) for part in parts):
-                raise self.damage(_CHANGED)
+                raise self.damage(CHANGED)
         self._as_opened = mark
         return mark
 
@@ -158,14 +163,16 @@ class Shard:
                 self._mapping = None
                 for _ in self.stream():  # This names the record, if one is damaged.
                     pass
-                raise self.damage(f"{_CHANGED} ({fault})")
+                raise self.damage(f"{CHANGED} ({fault})")
         self._marks = marks
 
-    def _check_tail(self, tail: bytes) -> None:
+    def check_tail(self, tail: bytes) -> None:
+        """Raise unless these are the shard's last bytes."""
         if tail.hex() != self.info.tail:
             reason = "it is damaged, or the shard comes from another conversion"
             raise self.damage(reason, self.info.records - 1)
-        self._origin.check_unchanged(self.path)
+        if not self.copies:  # In a store, no dataset is ever swapped for another.
+            self._origin.check_unchanged(self.path)
 
     def _mapped(self) -> _Mapping:
         if mapping := self._mapping:
@@ -174,12 +181,12 @@ class Shard:
             if mapping.ends is not None and _map_of(mapping.ends).size() != mapping.ends.nbytes:
                 raise self.damage("its index was cut short")
         else:
-            mapping = self._map_copies() if self._copies else self._map_files()
+            mapping = self._map_copies() if self.copies else self._map_files()
             if _may_keep_another():
                 _kept.add(mapping)
                 self._mapping = mapping
-        if self._copies:
-            for copy in self._copies:
+        if self.copies:
+            for copy in self.copies:
                 copy.touch()
             _copies_in_use.pop(reference := weakref.ref(self), None)
             _copies_in_use[reference] = None
@@ -189,35 +196,55 @@ class Shard:
         self.check_size()
         with reading(self.path):
             index_mark = _mark(self.index) if self.index else b""
-            data, ends = map_file(self.path.open("rb")), self._local_index()
+            data, ends = map_file(self.path.open("rb")), self.local_index()
             self.check_size(len(data))
-            self._check_tail(data[-TAIL_BYTES:].tobytes())
+            self.check_tail(data[-TAIL_BYTES:].tobytes())
             self._marks = self._check_as_opened() + index_mark
         self._watched = tuple(os.fsencode(str(path)) for path in (self.path, self.index) if path)
         return _Mapping(data, ends)
 
     def _map_copies(self) -> _Mapping:
         """A copy has the manifest's checksum, which leaves nothing else to check."""
-        data, *index = (map_file(copy.open()) for copy in self._copies)
+        data, *index = (map_file(copy.open()) for copy in self.copies)
         _release_evicted()
-        return _Mapping(data, index[0].view("<i8") if index else self._local_index())
+        return _Mapping(data, index[0].view("<i8") if index else self.local_index())
 
-    def _local_index(self) -> Array | None:
+    def local_index(self) -> Array | None:
         if not self.index or not self.info.index:
             return None
         if not self.index.is_file() or self.index.stat().st_size != 8 * self.info.records:
             raise self.damage(f"its index {self.index.name} is missing or cut short")
         mark, index = _mark(self.index), map_file(self.index.open("rb"))
-        # An entry in the wrong place can point at an intact record, which no CRC would then catch.
-        if mark != self._sound_index and checksum_fault(self.info.index, framing.crc32c(index)):
-            raise self.damage(f"its index {self.index.name} is damaged")
+        if mark != self._sound_index:
+            self.check_index(index)
         self._sound_index = mark  # Where maps cannot be kept, this runs for every block.
         return index.view("<i8")
+
+    def check_index(self, content: Array) -> None:
+        """An entry in the wrong place can point at an intact record, which no CRC would catch."""
+        if self.info.index and checksum_fault(self.info.index, framing.crc32c(content)):
+            raise self.damage(f"its index {os.path.basename(self.info.index.name)} is damaged")
+
+    def read_spans(self, starts: Ints, ends: Ints, out: Array) -> None:
+        """Fill `out` with ascending spans of a local, uncompressed shard, without its map."""
+        mapping = self._mapped()
+        with reading(self.path), ExitStack() as stack:
+            try:
+                file = stack.enter_context(open(str(self.path), "rb", 0)).fileno()
+                as_mapped = os.fstat(file).st_ino == int.from_bytes(self._marks[:8], "little")
+            except FileNotFoundError:
+                as_mapped = False
+            if not as_mapped:  # It was removed or renamed over, which leaves the map as it was.
+                out[:] = spans.cut(mapping.data, starts, ends).values
+            elif native.read_spans(file, starts, ends, out) < len(out):
+                self.check_size()
+                raise self.damage(CHANGED)
+        check_unwritten([self])
 
     def content(self) -> Array:
         """Return the bytes of an uncompressed shard, where they are mapped."""
         mapping = self._mapping
-        if mapping and not self._copies and mapping.file_size() == self.info.bytes:
+        if mapping and not self.copies and mapping.file_size() == self.info.bytes:
             return mapping.data
         return self._mapped().data
 
@@ -226,10 +253,9 @@ class Shard:
         index = None if mapping.ends is None else MemoryTable(mapping.ends)
         return FrameReader(mapping.data, info.records, info.record_bytes, index, self.damage)
 
-    def sizes(self, records: Ints) -> Ints:
-        """Return the bytes that the frames of ascending records of an uncompressed shard take."""
-        starts, ends = self._reader().bounds(records)
-        return ends - starts
+    def bounds(self, records: Ints) -> tuple[Ints, Ints]:
+        """Return where the frames of ascending records of an uncompressed shard start and end."""
+        return self._reader().bounds(records)
 
     def frames(self, records: Ints, check: bool) -> Ragged:
         """Return a copy of the frames of ascending records of an uncompressed shard."""
@@ -239,13 +265,13 @@ class Shard:
 
     def stream(self) -> Iterator[Ragged]:
         """Yield all the frames in order, checked, and no more of them than the manifest says."""
-        if not self._copies:
+        if not self.copies:
             self.check()
-        count, file = 0, self._copies[0] if self._copies else self.path
+        count, file = 0, self.copies[0] if self.copies else self.path
         for part in scan.scan_file(
             file, self.info.compression, limit=self.info.raw_bytes, recover=False
         ):
-            if not count and not self._copies:  # The file is open by now.
+            if not count and not self.copies:  # The file is open by now.
                 self._origin.check_unchanged(self.path)
             if isinstance(part, scan.Gap):
                 raise self.damage(part.reason, count)
@@ -257,6 +283,9 @@ class Shard:
             yield part.frames
         if count < self.info.records:
             raise self.damage("the shard ends before it", count)
+
+
+ByShard: TypeAlias = Callable[[Ints], Iterator[tuple[Shard, slice, Ints]]]
 
 
 def check_unwritten(shards: Sequence[Shard]) -> None:

@@ -1,13 +1,16 @@
 """The shards of a split, as one table of records."""
 
-import bisect
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from recordkit import buffers, native
-from recordkit.columns import Batch, Ints, Ragged, concatenate, offsets_of, presence
+from recordkit.columns import Array, Batch, Ints, Ragged, concatenate, offsets_of, presence
+from recordkit.dataset.cold import ColdShards
+from recordkit.dataset.fetched import Fetched, find_rows
+from recordkit.dataset.ranged import RangedShards
 from recordkit.dataset.shard import Origin, Shard, check_unwritten
 from recordkit.dataset.windows import WindowCache
 from recordkit.errors import BadRecordError, DamagedDatasetError
@@ -24,11 +27,13 @@ _MOST_MAPS = 64  # Held by one call of the kernel. Each may hold a descriptor.
 class ShardSet:
     """Gathers any rows. What it returns shares no memory with the files."""
 
-    def __init__(self, layout: Layout, shards: Sequence[Shard], origin: Origin) -> None:
+    def __init__(
+        self, layout: Layout, shards: Sequence[Shard], origin: Origin, in_source_order: bool
+    ) -> None:
+        self.in_source_order = in_source_order  # False too where that is not known.
         self.layout, self.shards, self.origin = layout, tuple(shards), origin
         infos = [shard.info for shard in shards]
         self.starts = offsets_of(np.array([info.records for info in infos]))
-        self._starts = self.starts.tolist()
         self.compressed = any(info.compression for info in infos)
         self.cached = not medium_of(shards[0].path).can_map
         self.mean_record_bytes = sum(info.raw_bytes for info in infos) // len(self)
@@ -36,6 +41,9 @@ class ShardSet:
         self._size = sizes.pop() if len(sizes) == 1 else None
         self.even = self._size is not None
         self._windows = WindowCache()
+        by_shard = partial(_by_shard, self.shards, self.starts)
+        self.fetcher = RangedShards(self.shards, by_shard) if self.cached else ColdShards(by_shard)
+        self._by_shard = by_shard
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -46,23 +54,26 @@ class ShardSet:
         names: Sequence[str],
         check_crc: bool = True,
         as_float: Collection[str] = (),
+        held: Sequence[Fetched] | None = None,
     ) -> Batch:
         """Return fields of the rows, with bits packed and images still encoded.
 
-        Those in `as_float` come as float32 where that saves a pass.
+        Those in `as_float` come as float32 where that saves a pass. With `held`, no map or copy of
+        a shard is read: rows come from there, or else are fetched by themselves.
         """
         slots = SlotColumns(self.layout, names, len(rows), as_float)
         if not slots.others and not self.compressed:
-            self._fill(rows, self.layout.frame_size, tuple(slots.columns.values()), check_crc)
+            self._fill(rows, self.layout.frame_size, tuple(slots.columns.values()), check_crc, held)
             return slots.finish()
         places = np.argsort(rows)  # Read in file order, and restore the order asked for in copying.
         rows = rows[places]
         # Fixed records are gathered, checked and copied a piece at a time, while it is in the cache.
-        step = max(1, _PIECE_BYTES // self.mean_record_bytes if self.layout.fixed else len(rows))
+        in_pieces = self.layout.fixed and held is None
+        step = max(1, _PIECE_BYTES // self.mean_record_bytes if in_pieces else len(rows))
         others = []
         for start in range(0, max(1, len(rows)), step):
             piece = slice(start, start + step)
-            frames = self._checked(rows[piece], check_crc)
+            frames = self._checked(rows[piece], check_crc, held)
             slots.fill(frames, places[piece])
             try:
                 others.append(decode_others(self.layout, frames, slots.others))
@@ -72,14 +83,23 @@ class ShardSet:
         batch |= {name: concatenate([part[name] for part in others])[order] for name in others[0]}
         return {key: batch[key] for name in names for key in (name, presence(name)) if key in batch}
 
-    def sizes(self, rows: Ints) -> Ints:
+    def sizes(self, rows: Ints, held: Sequence[Fetched] | None = None) -> Ints:
         """Return the bytes that each row's frame takes."""
-        places, sizes = np.argsort(rows), np.empty(len(rows), np.int64)
-        for shard, part, records in self._by_shard(rows[places]):
-            packed = shard.info.compression
-            sizes[places[part]] = (
-                self._windows.sizes(shard, records) if packed else shard.sizes(records)
-            )
+        sizes = np.zeros(len(rows), np.int64)
+        for fetched, at, places in find_rows(rows, held or (), None):
+            sizes[places] = fetched.frames.offsets[at + 1] - fetched.frames.offsets[at]
+        left = np.flatnonzero(sizes == 0)
+        left = left[np.argsort(rows[left])]
+        if held is not None and len(left):
+            starts, ends = self.fetcher.bounds(rows[left])
+            sizes[left] = ends - starts
+            return sizes
+        for shard, part, records in self._by_shard(rows[left]):
+            if shard.info.compression:
+                sizes[left[part]] = self._windows.sizes(shard, records)
+            else:
+                starts, ends = shard.bounds(records)
+                sizes[left[part]] = ends - starts
         return sizes
 
     def scan(self) -> None:
@@ -94,27 +114,44 @@ class ShardSet:
         return self.shards[number].damage(reason, int(row - self.starts[number]))
 
     def _fill(
-        self, rows: Ints, size: int, columns: tuple[native.Column, ...], check_crc: bool
+        self,
+        rows: Ints,
+        size: int,
+        columns: tuple[native.Column, ...],
+        check_crc: bool,
+        held: Sequence[Fetched] | None,
     ) -> None:
-        """Fill the columns from uncompressed frames of one size, straight from the maps."""
+        """Fill the columns from uncompressed frames of one size, straight from where they are."""
+
+        def gather(
+            files: tuple[Array, ...], owners: Ints, at: Ints, places: Ints, check: bool
+        ) -> None:
+            bad = native.gather(files, size, owners, at, places, columns, check)
+            if bad >= 0:
+                frame = files[owners[bad]].reshape(-1, size)[at[bad]][None]
+                fault = framing.first_damage(spans.from_matrix(frame.copy()))
+                reason = fault[1] if fault else "it changed while it was being read"
+                raise self.damage(rows[places[bad]], reason)
+
+        if held is not None:
+            for fetched, at, places in find_rows(rows, held, self.fetcher.fetch):
+                check = check_crc and not fetched.checked
+                gather((fetched.frames.values,), np.zeros_like(at), at, places, check)
+            return
         numbers = self.starts.searchsorted(rows, "right") - 1
         for group, owners, places in _shard_groups(numbers):
             shards = [self.shards[number] for number in group.tolist()]
             files = tuple([shard.content() for shard in shards])
-            records = rows[places] - self.starts[group][owners]
-            bad = native.gather(files, size, owners, records, places, columns, check_crc)
-            if bad >= 0:
-                frame = files[owners[bad]].reshape(-1, size)[records[bad]][None]
-                fault = framing.first_damage(spans.from_matrix(frame.copy()))
-                reason = fault[1] if fault else "it changed while it was being read"
-                raise self.damage(rows[places[bad]], reason)
+            gather(files, owners, rows[places] - self.starts[group][owners], places, check_crc)
             check_unwritten(shards)
 
-    def _checked(self, rows: Ints, check_crc: bool) -> Ragged:
+    def _checked(self, rows: Ints, check_crc: bool, held: Sequence[Fetched] | None) -> Ragged:
         if not len(rows) or (self._size and not self.compressed):
             block = buffers.empty((len(rows), size := self._size or framing.OVERHEAD))
-            self._fill(rows, size, ((0, size, False, block),), check_crc)
+            self._fill(rows, size, ((0, size, False, block),), check_crc, held)
             return spans.from_matrix(block)
+        if held is not None:
+            return self._held_frames(rows, check_crc, held)
         parts = [
             self._windows.frames(shard, at)
             if shard.info.compression
@@ -124,16 +161,30 @@ class ShardSet:
         frames: Ragged = concatenate(parts)
         return frames
 
-    def _by_shard(self, rows: Ints) -> Iterator[tuple[Shard, slice, Ints]]:
-        first, last = (bisect.bisect_right(self._starts, int(rows[i])) for i in (0, -1))
-        cuts = [0, *rows.searchsorted(self.starts[first:last]).tolist(), len(rows)]
-        for number, (start, stop) in enumerate(pairwise(cuts), first - 1):
-            if start < stop:
-                yield (
-                    self.shards[number],
-                    slice(start, stop),
-                    rows[start:stop] - self._starts[number],
-                )
+    def _held_frames(self, rows: Ints, check_crc: bool, held: Sequence[Fetched]) -> Ragged:
+        parts, found = [], list(find_rows(rows, held, self.fetcher.fetch))
+        for fetched, at, places in found:
+            parts.append(frames := spans.take(fetched.frames, at))
+            if check_crc and not fetched.checked:
+                private = frames if frames.values.flags.writeable else frames.copy()
+                if fault := framing.first_damage(private):
+                    raise self.damage(rows[places[fault[0]]], fault[1])
+        if len(parts) == 1:
+            return parts[0]
+        return spans.take(concatenate(parts), inverse(np.concatenate([each[2] for each in found])))
+
+
+def _by_shard(
+    shards: Sequence[Shard], starts: Ints, rows: Ints
+) -> Iterator[tuple[Shard, slice, Ints]]:
+    """Yield each shard that holds some ascending rows, which they are, and their numbers in it."""
+    first, last = (
+        starts.searchsorted([rows[0], rows[-1]], "right").tolist() if len(rows) else (0, 0)
+    )
+    cuts = [0, *rows.searchsorted(starts[first:last]).tolist(), len(rows)]
+    for number, (start, stop) in enumerate(pairwise(cuts), first - 1):
+        if start < stop:
+            yield shards[number], slice(start, stop), rows[start:stop] - starts[number]
 
 
 def _shard_groups(numbers: Ints) -> Iterator[tuple[Ints, Ints, Ints]]:

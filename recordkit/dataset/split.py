@@ -57,7 +57,8 @@ class Split:
     def __iter__(self) -> Iterator[Batch]:
         step = max(1, min(64, BLOCK_BYTES // self._view.store.mean_record_bytes))
         for start in range(0, len(self), step):
-            yield from self.__getitems__(range(len(self))[start : start + step])
+            rows = range(len(self))[start : start + step]
+            yield from records_of(self.schema, self._batch(rows, in_order=True))
 
     def __repr__(self) -> str:
         return (
@@ -67,7 +68,7 @@ class Split:
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._view.store.origin, self.name, self._view.rows)
 
-    def _batch(self, index: Any) -> Batch:
+    def _batch(self, index: Any, in_order: bool = False) -> Batch:
         indices = np.asarray(index)
         if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
             raise TypeError("A split is indexed by an integer, a slice or a flat list of integers.")
@@ -76,7 +77,10 @@ class Split:
                 f"Record {indices[outside][0]} is outside {self.name!r}, which has {len(self):,}."
             )
         records = indices.astype(np.int64) % max(1, len(self))
-        return unpacked(self.schema, self._view.columns(records, list(self.schema)))
+        # From a store, fetch just these records; but whole shards for whoever reads them all.
+        store = self._view.store
+        held = () if store.cached and not (store.compressed or in_order) else None
+        return unpacked(self.schema, self._view.columns(records, list(self.schema), held=held))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
         """Return several records with one read. PyTorch's DataLoader calls this."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from recordkit.columns import Batch, Ints
 from recordkit.dataset.decode_images import decoded
+from recordkit.dataset.fetched import Fetched
 from recordkit.dataset.shard import Shard
 from recordkit.dataset.shard_set import ShardSet
 from recordkit.errors import BadRecordError
@@ -49,10 +50,18 @@ class View:
         """Return how many of the records lie before each of these rows of the store."""
         return np.clip(-((self.rows.start - stored_rows) // self.rows.step), 0, len(self))
 
-    def sizes(self, records: Ints) -> Ints:
+    @property
+    def is_dense(self) -> bool:
+        """Whether neighbouring records are neighbours in the shards too."""
+        return self.rows.step == 1
+
+    def stored_rows(self, records: Ints) -> Ints:
+        return self.rows.start + records * self.rows.step
+
+    def sizes(self, records: Ints, held: Sequence[Fetched] | None = None) -> Ints:
         """Return the bytes that each record takes in its shard, before compression."""
         with unforked():
-            return self.store.sizes(self.rows.start + records * self.rows.step)
+            return self.store.sizes(self.stored_rows(records), held)
 
     def columns(
         self,
@@ -61,11 +70,12 @@ class View:
         check_crc: bool = True,
         image_size: tuple[int, int] | None = None,
         as_float: Collection[str] = (),
+        held: Sequence[Fetched] | None = None,
     ) -> Batch:
         """Return fields of the records, with images decoded and bits still packed."""
-        rows, schema = self.rows.start + records * self.rows.step, self.store.layout.schema
+        rows, schema = self.stored_rows(records), self.store.layout.schema
         with unforked():
-            batch = self.store.columns(rows, names, check_crc, () if image_size else as_float)
+            batch = self.store.columns(rows, names, check_crc, () if image_size else as_float, held)
             try:
                 images = [name for name in names if is_image(schema[name])]
                 return batch | {n: decoded(n, schema[n], batch, image_size) for n in images}

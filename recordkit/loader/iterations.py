@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 from recordkit.columns import Batch
@@ -13,8 +15,10 @@ from recordkit.loader.callers import keras_is_looking
 from recordkit.loader.cursor import Cursor
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.pipeline import Part, Pipeline
+from recordkit.loader.read_ahead import Reader, reader_for
 from recordkit.loader.state import dump_state, restore_state
 from recordkit.loader.targets import Targets
+from recordkit.parallel.threads import ordered_map
 
 Step = TypeVar("Step")
 
@@ -34,8 +38,12 @@ class Ranks:
         return {"rank": rank, "world_size": size}
 
 
-def _read_in_turn(pipeline: Pipeline, span: Span) -> Iterator[Part]:
-    return map(pipeline.read, pipeline.plan.blocks(span))
+def read_blocks(threads: int, reader: Reader, span: Span) -> Iterator[Part]:
+    """Return an iteration's blocks: read in turn, or ahead of the consumer on some threads."""
+    blocks, reader.at_once = reader.pipeline.plan.blocks(span), threads + 1
+    if threads:
+        yield from map(reader.read, islice(blocks, 1))  # A look starts no thread.
+    yield from ordered_map(reader.read, blocks, threads) if threads else map(reader.read, blocks)
 
 
 class Iterations:
@@ -43,6 +51,8 @@ class Iterations:
 
     def __init__(self, split: Split, options: LoaderOptions, ranks: Ranks | None = None) -> None:
         self._pipeline, self._ranks = Pipeline(split, options), ranks
+        self._said: set[str] = set()
+        self._pipeline.advise(self._said)
         self._first = self._pipeline.plan.span(0)
         self.cursor = Cursor(self._first)
 
@@ -66,6 +76,7 @@ class Iterations:
         options = vars(self._pipeline.options)
         if self._ranks and not (now := self._ranks.now()).items() <= options.items():
             self._pipeline = Pipeline(self._pipeline.split, LoaderOptions.of(options, **now))
+            self._pipeline.advise(self._said)
         return self._pipeline
 
     def __len__(self) -> int:
@@ -76,15 +87,19 @@ class Iterations:
         return steps
 
     def batches(
-        self, read: Callable[[Pipeline, Span], Iterator[Part]] = _read_in_turn
+        self, read: Callable[[Reader, Span], Iterator[Part]] | None = None
     ) -> Iterator[Batch]:
         """Return the next iteration. `read` gives its blocks in order, and may read ahead."""
 
         def blocks(pipeline: Pipeline, span: Span) -> Iterator[tuple[Block, Iterable[Batch]]]:
-            for part in read(pipeline, span):
-                yield part.block, pipeline.batches(part)
-                for rest in part.rest:
-                    yield rest, pipeline.batches(pipeline.read(rest, whole=True))
+            # The reader stops first, so that no thread of `parts` goes on waiting for a store.
+            reader = reader_for(pipeline, span.until)
+            parts = (read or partial(read_blocks, 0))(reader, span)
+            with reader:
+                for part in parts:
+                    yield part.block, pipeline.batches(part)
+                    for rest in part.rest:
+                        yield rest, pipeline.batches(reader.read(rest, whole=True))
 
         return self._counted(blocks)
 
@@ -112,6 +127,10 @@ class Iterations:
                     cursor.deliver(iteration, block, count)
                     yield step
             finished = True
+        except Exception:
+            if iteration.count:  # It was asked for another batch, so it is no look.
+                cursor.enter(iteration, iteration.block.epoch)
+            raise
         finally:
             cursor.end(iteration, finished)
 

@@ -6,7 +6,7 @@ from typing import Any
 from recordkit.columns import Batch
 from recordkit.dataset.split import Split
 from recordkit.loader.iterations import Iterations
-from recordkit.loader.options import LoaderOptions
+from recordkit.loader.options import LANES, LoaderOptions
 
 
 class Resumable:
@@ -44,6 +44,9 @@ class Loader(Resumable):
     (None never ends), and the next iteration goes on to the next epoch. But an iteration that is
     dropped after its first batch is only a look, and moves nothing.
 
+    `shuffle=True` is an exact shuffle. `shuffle="stream"` reads long runs of records from `lanes`
+    places at once, which is far faster from a store, or where the split is larger than memory.
+
     `batch_size` is for one rank. `remainder` settles the end of an epoch: "keep" gives smaller
     batches, "drop" leaves the rest out, and "pad" fills up with zeros and adds the bool column
     `__mask__`. `image_size` resizes images to one side, or to (height, width).
@@ -54,7 +57,7 @@ class Loader(Resumable):
         split: Split,
         batch_size: int,
         *,
-        shuffle: bool = False,
+        shuffle: bool | str = False,
         seed: int = 0,
         epochs: int | None = 1,
         fields: Sequence[str] | None = None,
@@ -64,6 +67,7 @@ class Loader(Resumable):
         remainder: str = "keep",
         image_size: int | Sequence[int] | None = None,
         check_crc: bool = True,
+        lanes: int = LANES,
     ) -> None:
         super().__init__(Iterations(split, LoaderOptions.of(locals())))
 

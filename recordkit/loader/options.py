@@ -8,7 +8,8 @@ from recordkit.dataset.split import BLOCK_BYTES
 from recordkit.errors import OptionError, one_of, whole_number
 from recordkit.images.resize import parse_image_size
 
-_LEAST = {"batch_size": 1, "seed": 0, "rank": 0, "world_size": 1, "epochs": 1}
+_LEAST = {"batch_size": 1, "seed": 0, "rank": 0, "world_size": 1, "epochs": 1, "lanes": 1}
+LANES, MOST_LANES = 96, 65_536
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class LoaderOptions:
     """`Loader` says what they mean. Build one with `of`, which checks them."""
 
     batch_size: int
-    shuffle: bool = False
+    shuffle: bool | str = False
     seed: int = 0
     epochs: int | None = 1
     fields: Sequence[str] | None = None
@@ -26,6 +27,7 @@ class LoaderOptions:
     remainder: str = "keep"
     image_size: tuple[int, int] | None = None
     check_crc: bool = True
+    lanes: int = LANES
     as_float: Sequence[str] = ()
     block_bytes: int = BLOCK_BYTES
 
@@ -39,6 +41,8 @@ class LoaderOptions:
         given["image_size"] = parse_image_size("image_size", given.get("image_size"))
         options = cls(**given)
         one_of("remainder", options.remainder, ("keep", "drop", "pad"))
+        if options.lanes > MOST_LANES:
+            raise OptionError(f"lanes can be {MOST_LANES:,} at most, not {options.lanes:,}.")
         if options.rank >= options.world_size:
             raise OptionError(
                 f"rank must be under world_size {options.world_size}, not {options.rank}."

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from recordkit.columns import Batch, Ints
 from recordkit.dataset.decode_images import delivered_shape
+from recordkit.dataset.fetched import Fetched
 from recordkit.dataset.split import Split, unpacked, view_of
 from recordkit.errors import OptionError
 from recordkit.loader import finish
@@ -51,6 +52,7 @@ class Pipeline:
         ]
         self._unpacks = options.unpack and any(field.dtype == "bits" for field in fields.values())
         self.order = choose_order(self.view, options)
+        self.streams = self.view.store.cached and self.order.in_runs  # Shards are then not copied.
         self.plan = BlockPlan(len(split), options, self.steps_in(options.block_bytes))
         self._ahead: tuple[Block, Ints] | None = None
         self._check()
@@ -59,7 +61,7 @@ class Pipeline:
         return Pipeline, (self.split, self.options)
 
     def _check(self) -> None:
-        options, size = self.options, self.options.image_size
+        options = self.options
         if not self.names:
             raise OptionError("fields is empty. Name at least one, or pass None for all.")
         for name in options.as_float:
@@ -77,13 +79,21 @@ class Pipeline:
                 f"The images of {self._varying[0]!r} differ in size, so they cannot be batched as "
                 "they are. Pass image_size=(height, width), or a batch size of 1."
             )
-        if size and "stego" in self.names and self.schema["stego"].shape[:2] != size:
-            log.warning("image_size resizes the images, and resizing destroys the stego signal.")
         if not self.plan.schedule().steps:
             raise OptionError(
                 f"{self.split.name!r} has {len(self.split):,} records, which gives no batch of "
                 f"{options.batch_size * options.world_size:,}. Use a smaller batch, or remainder='keep'."
             )
+
+    def advise(self, said: set[str]) -> None:
+        """Warn of what is allowed but unwise, unless that was `said`. Workers stay silent."""
+        size, advice = self.options.image_size, [*self.order.advice()]
+        if size and "stego" in self.names and self.schema["stego"].shape[:2] != size:
+            advice.append("image_size resizes the images, and resizing destroys the stego signal.")
+        for text in advice:
+            if text not in said:
+                said.add(text)
+                log.warning(text)
 
     def steps_in(self, most_bytes: int) -> int:
         """Return how many batches take about this many bytes, as stored or as delivered."""
@@ -94,7 +104,7 @@ class Pipeline:
             if is_image(field) or floats:
                 values = math.prod(n or 1 for n in delivered_shape(field, options.image_size))
                 delivered += values * (4 if floats else 1)
-        if self.view.store.cached:  # Blocks that are read at once must not evict each other.
+        if self.view.store.cached and not self.streams:  # Blocks must not evict each other.
             most_bytes = min(most_bytes, cache_cap() // 16)
         records = min(
             _BLOCK_RECORDS, most_bytes // max(self.view.store.mean_record_bytes, delivered)
@@ -123,12 +133,12 @@ class Pipeline:
             known = self._ahead = ahead, self.order.records(block.epoch, self.positions(ahead))
         return known[1][within * size : (within + block.steps) * size]
 
-    def _parts(self, block: Block, records: Ints) -> list[Block]:
+    def _parts(self, block: Block, records: Ints, held: Sequence[Fetched] | None) -> list[Block]:
         """Cut a block by its true bytes. It was planned by the mean, and records may be uneven."""
         if block.steps == 1 or self.view.store.even:
             return [block]
         sizes, most = (
-            self.view.sizes(records).reshape(block.steps, -1).sum(1),
+            self.view.sizes(records, held).reshape(block.steps, -1).sum(1),
             self.options.block_bytes,
         )
         if sizes.sum() <= _UNEVEN * most:
@@ -137,12 +147,14 @@ class Pipeline:
         edges = itertools.pairwise([*firsts, block.steps])
         return [block._replace(step=block.step + a, steps=b - a) for a, b in edges]
 
-    def read(self, block: Block, whole: bool = False) -> Part:
+    def read(
+        self, block: Block, whole: bool = False, held: Sequence[Fetched] | None = None
+    ) -> Part:
         """Return a block with bits still packed. Unless `whole`, a large one is only begun."""
         options, records = self.options, self._records(block)
-        first, *rest = [block] if whole else self._parts(block, records)
+        first, *rest = [block] if whole else self._parts(block, records, held)
         records = records[: len(records) // block.steps * first.steps]
-        how = options.check_crc, options.image_size, options.as_float
+        how = options.check_crc, options.image_size, options.as_float, held
         batch = self.view.columns(records, self.names, *how)
         batch |= {name: batch[name][0][None] for name in self._varying}
         if options.remainder == "pad":

@@ -63,9 +63,19 @@ class Schedule:
             min(position, self.length - self.world_size) if self.remainder == "keep" else position
         )
 
+    def step_at(self, position: int) -> int:
+        """Return the first step that starts at a position or after it."""
+        return (
+            self.steps
+            if position >= self.length
+            else min(self.steps, -((self.start - position) // self._stride))
+        )
+
     def positions(self, order: Order, step: int, count: int = 1) -> Ints:
         """Return this rank's positions, a row for each of `count` steps of the same size."""
         first = self.position(step)
         size = min(self.position(step + 1) - first, self._stride)
-        mine = order.deal(size, self.rank, self.world_size)
-        return first + mine + np.arange(count)[:, None] * self._stride
+        mine = order.deal(range(first, first + size), self.rank, self.world_size)
+        return (
+            np.arange(mine.start, mine.stop, mine.step) + np.arange(count)[:, None] * self._stride
+        )

@@ -32,7 +32,7 @@ def restore_state(pipeline: Pipeline, state: Mapping[str, Any]) -> Span:
         raise InputError("This is not a loader's state. Pass what state_dict() returned.")
     remedies = {
         "dataset": "Open the dataset and split that it was saved from, or start without it.",
-        "order": f"Set shuffle, and for a URL {CAP_SETTING}, as when the state was saved.",
+        "order": f"Set shuffle and lanes, and for a URL {CAP_SETTING}, as when the state was saved.",
         "order_version": "Use the release of recordkit that saved it, or start without it.",
         "seed": "Pass the saved seed.",
     }

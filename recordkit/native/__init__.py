@@ -7,9 +7,18 @@ import os
 from importlib import import_module
 
 from recordkit.native import reference
-from recordkit.native.reference import Column, file_marks, frame, gather, unpack_bits
+from recordkit.native.reference import Column, file_marks, frame, gather, read_spans, unpack_bits
 
-__all__ = ["DESCRIPTION", "Column", "file_marks", "frame", "gather", "reference", "unpack_bits"]
+__all__ = [
+    "DESCRIPTION",
+    "Column",
+    "file_marks",
+    "frame",
+    "gather",
+    "read_spans",
+    "reference",
+    "unpack_bits",
+]
 
 if os.environ.get("RECORDKIT_NATIVE") == "0":
     DESCRIPTION = "NumPy, since RECORDKIT_NATIVE is 0"
@@ -21,4 +30,4 @@ else:
     else:
         DESCRIPTION = f"C ({_kernels.instruction_sets()[-1]})"
         frame, gather, unpack_bits = _kernels.frame, _kernels.gather, _kernels.unpack_bits
-        file_marks = _kernels.file_marks
+        file_marks, read_spans = _kernels.file_marks, _kernels.read_spans

@@ -4,7 +4,10 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <errno.h>
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "loops.h"
 
@@ -15,6 +18,9 @@
 #define PREFETCH_ROWS 8
 #define PREFETCH_BYTES (256 << 10)
 #define SLICE 256
+#define ADVICE_BYTES (128 << 10) /* Linux cuts one piece of advice down to as little as this. */
+#define NEAR_BYTES 16384 /* Reading through a smaller gap costs a disk less than another read. */
+#define AHEAD_BYTES (4 << 20)
 
 static const Loops *loops;
 
@@ -375,6 +381,71 @@ static PyObject *file_marks(PyObject *module, PyObject *paths) {
     return result;
 }
 
+/* ---- read_spans ---- */
+
+typedef struct {
+    const Py_buffer *starts, *ends;
+    size_t count, next;
+} Spans;
+
+/* Take the next spans that lie at most `gap` apart, as one. Return its size. */
+static size_t take_run(Spans *spans, size_t gap, size_t *start) {
+    size_t end = index_at(spans->ends, spans->next);
+    *start = index_at(spans->starts, spans->next);
+    while (++spans->next < spans->count && index_at(spans->starts, spans->next) - end <= gap &&
+           (!gap || end - *start < ADVICE_BYTES))
+        end = index_at(spans->ends, spans->next);
+    return end - *start;
+}
+
+/* Return the bytes read, or -1 with errno set. */
+static Py_ssize_t read_runs(int file, Spans reads, uint8_t *out, size_t room) {
+    Spans advice = reads;
+    size_t done = 0, start;
+#ifdef POSIX_FADV_RANDOM
+    posix_fadvise(file, 0, 0, POSIX_FADV_RANDOM);
+#endif
+    while (reads.next < reads.count) {
+        size_t size = take_run(&reads, 0, &start);
+        if (size > room - done) return errno = EINVAL, -1;
+        if (size >= 2 * ADVICE_BYTES) { /* One large read keeps the disk busy by itself. */
+            if (advice.next < reads.next) advice.next = reads.next;
+        } else if (advice.next < reads.next) {
+            for (size_t asked = 0; advice.next < advice.count && asked < AHEAD_BYTES;) {
+                size_t first, length = take_run(&advice, NEAR_BYTES, &first);
+#ifdef POSIX_FADV_RANDOM
+                posix_fadvise(file, (off_t)first, (off_t)length, POSIX_FADV_WILLNEED);
+#endif
+                asked += length + NEAR_BYTES;
+            }
+        }
+        for (ssize_t got; size; size -= (size_t)got, start += (size_t)got, done += (size_t)got) {
+            while ((got = pread(file, out + done, size, (off_t)start)) < 0 && errno == EINTR) {}
+            if (got <= 0) return got < 0 ? -1 : (Py_ssize_t)done;
+        }
+    }
+    return (Py_ssize_t)done;
+}
+
+static PyObject *read_spans(PyObject *module, PyObject *arguments) {
+    Py_buffer starts, ends, out;
+    Py_ssize_t done = -1;
+    int file, error = EINVAL;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "iy*y*w*", &file, &starts, &ends, &out)) return NULL;
+    if (starts.len == ends.len && starts.itemsize == 8 && ends.itemsize == 8) {
+        Py_BEGIN_ALLOW_THREADS
+        done = read_runs(file, (Spans){&starts, &ends, (size_t)starts.len / 8, 0}, out.buf, (size_t)out.len);
+        error = errno;
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&starts);
+    PyBuffer_Release(&ends);
+    PyBuffer_Release(&out);
+    errno = error;
+    return done < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromSsize_t(done);
+}
+
 /* ---- The module ---- */
 
 static PyObject *instruction_sets(PyObject *module, PyObject *nothing) {
@@ -404,6 +475,7 @@ static PyMethodDef METHODS[] = {
     {"frame", frame, METH_VARARGS, NULL},
     {"unpack_bits", unpack_bits, METH_VARARGS, NULL},
     {"file_marks", file_marks, METH_O, NULL},
+    {"read_spans", read_spans, METH_VARARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, "List those that can run here, slowest first."},
     {"use", use, METH_O, "Choose an instruction set, so that each can be tested."},
     {NULL, NULL, 0, NULL},

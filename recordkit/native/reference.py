@@ -1,5 +1,6 @@
 """Each kernel in NumPy: what it must return, and what runs where there is no compiler."""
 
+import errno
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -19,6 +20,7 @@ Column: TypeAlias = tuple[int, int, bool, Array]
 BYTE_TO_FLOATS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
 
 _BYTES_AT_ONCE = 1 << 16  # NumPy widens each to an index of eight bytes, which should stay cached.
+_ADVISED_RUNS = 256
 _PIECE_BYTES = 2_100_000  # Gathered, checked and copied while it is in the cache.
 
 
@@ -104,3 +106,26 @@ def file_marks(paths: tuple[bytes, ...]) -> bytes:
             status = os.stat(path)
             mark[:] = status.st_ino, status.st_mtime_ns % 2**64, status.st_ctime_ns % 2**64
     return marks.tobytes()
+
+
+def read_spans(file: int, starts: Ints, ends: Ints, out: Array) -> int:
+    """Read ascending spans of a file, end to end, and nothing else. Return the bytes that it had.
+
+    The system is told of the coming spans, so that the disk has many to work on at once.
+    """
+    if len(starts) != len(ends) or (ends < starts).any() or (ends - starts).sum() > len(out):
+        raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+    apart = np.flatnonzero(starts[1:] != ends[:-1])
+    firsts, lasts = np.append(starts[:1], starts[apart + 1]), np.append(ends[apart], ends[-1:])
+    runs, done = list(zip(firsts.tolist(), (lasts - firsts).tolist(), strict=True)), 0
+    if can_advise := hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
+    for number, (start, size) in enumerate(runs):
+        if can_advise and number % _ADVISED_RUNS == 0:
+            for coming in runs[number : number + _ADVISED_RUNS]:
+                os.posix_fadvise(file, *coming, os.POSIX_FADV_WILLNEED)
+        while size:
+            if not (got := os.preadv(file, [out[done : done + size].data], start)):
+                return done
+            start, size, done = start + got, size - got, done + got
+    return done

@@ -33,14 +33,18 @@ def ordered_map(
     items: Iterable[Item],
     threads: int,
     pool: ThreadPoolExecutor | None = None,
+    ahead: int | None = None,
 ) -> Generator[Result, None, None]:
-    """Yield the results in order, with at most `threads` calls under way beside the one awaited."""
+    """Yield the results in order, with at most `threads` calls under way beside the one awaited.
+
+    With `ahead`, that many may be done or under way, so that one slow call holds up no other.
+    """
     coming: deque[Future[Result]] = deque()
     with nullcontext(pool) if pool else ThreadPoolExecutor(threads) as executor:
         try:
             for item in items:
                 coming.append(executor.submit(function, item))
-                if len(coming) > threads:
+                if len(coming) > (ahead or threads):
                     yield coming.popleft().result()
             while coming:
                 yield coming.popleft().result()

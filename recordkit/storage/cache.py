@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from recordkit.errors import InputError, OptionError, RecordkitError
@@ -26,10 +27,25 @@ CAP_SETTING = "RECORDKIT_CACHE_SIZE"
 _USUAL_CAP = "10GB"  # Never taken from the free space: it decides the order, on every rank.
 
 
+_folders = ["shards"]  # Within the cache. The last is in use.
+
+
+@contextmanager
+def with_empty_cache() -> Iterator[None]:
+    """Keep copies in a new folder meanwhile, for a timing that must not find any."""
+    with TemporaryDirectory(dir=cache_folder(), ignore_cleanup_errors=True) as folder:
+        _folders.append(Path(folder).name)
+        try:
+            yield
+        finally:
+            _folders.pop()
+
+
 def cache_cap() -> int:
     """Return the most bytes that the copies may take."""
+    setting = os.environ.get(CAP_SETTING) or _USUAL_CAP
     try:
-        return parse_size(os.environ.get(CAP_SETTING) or _USUAL_CAP)
+        return 0 if setting.strip() == "0" else parse_size(setting)
     except OptionError as error:
         raise OptionError(f"{CAP_SETTING}: {error}") from None
 
@@ -75,6 +91,15 @@ def _make_room(folder: Path, room: int) -> bool:
     return total <= room
 
 
+def reserve(place: Path, size: int) -> None:
+    """Make an empty, sparse file that counts in full, unless it is there or finds no room."""
+    if not place.exists():
+        with _folder_lock(place):
+            if not place.exists() and _make_room(place.parent, cache_cap() - size):
+                with open(place, "wb") as file:
+                    file.truncate(size)
+
+
 @dataclass
 class Copy:
     """A remote file, read through the cache. `damage` makes the error for a wrong checksum."""
@@ -104,20 +129,23 @@ class Copy:
         if self._place:
             self._place.unlink(missing_ok=True)
 
+    def place(self) -> Path:
+        """Return where the whole copy is kept, in a folder that exists."""
+        key = hashlib.blake2b(str(self.url).encode(errors="replace"), digest_size=12).hexdigest()
+        (folder := cache_folder() / _folders[-1]).mkdir(exist_ok=True)
+        return folder / f"{key}-{self.size}-{self.crc.encode().hex()}"
+
     def open(self, mode: str = "rb", buffering: int = 0) -> BinaryIO:
         """Return a local file with the right checksum. It stays readable if it is evicted."""
-        key = hashlib.blake2b(str(self.url).encode(errors="replace"), digest_size=12).hexdigest()
-        name = f"{key}-{self.size}-{self.crc.encode().hex()}"
-        place = self._place = cache_folder() / "shards" / name
         try:
-            place.parent.mkdir(exist_ok=True)
+            place = self._place = self.place()
             while not (file := self._present(place)):
                 if file := self._fetched(place):
                     break
                 time.sleep(0.02)  # Another download has the file, or the room.
         except OSError as error:
             raise RecordkitError(
-                f"Cannot keep {self.url} in {place.parent}: {error.strerror}. "
+                f"Cannot keep {self.url} in {cache_folder()}: {error.strerror}. "
                 f"Lower {CAP_SETTING}, or set RECORDKIT_CACHE to another folder."
             ) from None
         self._checked = True
@@ -142,7 +170,7 @@ class Copy:
         if size > cap:
             raise InputError(
                 f"{self.url} takes {format_size(size)}, and the cache holds {format_size(cap)}. "
-                f"Raise {CAP_SETTING}, or convert with a smaller --shard-size."
+                f"Raise {CAP_SETTING}, or pass shuffle='stream', which needs no cache."
             )
         with _folder_lock(place):
             if place.exists() or _is_downloading(part) or not _make_room(place.parent, cap - size):

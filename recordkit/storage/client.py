@@ -13,8 +13,12 @@ from recordkit.errors import OptionError, StoreError
 Result = TypeVar("Result")
 
 ATTEMPTS = 8
+CONNECTIONS = 48  # To one store.
 _FIRST_WAIT, _PATIENCE = 0.1, 30  # Seconds. Clients make some attempts of their own within each.
-_LASTING = PermissionError, IsADirectoryError, NotImplementedError, ValueError, TypeError
+_LONGEST_WAIT = 64  # Times the first.
+_STREAMING = 3  # A training run has this many times the attempts and the patience.
+_SILENCE = 15  # Seconds without a byte. The S3 client has the same limit.
+_LASTING = PermissionError, IsADirectoryError, NotImplementedError, ValueError, TypeError, EOFError
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _SECRET_NAME = re.compile(r"(?i)secret|token|passw|access_?key|account_?key|_key$")
 _SECRET_IN_A_URL = re.compile(r"(?<=://)[^/\s]*@|(?<=\w)\?[^\s'\"]*=[^\s'\"]*")
@@ -37,6 +41,12 @@ def _connect(store: str, *owner: object) -> Any:
         system.kwargs["headers"] = system.kwargs.get("headers", {}) | {
             "Accept-Encoding": "identity"
         }
+        import aiohttp
+
+        limits = aiohttp.ClientTimeout(sock_connect=_SILENCE, sock_read=_SILENCE)
+        system.client_kwargs = {"timeout": limits} | system.client_kwargs
+    if store.startswith(("s3://", "s3a://")):  # Its default of 10 would leave a network idle.
+        system.config_kwargs = {"max_pool_connections": CONNECTIONS} | system.config_kwargs
     system.dircache.use_listings_cache = False  # Other machines write what this one lists.
     return system
 
@@ -51,11 +61,17 @@ def _client(store: str) -> Any:
     return shared if shared.async_impl else _connect(store, *owner, threading.get_ident())
 
 
-def call(store: str, url: str, doing: str, request: Callable[[Any], Result]) -> Result:
+def call(
+    store: str,
+    url: str,
+    doing: str,
+    request: Callable[[Any], Result],
+    stop: threading.Event | None = None,
+) -> Result:
     """Return `request(filesystem)`, trying again after an error that may pass.
 
     A missing file raises `FileNotFoundError`. Any other failure is a `StoreError`, so that an
-    outage is never taken for a bad record and skipped.
+    outage is never taken for a bad record and skipped. A caller that can `stop` it waits longer.
     """
     import tenacity
 
@@ -63,17 +79,24 @@ def call(store: str, url: str, doing: str, request: Callable[[Any], Result]) -> 
         """The HTTP client gives every failure as a missing file, with the truth as its cause."""
         return error.__cause__ if url.startswith("http") and error.__cause__ else error
 
+    def wait(state: Any) -> float:
+        # tenacity's own jitter would draw from `random`, and so disturb a program that seeds it.
+        longest = _FIRST_WAIT * min(2**state.attempt_number, _LONGEST_WAIT)
+        return float(longest * random.SystemRandom().random())
+
+    more, stop = _STREAMING if stop else 1, stop or threading.Event()
     attempts = tenacity.Retrying(
         retry=tenacity.retry_if_exception(lambda error: _may_pass(truth(error))),
-        stop=tenacity.stop_after_attempt(ATTEMPTS)
-        | (tenacity.stop_after_attempt(2) & tenacity.stop_after_delay(_PATIENCE)),
-        # tenacity's own jitter would draw from `random`, and so disturb a program that seeds it.
-        wait=lambda state: _FIRST_WAIT * 2**state.attempt_number * random.SystemRandom().random(),
+        stop=tenacity.stop_after_attempt(more * ATTEMPTS)
+        | (tenacity.stop_after_attempt(2) & tenacity.stop_after_delay(more * _PATIENCE))
+        | tenacity.stop_when_event_set(stop),
+        wait=wait,
+        sleep=stop.wait,  # type: ignore[arg-type]
         reraise=True,
     )
     try:
         return attempts(lambda: request(_client(store)))
-    except OptionError:
+    except (OptionError, EOFError):
         raise
     except Exception as error:  # Each client has errors of its own.
         if _is_missing(cause := truth(error)):

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import mmap
 import os
+import resource
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -30,6 +31,12 @@ def map_file(file: BinaryIO) -> Array:
         if not os.fstat(file.fileno()).st_size:
             return np.empty(0, np.uint8)
         return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+
+def disk_reads() -> int:
+    """Return a number that grows whenever this thread makes the system read from a disk."""
+    usage = resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF))
+    return usage.ru_inblock + usage.ru_majflt
 
 
 def write_atomically(path: Path, content: bytes, *, sync: bool = True) -> None:

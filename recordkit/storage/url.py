@@ -10,6 +10,7 @@ import hashlib
 import io
 import posixpath
 import re
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from recordkit.storage.client import call
 Result = TypeVar("Result")
 
 RANGE_BYTES = 16_000_000
+_SLOW_SECONDS = 10  # For each megabyte. A request that takes longer is made once more.
 
 # Protocols, a path, and then a query or the rest of a chain such as zip://a.csv::s3://b/c.zip.
 _PARTS = re.compile(r"(?s)(https?://)([^?]*)(.*)|((?:[\w+.-]+::)*[\w+.-]+://)(.*?)(::\w+://.*|)$")
@@ -64,12 +66,16 @@ class Status(NamedTuple):
 
 @dataclass(frozen=True, order=True)
 class Url:
-    """One that comes from a listing remembers its status, and so saves a request."""
+    """One that comes from a listing remembers its status, and so saves a request.
+
+    One that has a `stop` sits out a longer outage, unless that event is set.
+    """
 
     protocol: str
     path: str
     tail: str = ""
     listed: Status | None = field(default=None, compare=False)
+    stop: threading.Event | None = field(default=None, compare=False)
 
     @classmethod
     def parse(cls, text: str) -> "Url":
@@ -119,7 +125,7 @@ class Url:
             own = self.protocol.rpartition("::")[2] + self.path
             return request(system, str(self) if whole else system._strip_protocol(own))
 
-        return call(store, str(self), doing, on_path)
+        return call(store, str(self), doing, on_path, self.stop)
 
     def stat(self) -> Status:
         return self.listed or Status.of(self._call("read", lambda system, at: system.info(at)))
@@ -174,6 +180,33 @@ class Url:
             data = self._call("read", lambda fs, at: fs.cat_file(at, start=start, end=start + size))
         # A web server may ignore the range, and send the whole file.
         return data[start : start + size] if len(data) > size else data
+
+    def read_exactly(self, start: int, size: int) -> bytes:
+        """Return `size` bytes. A slow or short answer is retried; a short file is an `EOFError`."""
+        limits = iter([{"timeout": _SLOW_SECONDS * max(1, size / 1e6)}])
+
+        def request(system: Any, at: str) -> bytes:
+            # Only the first attempt has a deadline: a slow network must still get there.
+            limit = next(limits, {}) if system.async_impl else {}
+            try:
+                data: bytes = system.cat_file(at, start=start, end=start + size, **limit)
+            except Exception as error:
+                if "satisfiable" not in f"{error} {error.__cause__}".lower():
+                    raise
+                data = b""
+            if len(data) != size and system.size(at) < start + size:
+                raise EOFError
+            if len(data) != size and len(data) < start + size:
+                raise ConnectionError("the answer was cut off")
+            return data if len(data) == size else data[start : start + size]
+
+        return self._call("read", request)
+
+    def honours_ranges(self) -> bool:
+        """Say whether the server sends a part of this file when asked to. Some web servers do not."""
+        if not self.protocol.startswith("http"):
+            return True
+        return len(self._call("read", lambda system, at: system.cat_file(at, start=0, end=1))) == 1
 
     def read_bytes(self) -> bytes:
         data: bytes = self._call("read", lambda system, at: system.cat_file(at))

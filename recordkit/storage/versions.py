@@ -7,7 +7,7 @@ from typing import TypeAlias
 from recordkit.errors import StoreError
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import Location, reading
-from recordkit.storage.url import Url
+from recordkit.storage.url import Status, Url
 
 Mark: TypeAlias = tuple[int, int, int, int]
 
@@ -38,9 +38,9 @@ def last_bytes(path: Location, count: int) -> bytes | None:
     return None
 
 
-def listed_sizes(folder: Location) -> dict[str, int]:
-    """Return the sizes of files in a folder, where one listing saves a request for each."""
+def listed_versions(folder: Location) -> dict[str, Status]:
+    """Return the status of files in a folder, where one listing saves a request for each."""
     with suppress(StoreError):  # A store may allow reading, and not listing.
         files = folder.iterdir() if isinstance(folder, Url) else []
-        return {file.name: file.stat().st_size for file in files if file.is_file()}
+        return {file.name: file.stat() for file in files if file.is_file()}
     return {}

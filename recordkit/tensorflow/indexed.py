@@ -1,6 +1,7 @@
 """The indexed engine: NumPy gathers a block of batches, and the graph cuts it up."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from recordkit.loader.blocks import Block, Span
 from recordkit.loader.callers import keras_is_looking
 from recordkit.loader.cursor import Cursor, Iteration
 from recordkit.loader.pipeline import Part, Pipeline
+from recordkit.loader.read_ahead import Reader, reader_for
 from recordkit.schema import array_dtype, is_list, value_bytes
 
 _BLOCKS_AT_ONCE = 3  # Two are being read while one waits to be taken.
@@ -46,9 +48,26 @@ class _Iterations:
     def __init__(self, pipeline: Pipeline, first: Span, pinned: bool) -> None:
         self._pipeline, self._cursor, self._pinned = pipeline, Cursor(first), pinned
         self._latest: Iteration | None = None
+        self._readers: dict[int, Reader] = {0: self._reader(None)}
+        self._numbers = itertools.count(1)
+
+    def _reader(self, until: int | None) -> Reader:
+        reader = reader_for(self._pipeline, until)
+        reader.at_once = _BLOCKS_AT_ONCE + 1
+        return reader
+
+    def streaming(self) -> Iterator[Array]:
+        """Begin an iteration with a reader of its own, which stops when the iterator is dropped."""
+        iteration = self.begin()
+        number = iteration[4] = next(self._numbers)
+        try:
+            with self._reader(int(iteration[2]) or None) as self._readers[number]:
+                yield iteration
+        finally:
+            del self._readers[number]
 
     def begin(self) -> Array:
-        """Return an iteration's span, whether it can move the cursor, and its number of blocks."""
+        """Return an iteration's span, whether it can move the cursor, its reader and its blocks."""
         pipeline, cursor, span = self._pipeline, self._cursor, self._cursor.next
         count, moves = pipeline.plan.block_count(span), not (self._pinned or keras_is_looking())
         if moves:
@@ -57,11 +76,11 @@ class _Iterations:
             self._latest = cursor.begin(pipeline.plan)
             if count in (0, 1):  # There will be no second batch to ask for.
                 cursor.enter(self._latest, (span.until or 0) - 1)
-        return np.array([*span[:2], span.until or 0, moves, 2**62 if count is None else count])
+        return np.array([*span[:2], span.until or 0, moves, 0, 2**62 if count is None else count])
 
     def enter(self, iteration: Array, epoch: Array) -> Array:
         """Note that a consumer has reached an epoch. Return how many of its blocks are to come."""
-        first, position, _, moves, _ = iteration.tolist()
+        first, position, _, moves, _, _ = iteration.tolist()
         if moves and self._latest:
             self._cursor.enter(self._latest, int(epoch))
         so_far = self._pipeline.plan.block_count(Span(first, position, int(epoch) + 1)) or 0
@@ -74,14 +93,16 @@ class _Iterations:
 
     def start_block(self, iteration: Array, number: Array) -> list[Array]:
         """Return the blocks that were left over, and then what was read."""
-        epoch, position, until, _, _ = iteration.tolist()
-        part = self._pipeline.read(
+        epoch, position, until, _, reader, _ = iteration.tolist()
+        part = self._readers[reader].read(
             self._pipeline.plan.block(Span(epoch, position, until or None), int(number))
         )
         return [np.array(part.rest, np.int64).reshape(-1, 4), *self._arrays(part)]
 
-    def whole_block(self, block: Array) -> list[Array]:
-        return self._arrays(self._pipeline.read(Block(*block.tolist()), whole=True))
+    def whole_block(self, iteration: Array, block: Array) -> list[Array]:
+        return self._arrays(
+            self._readers[int(iteration[4])].read(Block(*block.tolist()), whole=True)
+        )
 
     def _arrays(self, part: Part) -> list[Array]:
         """Return the rows in each of the block's batches, and then its columns."""
@@ -147,18 +168,16 @@ def indexed_batches(
             blocks, sizes if keep else [options.batch_size], None if keep else options.batch_size
         )
 
-    def read_now(block: Any) -> tuple[Any, Batch]:
-        return as_block(*tf.numpy_function(iterations.whole_block, [block], [tf.int64, *dtypes]))
+    def one_iteration(iteration: Any) -> Any:
+        schedule = pipeline.plan.schedule()
 
-    def with_the_rest(rest: Any, *start: Any) -> Any:
-        later = tf.data.Dataset.from_tensor_slices(rest).map(plain(read_now))
-        return tf.data.Dataset.from_tensors(start).concatenate(later)
+        def read_now(block: Any) -> tuple[Any, Batch]:
+            outputs = [tf.int64, *dtypes]
+            return as_block(*tf.numpy_function(iterations.whole_block, [iteration, block], outputs))
 
-    def one_iteration(_: Any) -> Any:
-        iteration, schedule = (
-            tf.numpy_function(iterations.begin, [], tf.int64),
-            pipeline.plan.schedule(),
-        )
+        def with_the_rest(rest: Any, *start: Any) -> Any:
+            later = tf.data.Dataset.from_tensor_slices(rest).map(plain(read_now))
+            return tf.data.Dataset.from_tensors(start).concatenate(later)
 
         def read(finish: Callable[..., Any]) -> Any:
             block = plain(lambda number: finish(*read_ahead(iteration, number)))
@@ -179,7 +198,14 @@ def indexed_batches(
         return cut_evenly(read(lambda *block: select(block[-1])), sizes)
 
     # Inside a function, tf.data makes no map parallel, which would pull the marks too soon.
-    return tf.data.Dataset.range(1).flat_map(plain(one_iteration))
+    if pipeline.streams:
+        begun = tf.data.Dataset.from_generator(
+            iterations.streaming, output_signature=tf.TensorSpec([6], tf.int64)
+        )
+        return begun.flat_map(plain(one_iteration))
+    return tf.data.Dataset.range(1).flat_map(
+        plain(lambda _: one_iteration(tf.numpy_function(iterations.begin, [], tf.int64)))
+    )
 
 
 def _rebatched(blocks: Any, sizes: Any, static_size: int | None) -> Any:

@@ -10,7 +10,7 @@ from recordkit.columns import Batch
 from recordkit.dataset.dataset import Folder
 from recordkit.dataset.split import Split
 from recordkit.errors import OptionError, one_of
-from recordkit.loader.options import LoaderOptions
+from recordkit.loader.options import LANES, LoaderOptions
 from recordkit.loader.pipeline import Pipeline
 from recordkit.loader.state import restore_state
 from recordkit.loader.targets import Names, Targets, listed
@@ -26,7 +26,7 @@ def load(
     split: Split,
     batch_size: int,
     *,
-    shuffle: bool = False,
+    shuffle: bool | str = False,
     seed: int = 0,
     epochs: int | None = 1,
     fields: Sequence[str] | None = None,
@@ -36,6 +36,7 @@ def load(
     remainder: str = "keep",
     image_size: int | Sequence[int] | None = None,
     check_crc: bool = True,
+    lanes: int = LANES,
     x: Names = None,
     y: Names = None,
     as_float: Names = None,
@@ -58,6 +59,7 @@ def load(
     chosen = {"fields": targets.fields(split, fields), "as_float": listed(as_float)}
     pipeline = Pipeline(split, LoaderOptions.of(locals(), block_bytes=_BLOCK_BYTES, **chosen))
     store = pipeline.view.store
+    pipeline.advise(set())
     if engine == "auto":
         # Someone else's gzip may have several members, and TensorFlow can stop at the first.
         ours = isinstance(store.origin, Folder)
@@ -65,6 +67,10 @@ def load(
     if engine == "graph" and store.cached:
         raise OptionError(
             "The graph engine reads local files only. For a URL, pass engine='indexed'."
+        )
+    if engine == "graph" and shuffle == "stream":
+        raise OptionError(
+            "shuffle='stream' needs engine='indexed'. The graph engine has its own order."
         )
     if engine == "graph" and state is not None:
         raise OptionError(

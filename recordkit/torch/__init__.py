@@ -8,6 +8,7 @@ from recordkit.columns import check_packed_size
 from recordkit.dataset.split import Split
 from recordkit.errors import whole_number
 from recordkit.loader.iterations import Iterations
+from recordkit.loader.options import LANES
 from recordkit.loader.targets import Names, Targets
 
 try:
@@ -26,7 +27,7 @@ def load(
     split: Split,
     batch_size: int,
     *,
-    shuffle: bool = False,
+    shuffle: bool | str = False,
     seed: int = 0,
     epochs: int | None = 1,
     fields: Sequence[str] | None = None,
@@ -36,6 +37,7 @@ def load(
     remainder: str = "keep",
     image_size: int | Sequence[int] | None = None,
     check_crc: bool = True,
+    lanes: int = LANES,
     x: Names = None,
     y: Names = None,
     state: Mapping[str, Any] | None = None,

@@ -13,6 +13,7 @@ from recordkit.loader.callers import LIGHTNING, direct_caller, inside_a_trainer
 from recordkit.loader.iterations import Iterations
 from recordkit.loader.loader import Resumable
 from recordkit.loader.pipeline import Pipeline
+from recordkit.loader.read_ahead import ProcessReader
 from recordkit.loader.targets import Targets, as_tensors
 from recordkit.torch.lightning import LightningEpochs
 from recordkit.torch.workers import Workers
@@ -33,6 +34,7 @@ class Batches:
 
     def __init__(self, iterations: Iterations, targets: Targets, workers: int) -> None:
         self.iterations, self.targets, self.workers = iterations, targets, Workers(workers)
+        self._reader = ProcessReader()
 
     def __len__(self) -> int:
         return len(self.iterations.pipeline.split)  # Training loops divide by len(loader.dataset).
@@ -42,7 +44,7 @@ class Batches:
 
     def __getitems__(self, request: tuple[Pipeline, Block]) -> Any:
         pipeline, block = request
-        (batch,) = pipeline.batches(pipeline.read(block))
+        (batch,) = pipeline.batches(self._reader.read(pipeline, block))
         return self.targets(as_tensors(batch, torch.from_numpy))
 
 
@@ -103,9 +105,7 @@ class DataLoader(Resumable, torch.utils.data.DataLoader):  # type: ignore[misc]
 
     def __iter__(self) -> Iterator[Any]:
         iterations, dataset = self.dataset.iterations, self.dataset
-        batches = (
-            iterations.batches(dataset.workers.read) if self.num_workers else iterations.batches()
-        )
+        batches = iterations.batches(dataset.workers.read if self.num_workers else None)
         tensors = (dataset.targets(as_tensors(batch, torch.from_numpy)) for batch in batches)
         return self._for_accelerate(tensors) if self._accelerated else tensors
 

@@ -10,17 +10,19 @@ import numpy as np
 import torch
 
 from recordkit.loader.blocks import Block, Span
+from recordkit.loader.iterations import read_blocks
 from recordkit.loader.pipeline import Part, Pipeline
+from recordkit.loader.read_ahead import ProcessReader, Reader
 
 
 class _Blocks:
     """The dataset that workers see. They hold no position: each request says what to read."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+        self._pipeline, self._reader = pipeline, ProcessReader()
 
     def __getitem__(self, block: Block) -> Part:
-        return self._pipeline.read(block)
+        return self._reader.read(self._pipeline, block)
 
 
 class _Requests:
@@ -57,9 +59,12 @@ class Workers:
     def __reduce__(self) -> tuple[Any, ...]:
         return Workers, (self._count,)
 
-    def read(self, pipeline: Pipeline, span: Span) -> Iterator[Part]:
+    def read(self, reader: Reader, span: Span) -> Iterator[Part]:
         """Yield the blocks of an iteration. The first is read here, so a look starts no process."""
-        yield from map(pipeline.read, islice(pipeline.plan.blocks(span), 1))
+        if (pipeline := reader.pipeline).streams:  # Each process would fetch all the rank's lanes.
+            yield from read_blocks(self._count, reader, span)
+            return
+        yield from map(reader.read, islice(pipeline.plan.blocks(span), 1))
         pool, self._idle = self._idle, None
         if pool is None or pool.sampler.pipeline is not pipeline:
             pool = torch.utils.data.DataLoader(

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 
 from recordkit.dataset.split import Split
 from recordkit.errors import RecordkitError
-from recordkit.loader.loader import Loader
+from recordkit.loader.options import LoaderOptions
+from recordkit.loader.pipeline import Pipeline
+from recordkit.loader.state import dump_state
 from recordkit.parallel.progress import Bar
 from recordkit.tensorflow import load
 from recordkit.train.folder import RunFolder
@@ -37,8 +39,10 @@ class Loop:
         """Train until there is a reason to stop, and return it."""
         settings, progress, problem = self.settings, self.progress, self.learner.objective.problem
         size = settings.records_in_a_batch(problem)
-        options = {"shuffle": True, "seed": settings.seed, "epochs": None, **problem.reading}
-        state = Loader(self.train, size, **options).state_dict(progress.step)
+        shuffle = "stream" if settings.shuffle == "stream" else True
+        options = {"shuffle": shuffle, "seed": settings.seed, "epochs": None, **problem.reading}
+        pipeline = Pipeline(self.train, LoaderOptions.of(options, batch_size=size))
+        state = dump_state(pipeline, pipeline.plan.after(pipeline.plan.span(0), progress.step))
         batches = iter(
             load(self.train, size, unpack=False, state=state, engine="indexed", **options)
         )

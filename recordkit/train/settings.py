@@ -37,6 +37,7 @@ class Settings:
     max_steps: int
     monitor: str
     keep: int
+    shuffle: str = "exact"
 
     def records_in_a_batch(self, problem: Problem) -> int:
         return max(1, self.batch_size // problem.examples_in_a_record)

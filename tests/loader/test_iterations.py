@@ -7,7 +7,7 @@ import pickle
 import random
 import signal
 from functools import partial
-from itertools import islice
+from itertools import islice, zip_longest
 from multiprocessing import active_children
 
 import numpy as np
@@ -21,14 +21,15 @@ from tests.oracles import flip, ids, run_python
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 
 COUNT, STEP = 46, 6  # Records, and those in a step of all ranks.
+STREAM = {"shuffle": "stream", "lanes": 4}  # Of the world sizes here, 3 does not divide that.
 LOADERS = {"numpy": rk.Loader, "torch": rkt.load, "workers": partial(rkt.load, num_workers=1)}
 
 
 class Model:
     """The rules of the manual, on lists. A step is (epoch, the position after it, its records)."""
 
-    def __init__(self, split, epochs):
-        unbroken = rk.Loader(split, COUNT, shuffle=True, epochs=None)
+    def __init__(self, split, epochs, order):
+        unbroken = rk.Loader(split, COUNT, epochs=None, **order)
         self.orders = [ids([batch]) for batch in islice(unbroken, 200)]
         assert all(sorted(order) == list(range(COUNT)) for order in self.orders)
         self.epochs = epochs
@@ -52,8 +53,13 @@ class Model:
         return steps[:count]
 
 
-def records(iterators, count):
-    return [ids(step) for step in islice(zip(*iterators, strict=True), count)]
+def steps_of(iterators, count, in_turn):
+    """Return each step's records, in the order of their positions. Each epoch starts at rank 0."""
+    steps = [
+        [ids([batch]) for batch in step] for step in islice(zip(*iterators, strict=True), count)
+    ]
+    dealt = (zip_longest(*step) if in_turn else step for step in steps)
+    return [[record for part in step for record in part if record is not None] for step in dealt]
 
 
 def expected(steps):
@@ -65,13 +71,26 @@ def expected(steps):
     [(kind, seed) for kind in ("numpy", "torch") for seed in range(12)]
     + [(kind, seed) for kind in ("workers", "tensorflow") for seed in range(2)],
 )
-def test_any_mix_of_uses_follows_the_model(numbered, kind, seed):
-    chance, split = random.Random(seed), numbered(COUNT, shards=3)
-    model = Model(split, epochs := 1 + seed % 2)
+@pytest.mark.parametrize("order", [{"shuffle": True}, STREAM], ids=["exact", "stream"])
+def test_any_mix_of_uses_follows_the_model(numbered, kind, seed, order):
+    split = numbered(COUNT, shards=3)
+    follow_the_model(split, split, kind, seed, order)
+
+
+@pytest.mark.parametrize(("kind", "seed"), [("numpy", 0), ("workers", 1), ("tensorflow", 1)])
+def test_a_stream_from_a_store_follows_the_model(numbered, s3, kind, seed):
+    local = numbered(COUNT, shards=3)
+    remote = rk.open(s3.put(os.path.dirname(local.files[0]), "made"))["train"]
+    follow_the_model(local, remote, kind, seed, STREAM)
+
+
+def follow_the_model(local, split, kind, seed, order):
+    chance, model = random.Random(seed), Model(local, epochs := 1 + seed % 2, order)
+    records = partial(steps_of, in_turn=order is STREAM)
 
     def make(state=None):
         world = chance.choice([1, 2, 3] if kind in ("numpy", "torch") else [1, 2])
-        options = {"shuffle": True, "epochs": epochs, "world_size": world}
+        options = order | {"epochs": epochs, "world_size": world}
         if kind == "tensorflow":
             load = partial(rktf.load, state=state)
             return [load(split, STEP // world, rank=r, **options) for r in range(world)]
@@ -89,7 +108,7 @@ def test_any_mix_of_uses_follows_the_model(numbered, kind, seed):
             (state,) = {json.dumps(loader.state_dict()) for loader in ranks}
             return json.loads(state)
         # A dataset has no state of its own. Its user counts the batches.
-        plain = rk.Loader(split, STEP, shuffle=True, epochs=epochs)
+        plain = rk.Loader(split, STEP, epochs=epochs, **order)
         plain.set_epoch(steps[-1][0] + 1 - epochs)
         kept = iter(plain)
         list(islice(kept, len(model.steps(0)) - len(steps)))
@@ -122,8 +141,10 @@ def test_any_mix_of_uses_follows_the_model(numbered, kind, seed):
             if model.next[count - 1][1] < COUNT:
                 assert records(ranks, count) == expected(model.consume(count))
         elif action == "twice":
-            both = records([*ranks, *ranks], None)
-            assert both == [step + step for step in expected(model.next)]
+            both = list(zip(*ranks, *ranks, strict=True))
+            for half in slice(len(ranks)), slice(len(ranks), None):
+                given = zip(*(step[half] for step in both), strict=True)
+                assert records(given, None) == expected(model.next)
             model.start_at(model.next[-1][0] + 1)
         elif action == "look inside" and left > 3:
             running, count = [iter(loader) for loader in ranks], chance.randrange(1, left - 1)

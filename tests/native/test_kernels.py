@@ -174,3 +174,18 @@ def test_file_marks_are_those_of_stat(tmp_path):
     assert compiled.file_marks(()) == b""
     with pytest.raises(TypeError):
         compiled.file_marks(("text",))
+
+
+@given(st.lists(st.integers(0, 40) | st.sampled_from([0, 20_000, 300_000]), max_size=12), seeds)
+def test_spans_are_read_as_slices_of_the_file(tmp_path_factory, steps, seed):
+    data = np.random.default_rng(seed).integers(0, 256, 700_000, "u1")
+    data.tofile(path := tmp_path_factory.getbasetemp() / "spans")
+    starts, ends = np.cumsum(steps[: len(steps) // 2 * 2], dtype="i8").reshape(-1, 2).T.copy()
+    expected = b"".join(data[a:b].tobytes() for a, b in zip(starts, ends, strict=True))
+    with open(path, "rb") as file:
+        for module in compiled, reference:
+            out = placed(int((ends - starts).sum()), "u1", 1)
+            assert out[: module.read_spans(file.fileno(), starts, ends, out)].tobytes() == expected
+            for wrong in ([0], [len(out) + 1]), ([5], [2]), ([0, 1], [1]), ([-9], [-8]):
+                with pytest.raises(OSError):
+                    module.read_spans(file.fileno(), *map(np.array, wrong), out)

@@ -89,8 +89,9 @@ def test_a_split_larger_than_the_cache_is_read_about_once_an_epoch(s3, large, lo
         assert sum(str(s3.cache) in line for line in maps) <= 10
 
 
-def test_a_state_resumes_only_with_the_same_groups(large, monkeypatch):
+def test_a_state_resumes_only_with_the_same_groups(large, monkeypatch, caplog):
     loader = rk.Loader(large, 16, shuffle=True)
+    assert caplog.text.count("Pass shuffle='stream'") == 1
     whole, state = ids(loader), loader.state_dict(batches=40)
     (resumed := rk.Loader(large, 50, shuffle=True)).load_state_dict(json.loads(json.dumps(state)))
     assert ids(resumed) == whole[640:]
@@ -126,16 +127,16 @@ def test_processes_share_the_cache(s3, large, monkeypatch, cap, most):
 
 
 def test_a_damaged_copy_is_fetched_again_and_a_damaged_object_is_named(s3, large, tmp_path):
-    assert large[5]["id"] == 5
+    assert next(iter(large[5:6]))["id"] == 5
     (copy,) = copies(s3)
     flip(copy, 5500)
     copy.with_name("left-by-a-dead-process.part").write_bytes(bytes(999_999))
-    assert rk.open(f"{s3.url}/large")["train"][5]["id"] == 5
+    assert next(iter(rk.open(f"{s3.url}/large")["train"][5:6]))["id"] == 5
     assert copies(s3) == [copy]
     flip(file := tmp_path / "large/train-00007-of-00024.tfrecord", 99)
     s3.files.put_file(str(file), large.files[7])
     with pytest.raises(rk.DamagedDatasetError, match=r"s3://.*00007-of-00024.tfrecord: .*checksum"):
-        large[750]
+        list(large[750:751])
     s3.files.rm_file(large.files[7])
     with pytest.raises(
         rk.DamagedDatasetError, match=r"00007-of-00024.tfrecord: the shard is missing"
@@ -146,7 +147,7 @@ def test_a_damaged_copy_is_fetched_again_and_a_damaged_object_is_named(s3, large
 def test_a_shard_larger_than_the_cache_is_refused(large, monkeypatch):
     monkeypatch.setenv("RECORDKIT_CACHE_SIZE", "50kB")
     with pytest.raises(rk.InputError, match="Raise RECORDKIT_CACHE_SIZE"):
-        large[0]
+        list(large)
 
 
 def test_the_trainer_runs_from_a_url_as_it_does_locally(s3, cli, tmp_path):

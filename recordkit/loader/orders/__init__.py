@@ -8,6 +8,7 @@ from recordkit.loader.orders.base import Order
 
 ORDERS = [
     "stored:StoredOrder",
+    "stream:StreamOrder",
     "windowed:WindowedOrder",
     "grouped:GroupedOrder",
     "exact:ExactOrder",

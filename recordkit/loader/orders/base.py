@@ -1,8 +1,7 @@
 """What every order does."""
 
 from abc import ABC, abstractmethod
-
-import numpy as np
+from collections.abc import Iterator
 
 from recordkit.columns import Ints
 from recordkit.dataset.view import View
@@ -16,6 +15,7 @@ class Order(ABC):
     """
 
     name: str
+    in_runs = False  # Whether records that lie together are read at about the same time.
 
     def __init__(self, view: View, options: LoaderOptions) -> None:
         self.view, self.options = view, options
@@ -28,10 +28,14 @@ class Order(ABC):
     def records(self, epoch: int, positions: Ints) -> Ints:
         """Return the record at each position."""
 
-    def deal(self, size: int, rank: int, world_size: int) -> Ints:
-        """Return which of a step's `size` positions go to a rank. The first ranks get any extra."""
-        each, extra = divmod(size, world_size)
-        return np.arange(each + (rank < extra)) + rank * each + min(rank, extra)
+    def deal(self, positions: range, rank: int, world_size: int) -> range:
+        """Return which of a step's positions go to a rank. The first ranks get any extra."""
+        each, extra = divmod(len(positions), world_size)
+        return positions[rank * each + min(rank, extra) :][: each + (rank < extra)]
+
+    def advice(self) -> Iterator[str]:
+        """Yield what the user should know before reading in this order, with the remedy."""
+        yield from ()
 
     def key(self, epoch: int) -> tuple[int | str, ...]:
         """Return what to key an epoch's permutations with."""

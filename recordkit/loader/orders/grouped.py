@@ -1,5 +1,6 @@
 """The order for a remote split that the cache cannot hold: a few shards at a time."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from recordkit.columns import Ints, offsets_of
 from recordkit.loader.orders.base import Order
 from recordkit.permutation import Permutation, shuffled
-from recordkit.storage.cache import cache_cap
+from recordkit.storage.cache import CAP_SETTING, cache_cap
+from recordkit.text import format_size, plural
 
 
 class GroupedOrder(Order):
@@ -23,6 +25,13 @@ class GroupedOrder(Order):
         self._group = max(1, cap // 3 // max(sizes))
         self.name = f"shards in groups of {self._group}"
         return 5 * sum(sizes) > 4 * cap
+
+    def advice(self) -> Iterator[str]:
+        yield (
+            f"The split does not fit the cache of {format_size(cache_cap())}, so shuffle=True reads it "
+            f"{plural(self._group, 'shard')} at a time, and each machine downloads all of it. Ranks whose "
+            f"{CAP_SETTING} differs will repeat and miss records. Pass shuffle='stream'."
+        )
 
     @cached_property
     def _edges(self) -> Ints:

@@ -1,0 +1,71 @@
+"""Write ARRAYS.npz in a format, then time reading it from a URL with an empty cache.
+
+python -m benchmarks.peers.remote FORMAT ARRAYS.npz FOLDER URL BATCH_SIZE
+
+Each line on standard input names a timing and a tuning. The answer is in seconds.
+"""
+
+import importlib
+import json
+import os
+import sys
+import tempfile
+import time
+import warnings
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.peers import TUNINGS
+
+
+def main(name: str, file: str, folder: str, url: str, batch_size: str) -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The libraries print their progress.
+    warnings.simplefilter("ignore")
+    peer = importlib.import_module(f"benchmarks.peers.{name}")
+    arrays, size = dict(np.load(file, allow_pickle=True)), int(batch_size)
+    if not Path(folder).exists():
+        peer.write(arrays, Path(folder))
+    count, states = len(arrays["id"]), {}
+    arrays = {name: array[:1].copy() for name, array in arrays.items()}
+
+    def measure(timing: str, tuning: str, cache: str) -> float:
+        started = time.perf_counter()
+        loader = peer.remote(arrays, url, cache, size, **TUNINGS[tuning])
+        if timing == "resume":
+            loader.load_state_dict(states[tuning])
+        batches = iter(loader)
+        if timing == "epoch":
+            ids = np.concatenate([np.asarray(batch["id"]) for batch in batches])
+        else:
+            list(islice(batches, count // size // 2 if timing == "half" else 1))
+        seconds = time.perf_counter() - started
+        if timing == "epoch":
+            assert np.array_equal(np.sort(ids), np.arange(count)), f"{name} gives other records"
+            assert (np.diff(ids) < 0).any(), f"{name} does not shuffle"
+        if timing == "half":
+            states[tuning] = loader.state_dict()
+        return seconds
+
+    print(json.dumps(list(TUNINGS)), file=answers)
+    for line in sys.stdin:
+        timing, _, tuning = line.strip().partition(" ")
+        # A process for each timing, so that no download of the last one is still running.
+        reader, writer = os.pipe()
+        with tempfile.TemporaryDirectory(
+            dir=Path(folder).parent, ignore_cleanup_errors=True
+        ) as cache:
+            if not (child := os.fork()):
+                os.setsid()
+                os.write(writer, json.dumps([measure(timing, tuning, cache), states]).encode())
+                os.killpg(0, 9)
+            os.close(writer)
+            seconds, states = json.loads(os.read(reader, 1 << 16))
+            os.waitpid(child, 0), os.close(reader)
+        print(seconds, file=answers)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
