@@ -43,11 +43,11 @@ def read_cold_small(setting: Setting) -> Iterator[Row]:
         return drained(rktf.load(split, BATCH, shuffle=shuffle), records // BATCH)
 
     def theirs(tuning: str, split: rk.Split) -> Callable[[], float]:
-        return drained(tuned(split, BATCH, 100_000, _parse)[tuning], 2_000_000 // BATCH)
+        return drained(tuned(split, BATCH, 100_000, _parse)[tuning], 1_500_000 // BATCH)
 
     prepared = {
-        "exact": partial(ours, True, 500_000),
-        "stream": partial(ours, "stream", 15_000_000),
+        "exact": partial(ours, True, 1_000_000),
+        "stream": partial(ours, "stream", 10_000_000),
     }
     prepared |= {
         name: partial(theirs, name) for name in tuned(rk.open(folder)["train"], 1, 1, _parse)
@@ -84,5 +84,4 @@ def read_cold_bitmaps(setting: Setting) -> Iterator[Row]:
         f"{IN_ORDER}, {n} at a time": partial(in_order, n) for n in (1, 2)
     }
     rates = take_turns({n: partial(_cold, folder, p) for n, p in prepared.items()}, setting.repeats)
-    yield row('cold bitmaps, `shuffle="stream"`', rates, f"{IN_ORDER}, 1", 0.8)
-    yield row("the same", rates, IN_ORDER)
+    yield row('cold bitmaps, `shuffle="stream"`', rates, IN_ORDER, 0.8)

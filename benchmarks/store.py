@@ -98,6 +98,8 @@ def _race(setting: Setting, work: str, arrays: dict[str, Any], size: int) -> Ite
         yield Row(
             "bytes that one of four ranks fetches", "its quarter", "kB", fetched, [quarter / 1e3]
         )
+        if quarter < 64e6:  # The wait for a first batch says little unless there are many shards.
+            return
         resumable = "LitData", "Mosaic Streaming"
         for timing, title in ("first", "the first batch"), ("resume", "the first after a resume"):
             found = rates(timing, 60, resumable)

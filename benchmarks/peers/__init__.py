@@ -22,7 +22,10 @@ def from_bytes(data: bytes, like: np.ndarray) -> np.ndarray:
 def stacked(records: list[dict[str, Any]]) -> dict[str, Any]:
     """Return columns. Files stay in a list, since NumPy would pad them to one length."""
     columns = {name: [record[name] for record in records] for name in records[0]}
-    return {n: c if isinstance(c[0], bytes) else np.array(c) for n, c in columns.items()}
+    files = bytes | memoryview
+    return {
+        n: [*map(bytes, c)] if isinstance(c[0], files) else np.array(c) for n, c in columns.items()
+    }
 
 
 TUNINGS: dict[str, dict[str, Any]] = {

@@ -38,5 +38,7 @@ def loaders(arrays: Arrays, folder: Path, batch_size: int) -> dict[str, Any]:
 
 
 def remote(arrays: Arrays, url: str, cache: str, batch_size: int, **options: Any) -> Any:
+    # Its fast client refuses plain HTTP, which the local server speaks, and has no setting for it.
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
     dataset = litdata.StreamingDataset(url, cache_dir=cache, shuffle=True)
     return litdata.StreamingDataLoader(dataset, batch_size=batch_size, **options)

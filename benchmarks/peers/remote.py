@@ -49,7 +49,10 @@ def main(name: str, file: str, folder: str, url: str, batch_size: str) -> None:
             states[tuning] = loader.state_dict()
         return seconds
 
-    print(json.dumps(list(TUNINGS)), file=answers)
+    files = any(array.dtype.hasobject for array in arrays.values())  # Those make no tensors.
+    print(
+        json.dumps([name for name in TUNINGS if not (files and name == "2 workers")]), file=answers
+    )
     for line in sys.stdin:
         timing, _, tuning = line.strip().partition(" ")
         # A process for each timing, so that no download of the last one is still running.
@@ -64,6 +67,7 @@ def main(name: str, file: str, folder: str, url: str, batch_size: str) -> None:
             os.close(writer)
             seconds, states = json.loads(os.read(reader, 1 << 16))
             os.waitpid(child, 0), os.close(reader)
+        print(f"{name}, {timing}, {tuning}: {seconds:.2f} s", file=sys.stderr)
         print(seconds, file=answers)
 
 

@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from recordkit import buffers
 from recordkit.columns import Array, Ints, Ragged, object_array, offsets_of
 from recordkit.errors import BadRecordError
+
+_FEW, _LONG = 4096, 16_000  # So few strings of such a mean length are copied one by one.
 
 
 def from_matrix(rows: Array) -> Ragged:
@@ -26,8 +29,8 @@ def to_arrow(strings: Ragged) -> Any:
     """Return an Arrow array on the same memory."""
     import pyarrow as pa
 
-    buffers = [pa.py_buffer(np.ascontiguousarray(a)) for a in (strings.offsets, strings.values)]
-    return pa.Array.from_buffers(pa.large_binary(), len(strings), [None, *buffers])
+    parts = [pa.py_buffer(np.ascontiguousarray(a)) for a in (strings.offsets, strings.values)]
+    return pa.Array.from_buffers(pa.large_binary(), len(strings), [None, *parts])
 
 
 def from_arrow(array: Any) -> Ragged:
@@ -69,11 +72,24 @@ def to_objects(strings: Ragged, text: bool = False) -> Array:
 
 def take(strings: Ragged, rows: Ints) -> Ragged:
     """Return a copy of the strings at `rows`."""
+    picks = np.ascontiguousarray(rows, np.int64)
+    if len(picks) <= _FEW:
+        starts, ends = strings.offsets[picks], strings.offsets[picks + 1]
+        if (ends - starts).sum() > _LONG * len(picks):
+            return _copied(strings.values, starts, ends)
     import pyarrow as pa
 
-    picks = np.ascontiguousarray(rows, np.int64)
     indices = pa.Array.from_buffers(pa.int64(), len(picks), [None, pa.py_buffer(picks)])
     return from_arrow(to_arrow(strings).take(indices))
+
+
+def _copied(buffer: Array, starts: Ints, ends: Ints) -> Ragged:
+    """Arrow grows its result in fresh memory, and the page faults cost several times the copy."""
+    offsets = offsets_of(ends - starts)
+    values = buffers.empty((int(offsets[-1]),))
+    for start, end, at in zip(starts.tolist(), ends.tolist(), offsets.tolist(), strict=False):
+        values[at : at + end - start] = buffer[start:end]
+    return Ragged(values, offsets)
 
 
 def cut(buffer: Array, starts: Ints, ends: Ints) -> Ragged:

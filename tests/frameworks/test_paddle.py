@@ -16,6 +16,7 @@ from tests.oracles import check_guarantees
 split = rk.open(sys.argv[1])["train"]
 for workers, remainder in (0, "keep"), (2, "pad"), (1, "drop"):
     check_guarantees(partial(rkp.load, num_workers=workers), split, (2, 3), (4, 3), remainder, 0.5)
+check_guarantees(rkp.load, split, (2, 3), (4, 3), "keep", 0.5, "stream", 4)
 loader = rkp.load(split, 3, x="deep", y="id")
 x, y = next(iter(loader))
 read = rkp.reader(split, fields=["name", "id"], shuffle=True)
