@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -164,12 +164,11 @@ class _Relay(BaseHTTPRequestHandler):
             return
         headers, content = [("Content-Length", "0")], b""
         if status is None:
-            onward = http.client.HTTPConnection(HOST, self.server.target)
             sent = {name: value for name, value in self.headers.items() if name != "Expect"}
-            onward.request(self.command, self.path, body, sent)
-            answer = onward.getresponse()
-            status, content = answer.status, answer.read()
-            onward.close()
+            with closing(http.client.HTTPConnection(HOST, self.server.target)) as onward:
+                onward.request(self.command, self.path, body, sent)
+                answer = onward.getresponse()
+                status, content = answer.status, answer.read()
             passed = dict(answer.getheaders())
             passed |= {} if self.command == "HEAD" else {"Content-Length": str(len(content))}
             headers = [h for h in passed.items() if h[0] not in ("Transfer-Encoding", "Connection")]

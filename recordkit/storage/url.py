@@ -20,6 +20,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from recordkit.errors import OptionError
 from recordkit.storage.client import call
+from recordkit.storage.signed import read_signed
 
 Result = TypeVar("Result")
 
@@ -188,6 +189,8 @@ class Url:
         def request(system: Any, at: str) -> bytes:
             # Only the first attempt has a deadline: a slow network must still get there.
             limit = next(limits, {}) if system.async_impl else {}
+            if limit and (signed := read_signed(system, at, start, size, limit["timeout"])):
+                return signed
             try:
                 data: bytes = system.cat_file(at, start=start, end=start + size, **limit)
             except Exception as error:
