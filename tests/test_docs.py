@@ -13,7 +13,7 @@ from recordkit.loader import orders
 from tests.oracles import ROOT, ids, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-REMOTE = [page for page in PAGES if page.stem in ("stores", "clusters")]
+REMOTE = [page for page in PAGES if page.stem in ("stores", "streaming", "clusters")]
 
 
 def blocks(page):
