@@ -16,4 +16,12 @@ kernels = Extension(
     py_limited_api=True,
     optional=True,
 )
-setup(ext_modules=[kernels], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+jpeg = Extension(  # It needs the headers of libjpeg-turbo.
+    "recordkit.native._jpeg",
+    ["recordkit/native/jpeg.c"],
+    libraries=["jpeg"],
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    py_limited_api=True,
+    optional=True,
+)
+setup(ext_modules=[kernels, jpeg], options={"bdist_wheel": {"py_limited_api": "cp311"}})

@@ -32,6 +32,9 @@ GROUPS = {
     "read-cold-bitmaps": "cold",
     "stream-small": "store",
     "stream-photos": "store",
+    "augment-photos": "photos",
+    "augment-small-photos": "photos",
+    "augment-memory": "photos",
 }
 
 

@@ -4,10 +4,10 @@ from recordkit import sources
 from recordkit.columns import Ragged
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.opening import open_dataset as open
+from recordkit.dataset.pairs import unpair
 from recordkit.dataset.split import Split
 from recordkit.errors import DamagedDatasetError, InputError, RecordkitError
 from recordkit.loader.loader import Loader
-from recordkit.loader.pairs import unpair
 from recordkit.repair import repair
 from recordkit.schema import Field, Schema
 from recordkit.verify import verify

@@ -14,6 +14,7 @@ from recordkit.loader.loader import Loader, Resumable
 from recordkit.loader.options import LANES
 from recordkit.loader.targets import Names, Targets, as_tensors
 from recordkit.schema import is_image
+from recordkit.transforms.fitting import Transform
 
 try:
     import paddle
@@ -42,6 +43,9 @@ def load(
     image_size: int | Sequence[int] | None = None,
     check_crc: bool = True,
     lanes: int = LANES,
+    transform: Transform = None,
+    decode: bool = True,
+    threads: int | None = None,
     x: Names = None,
     y: Names = None,
     state: Mapping[str, Any] | None = None,

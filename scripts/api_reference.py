@@ -8,7 +8,10 @@ import textwrap
 from collections.abc import Iterator
 from importlib import import_module
 
-MODULES = ["recordkit", *(f"recordkit.{n}" for n in ("sources", "tensorflow", "torch", "paddle"))]
+MODULES = [
+    "recordkit",
+    *(f"recordkit.{n}" for n in ("sources", "transforms", "tensorflow", "torch", "paddle")),
+]
 INTRODUCTION = """# API reference
 
 This page lists every public name, with its arguments and its docstring. Use it to look up a call.

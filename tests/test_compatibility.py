@@ -78,7 +78,7 @@ def flags(name, command):
 
 
 def surface():
-    for module in ("", ".sources", ".tensorflow", ".torch", ".paddle"):
+    for module in ("", ".sources", ".transforms", ".tensorflow", ".torch", ".paddle"):
         package = import_module(f"recordkit{module}")
         for name in package.__all__:
             value, path = getattr(package, name), f"recordkit{module}.{name}"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from recordkit.bench.pipelines import INDEXED, LIMIT, LOADER, PIPELINES, Work
+from recordkit.bench.pipelines import INDEXED, LIMIT, LOADER, PIPELINES, Work, build, recipes
 from recordkit.bench.trial import Trial, drop_from_cache, run_trial, watching_memory
 from recordkit.columns import Ragged
 from recordkit.dataset.split import Split, view_of
@@ -56,10 +56,16 @@ def compare(
     shuffle, remote = "stream" if stream else True, view_of(split).store.cached
     Loader(split, 1, shuffle=shuffle)  # It refuses or warns now, and not at each timing.
     names = [LOADER, INDEXED] if remote else list(PIPELINES)  # Stock TensorFlow reads few stores.
-    bar = Bar(None, "timing", len(sizes) * (REPEATS + 1) * len(names), False, disable=None)
+    bar = Bar(
+        None,
+        "timing",
+        len(sizes) * (REPEATS + 1) * len([*names, *recipes(split.schema)]),
+        False,
+        disable=None,
+    )
 
     def measure(work: Work) -> dict[str, Result]:
-        warm = {} if cold else {name: PIPELINES[name](work) for name in names}
+        warm = {} if cold else {name: build(name, work) for name in names}
 
         def trial(name: str) -> Trial:
             bar.update()
@@ -76,6 +82,7 @@ def compare(
     with bar, naming_damage(split):
         with with_empty_cache() if remote else nullcontext():
             names = _agreeing(Work(_reopened(split), min(*sizes, 32), remote and shuffle), names)
+        names += recipes(split.schema)
         with _silenced():
             return {size: measure(Work(split, size, shuffle)) for size in dict.fromkeys(sizes)}
 
@@ -91,7 +98,7 @@ def _silenced() -> Iterator[None]:
 
 def _cold_trial(name: str, work: Work, seconds: float) -> Trial:
     split = work.split
-    batches = PIPELINES[name](replace(work, split=_reopened(split)))
+    batches = build(name, replace(work, split=_reopened(split)))
     store = view_of(split).store
     pipeline = Pipeline(split, LoaderOptions.of(work.options, batch_size=work.batch_size))
     least = pipeline.plan.block_steps * work.batch_size
@@ -131,7 +138,7 @@ def _agreeing(work: Work, candidates: Sequence[str]) -> list[str]:
 
     def start(name: str) -> list[Any]:
         with _silenced():
-            batches = islice(PIPELINES[name](work), _BATCHES_COMPARED)
+            batches = islice(build(name, work), _BATCHES_COMPARED)
         return [{key: _content(column) for key, column in batch.items()} for batch in batches]
 
     expected, names = start(LOADER), [LOADER]

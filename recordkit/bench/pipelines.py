@@ -8,17 +8,20 @@ from typing import Any
 
 import tensorflow as tf
 
+from recordkit import transforms as T
 from recordkit.columns import Batch
 from recordkit.dataset.split import Split, view_of
 from recordkit.loader.loader import Loader
-from recordkit.schema import is_image
+from recordkit.schema import Schema, is_image
 from recordkit.tensorflow import load, parser
 from recordkit.tensorflow.graph import SHUFFLE_BYTES
 from recordkit.tensorflow.indexed import plain
+from recordkit.transforms.steps import Step
 
 LOADER, INDEXED, GRAPH = "recordkit Loader (NumPy)", "recordkit indexed", "recordkit graph"
 TUNED, SINGLY, GENERATOR = "tuned tf.data", "one record at a time", "from_generator"
 LIMIT = "limit: reads nothing"
+TRAINING, EVALUATION = "Loader, training recipe", "Loader, evaluation recipe"
 
 _MIXED_IMAGE_SIZE = 224
 
@@ -115,6 +118,35 @@ PIPELINES: dict[str, Callable[[Work], Any]] = {
     GENERATOR: _generator,
     LIMIT: _limit,
 }
+
+
+def recipes(schema: Schema) -> dict[str, list[Step]]:
+    """Return the transforms that are usual for a dataset's kind of image, if it has any."""
+    images = [field for field in schema.values() if is_image(field)]
+    if not images:
+        return {}
+    size, finish = images[0].shape[:2], [T.Normalize(0.45, 0.225), T.ChannelsFirst()]
+    if "stego" in schema:
+        return {
+            TRAINING: [T.RandomCrop(min(256, *(n or 256 for n in size))), T.Dihedral(), *finish]
+        }
+    if (side := min(n or _MIXED_IMAGE_SIZE for n in size)) < _MIXED_IMAGE_SIZE:
+        training = [T.RandomCrop(side, padding=side // 8), T.RandomFlip(), *finish]
+        return {TRAINING: training, EVALUATION: [T.CenterCrop(side), *finish]}
+    training = [T.RandomResizedCrop(_MIXED_IMAGE_SIZE), T.RandomFlip(), *finish]
+    return {
+        TRAINING: training,
+        EVALUATION: [T.Resize(256), T.CenterCrop(_MIXED_IMAGE_SIZE), *finish],
+    }
+
+
+def build(name: str, work: Work) -> Any:
+    """Return the batches of a pipeline, or of a recipe."""
+    if name in PIPELINES:
+        return PIPELINES[name](work)
+    options: dict[str, Any] = work.options | {"image_size": None}
+    options["transform"] = recipes(work.split.schema)[name]
+    return Loader(work.split, work.batch_size, **options)
 
 
 def count_records(batch: Batch) -> int:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from recordkit.bench.compare import Results
-from recordkit.bench.pipelines import GRAPH, INDEXED, LIMIT, LOADER, TUNED
+from recordkit.bench.pipelines import GRAPH, INDEXED, LIMIT, LOADER, PIPELINES, TUNED, recipes
 from recordkit.dataset.split import Split, view_of
 from recordkit.text import format_size, table
 
@@ -22,7 +22,9 @@ def result_tables(results: Results) -> str:
                 name,
                 f"{r.records_per_second:,.0f}",
                 f"\u00b1{(r.fastest - r.slowest) / 2 / r.records_per_second:.0%}",
-                f"{r.records_per_second / peer.records_per_second:.2f}x" if peer else "",
+                f"{r.records_per_second / peer.records_per_second:.2f}x"
+                if peer and name in PIPELINES
+                else "",
                 f"{r.megabytes_per_second:,.1f}",
                 f"{r.first_batch_seconds * 1000:,.0f} ms",
                 f"{r.p99_batch_seconds * 1000:,.1f} ms",
@@ -38,7 +40,10 @@ def advice(split: Split, results: Results, cold: bool, stream: bool) -> Iterator
     """Yield what the figures suggest."""
     size, group = max(results.items(), key=lambda item: item[1][INDEXED].records_per_second)
     rates = {name: result.records_per_second for name, result in group.items()}
-    best = max((name for name in rates if name not in (LOADER, LIMIT)), key=rates.__getitem__)
+    best = max(
+        (name for name in rates if name in PIPELINES.keys() - {LOADER, LIMIT}),
+        key=rates.__getitem__,
+    )
     how = {INDEXED: ' (engine="indexed")', GRAPH: ' (engine="graph")'}.get(best, "")
     yield (
         f"For TensorFlow, the fastest is {best}{how} at batch {size:,}. Input holds training back "
@@ -54,7 +59,15 @@ def advice(split: Split, results: Results, cold: bool, stream: bool) -> Iterator
     if any(field.dtype == "bits" for field in fields):
         yield "Bits were unpacked here. With unpack=False, batches of them are 32 times smaller."
     if any(field.encoding == "image" for field in fields):
-        yield "Images were decoded here. Converting with --store pixels does that once."
+        mixed = any(None in field.shape for field in fields if field.encoding == "image")
+        cure = (
+            "--shorter-side 256 makes photos faster to read"
+            if mixed
+            else "--store pixels does that once"
+        )
+        yield f"Images were decoded here. Converting with {cure}."
+    for name, steps in recipes(split.schema).items():
+        yield f"The {name.partition(', ')[2]} is {', '.join(type(step).__name__ for step in steps)}."
     store, memory = view_of(split).store, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if store.cached:
         yield "Each timing began with an empty cache. Only recordkit's readers run at a URL."
@@ -83,7 +96,7 @@ def chart(results: Results, kind: str) -> bytes:
             [r.records_per_second - r.slowest, r.fastest - r.records_per_second]
             for r in group.values()
         ]
-        colours = ["C0" if name in (LOADER, INDEXED, GRAPH) else "0.7" for name in group]
+        colours = ["C0" if name.startswith(("recordkit", "Loader")) else "0.7" for name in group]
         bars = axes.barh(list(group), rates, xerr=list(zip(*spread, strict=True)), color=colours)
         axes.bar_label(bars, [f"{rate:,.0f}" for rate in rates], padding=4)
         axes.set(title=f"Batches of {size:,}", xlabel="records a second")

@@ -202,6 +202,18 @@ def stego(**options: Any) -> sources.Source:
 @_source_command
 @click.argument("path", metavar="DIR|LIST")
 @_image_options
+@click.option(
+    "--shorter-side",
+    type=int,
+    metavar="N",
+    help="Shrink larger photos to this, in proportion, and store JPEG.",
+)
+@click.option(
+    "--jpeg-quality",
+    type=int,
+    metavar="Q",
+    help="Compress every image anew as JPEG. [default: 90, where it shrinks]",
+)
 def images(path: str, **options: Any) -> sources.Source:
     """A folder for each class, or a list of `path label` lines.
 

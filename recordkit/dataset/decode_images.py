@@ -16,7 +16,9 @@ def delivered_shape(field: Field, size: tuple[int, int] | None) -> tuple[int | N
     return (*size, *field.shape[2:]) if size and is_image(field) else field.shape
 
 
-def decoded(name: str, field: Field, batch: Batch, size: tuple[int, int] | None) -> Array:
+def decoded(
+    name: str, field: Field, batch: Batch, size: tuple[int, int] | None, threads: int | None
+) -> Array:
     """Return an image field's column. Images that may differ in size come in an object array."""
     column, shape = batch[name], delivered_shape(field, size)
     if field.encoding == "pixels" and shape == field.shape:
@@ -27,7 +29,7 @@ def decoded(name: str, field: Field, batch: Batch, size: tuple[int, int] | None)
         if not has[row]:
             return np.zeros([n or 1 for n in shape], field.dtype)
         try:
-            pixels = column[row] if field.encoding == "pixels" else _pixels(field, column[row])
+            pixels = column[row] if field.encoding == "pixels" else decode_image(field, column[row])
         except ImageError as error:
             raise BadRecordError(row, f"{name!r} is a bad image: {error}") from None
         if size:
@@ -35,13 +37,14 @@ def decoded(name: str, field: Field, batch: Batch, size: tuple[int, int] | None)
         owned: Array = np.require(pixels, requirements=["C", "W"])
         return owned
 
-    images = parallel_map(one, range(len(column)))
+    images = parallel_map(one, range(len(column)), threads)
     if None in shape:
         return object_array(images)
     return np.stack(images) if images else np.empty([0, *(n or 0 for n in shape)], field.dtype)
 
 
-def _pixels(field: Field, data: bytes) -> Array:
+def decode_image(field: Field, data: bytes) -> Array:
+    """Return a stored file's pixels, with the field's channels."""
     header, pixels = formats.decode(data)
     sized = all(n in (None, found) for n, found in zip(field.shape[:2], header.shape, strict=False))
     if not sized or header.dtype != field.dtype:

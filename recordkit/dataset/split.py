@@ -12,6 +12,7 @@ from recordkit.dataset.view import View
 from recordkit.errors import OptionError
 from recordkit.format.decode import unpack_bits
 from recordkit.schema import Schema, fixed_shape
+from recordkit.storage.paths import PathLike
 
 BLOCK_BYTES = 4_000_000  # Read at a time: large enough to hide Python, small enough for the cache.
 
@@ -59,6 +60,17 @@ class Split:
         for start in range(0, len(self), step):
             rows = range(len(self))[start : start + step]
             yield from records_of(self.schema, self._batch(rows, in_order=True))
+
+    def show(
+        self, count: int = 18, *, transform: Any = None, seed: int = 0, file: PathLike | None = None
+    ) -> Any:
+        """Draw the first records in a grid, after any `transform`, and return it as a Pillow image.
+
+        A notebook draws that. Elsewhere it opens in a viewer, unless it is saved to `file`.
+        """
+        from recordkit.report.grid import show_grid
+
+        return show_grid(self, count, transform, seed, file)
 
     def __repr__(self) -> str:
         return (

@@ -33,6 +33,12 @@ def parse_image_size(name: str, size: Size | None) -> tuple[int, int] | None:
     return height, width
 
 
+def with_shorter_side(size: tuple[int, int], side: int) -> tuple[int, int]:
+    """Return a size with the same proportions. The longer side is rounded down."""
+    height, width = size
+    return (side, side * width // height) if height <= width else (side * height // width, side)
+
+
 def with_channels(pixels: Array, channels: int) -> Array:
     """Return grey (1), grey and alpha (2), RGB (3) or RGBA (4). Alpha is dropped, or made opaque."""
     found = pixels.shape[2]

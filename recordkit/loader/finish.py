@@ -17,7 +17,11 @@ def padded(schema: Schema, batch: Batch, size: int) -> Batch:
         if isinstance(column, Ragged):
             batch[name] = Ragged(column.values, np.pad(column.offsets, (0, size - count), "edge"))
         else:
-            text = name in schema and schema[name].dtype == "string"
+            text = (
+                isinstance(column.flat[0], str)
+                if column.size
+                else name in schema and schema[name].dtype == "string"
+            )
             batch[name] = blank((size, *column.shape[1:]), column.dtype, text)
             batch[name][:count] = column
     return batch | {MASK: np.arange(size) < count}

@@ -40,6 +40,7 @@ class Ranks:
 
 def read_blocks(threads: int, reader: Reader, span: Span) -> Iterator[Part]:
     """Return an iteration's blocks: read in turn, or ahead of the consumer on some threads."""
+    threads = max(threads, reader.pipeline.blocks_ahead)
     blocks, reader.at_once = reader.pipeline.plan.blocks(span), threads + 1
     if threads:
         yield from map(reader.read, islice(blocks, 1))  # A look starts no thread.
@@ -65,7 +66,9 @@ class Iterations:
             arguments["split"],
             Ranks(arguments["rank"], arguments["world_size"], process_group),
         )
-        fields = Targets(arguments["x"], arguments["y"]).fields(split, arguments["fields"])
+        fields = Targets(arguments["x"], arguments["y"]).fields(
+            split, arguments["fields"], arguments["transform"]
+        )
         iterations = cls(split, LoaderOptions.of(arguments, fields=fields, **ranks.now()), ranks)
         if arguments["state"] is not None:
             iterations.restore(arguments["state"])

@@ -7,6 +7,7 @@ from recordkit.columns import Batch
 from recordkit.dataset.split import Split
 from recordkit.loader.iterations import Iterations
 from recordkit.loader.options import LANES, LoaderOptions
+from recordkit.transforms.fitting import Transform
 
 
 class Resumable:
@@ -50,6 +51,11 @@ class Loader(Resumable):
     `batch_size` is for one rank. `remainder` settles the end of an epoch: "keep" gives smaller
     batches, "drop" leaves the rest out, and "pad" fills up with zeros and adds the bool column
     `__mask__`. `image_size` resizes images to one side, or to (height, width).
+
+    `transform` is a step of `recordkit.transforms`, a function `fn(record, rng)`, or a list of
+    those. Its draws depend only on the seed, the epoch and the record's position in it.
+    `decode=False` gives image files as bytes. `threads` decode and transform ahead of the loop:
+    by default one for each core, and with 0 none.
     """
 
     def __init__(
@@ -68,6 +74,9 @@ class Loader(Resumable):
         image_size: int | Sequence[int] | None = None,
         check_crc: bool = True,
         lanes: int = LANES,
+        transform: Transform = None,
+        decode: bool = True,
+        threads: int | None = None,
     ) -> None:
         super().__init__(Iterations(split, LoaderOptions.of(locals())))
 

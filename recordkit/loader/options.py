@@ -7,8 +7,19 @@ from typing import Any
 from recordkit.dataset.split import BLOCK_BYTES
 from recordkit.errors import OptionError, one_of, whole_number
 from recordkit.images.resize import parse_image_size
+from recordkit.transforms.fitting import Function, listed_steps
+from recordkit.transforms.steps import Step
 
-_LEAST = {"batch_size": 1, "seed": 0, "rank": 0, "world_size": 1, "epochs": 1, "lanes": 1}
+_LEAST = {
+    "batch_size": 1,
+    "seed": 0,
+    "rank": 0,
+    "world_size": 1,
+    "epochs": 1,
+    "lanes": 1,
+    "threads": 0,
+}
+_MOST_THREADS = 1024
 LANES, MOST_LANES = 96, 65_536
 
 
@@ -28,6 +39,9 @@ class LoaderOptions:
     image_size: tuple[int, int] | None = None
     check_crc: bool = True
     lanes: int = LANES
+    transform: tuple[Step | Function, ...] = ()
+    decode: bool = True
+    threads: int | None = None
     as_float: Sequence[str] = ()
     block_bytes: int = BLOCK_BYTES
 
@@ -36,10 +50,16 @@ class LoaderOptions:
         """Take the options from among a public function's arguments, or refuse them."""
         given = {f.name: arguments[f.name] for f in fields(cls) if f.name in arguments} | changes
         for name, least in _LEAST.items():
-            if name in given and (name, given[name]) != ("epochs", None):
+            if name in given and not (name in ("epochs", "threads") and given[name] is None):
                 given[name] = whole_number(name, given[name], least)
         given["image_size"] = parse_image_size("image_size", given.get("image_size"))
+        given["transform"] = listed_steps(given.get("transform"))
         options = cls(**given)
+        one_of("decode", options.decode, (True, False))
+        if options.image_size and not options.decode:
+            raise OptionError("image_size needs decoded images. Leave it out, or pass decode=True.")
+        if (options.threads or 0) > _MOST_THREADS:
+            raise OptionError(f"threads can be {_MOST_THREADS:,} at most, not {options.threads:,}.")
         one_of("remainder", options.remainder, ("keep", "drop", "pad"))
         if options.lanes > MOST_LANES:
             raise OptionError(f"lanes can be {MOST_LANES:,} at most, not {options.lanes:,}.")

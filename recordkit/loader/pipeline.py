@@ -3,8 +3,8 @@
 import itertools
 import logging
 import math
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,19 +13,22 @@ from recordkit.columns import Batch, Ints
 from recordkit.dataset.decode_images import delivered_shape
 from recordkit.dataset.fetched import Fetched
 from recordkit.dataset.split import Split, unpacked, view_of
-from recordkit.errors import OptionError
+from recordkit.errors import BadRecordError, OptionError
 from recordkit.loader import finish
 from recordkit.loader.blocks import Block, BlockPlan
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.orders import choose_order
 from recordkit.loader.targets import listed
-from recordkit.schema import array_dtype, is_image
+from recordkit.parallel.forks import unforked
+from recordkit.schema import Field, Schema, array_dtype, is_image
 from recordkit.storage.cache import cache_cap
+from recordkit.transforms.transformer import Transformer
 
 log = logging.getLogger("recordkit")
 
 _BLOCK_RECORDS = 16_384
 _RECORDS_AHEAD = 2048
+_USUAL_SIDE = 512  # Of an image whose size is not known.
 _UNEVEN = 4  # A block that takes this many times its planned bytes is read in parts.
 
 
@@ -37,20 +40,44 @@ class Part(NamedTuple):
     rest: tuple[Block, ...]
 
 
+def _as_read(field: Field, options: LoaderOptions) -> Field:
+    as_file = field.encoding == "image" and not options.decode
+    return Field("bytes", optional=field.optional) if as_file else field
+
+
+def _resized(field: Field, size: tuple[int, int] | None) -> Field:
+    if not (size and is_image(field)):
+        return field
+    return Field(
+        field.dtype, delivered_shape(field, size), optional=field.optional, encoding="pixels"
+    )
+
+
 class Pipeline:
     """A split and options that fit it. It holds no position, so any thread can read any block."""
 
     def __init__(self, split: Split, options: LoaderOptions) -> None:
         self.view, self.split, self.options = view_of(split), split, options
-        self.schema, size = split.schema, options.image_size
-        self.names = [
-            *dict.fromkeys(self.schema if options.fields is None else listed(options.fields))
-        ]
-        fields = {name: self.schema[name] for name in self.names}
-        self._varying = [
-            n for n, f in fields.items() if is_image(f) and None in delivered_shape(f, size)
-        ]
-        self._unpacks = options.unpack and any(field.dtype == "bits" for field in fields.values())
+        stored, size = split.schema, options.image_size
+        self.names = [*dict.fromkeys(stored if options.fields is None else listed(options.fields))]
+        if not self.names:
+            raise OptionError("fields is empty. Name at least one, or pass None for all.")
+        # The fields as they leave the view, and as a transform gets them.
+        self.schema = Schema({name: _as_read(stored[name], options) for name in self.names})
+        self.transformer = None
+        shapes = {n: delivered_shape(f, size) for n, f in self.schema.items() if is_image(f)}
+        if options.transform:
+            fields = {n: _resized(f, size) for n, f in self.schema.items()}
+            self.transformer = Transformer(options.transform, stored, fields, options.unpack)
+            shapes = {name: form.shape for name, form in self.transformer.fitting.forms.items()}
+        self.varying = [name for name, shape in shapes.items() if None in shape]
+        self._is_free = bool(self.transformer and self.transformer.fitting.has_function)
+        has_bits = any(field.dtype == "bits" for field in self.schema.values())
+        self._unpacks = options.unpack and has_bits and not self._is_free
+        has_files = any(field.encoding == "image" for field in self.schema.values())
+        # Blocks under way beside the one awaited. One more keeps the decoding threads busy.
+        heavy = has_files or options.transform or size
+        self.blocks_ahead = 0 if options.threads == 0 else 2 if heavy else options.threads or 0
         self.order = choose_order(self.view, options)
         self.streams = self.view.store.cached and self.order.in_runs  # Shards are then not copied.
         self.plan = BlockPlan(len(split), options, self.steps_in(options.block_bytes))
@@ -62,10 +89,8 @@ class Pipeline:
 
     def _check(self) -> None:
         options = self.options
-        if not self.names:
-            raise OptionError("fields is empty. Name at least one, or pass None for all.")
-        for name in options.as_float:
-            packed = self.schema[name].dtype == "bits" and not options.unpack
+        for name in () if self._is_free else options.as_float:
+            packed = self.split.schema[name].dtype == "bits" and not options.unpack
             if (
                 name not in self.names
                 or packed
@@ -74,10 +99,15 @@ class Pipeline:
                 raise OptionError(
                     f"as_float names {name!r}, which is not read here as real numbers."
                 )
-        if self._varying and (options.batch_size > 1 or options.remainder == "pad"):
+        if (
+            self.varying
+            and not self._is_free
+            and (options.batch_size > 1 or options.remainder == "pad")
+        ):
             raise OptionError(
-                f"The images of {self._varying[0]!r} differ in size, so they cannot be batched as "
-                "they are. Pass image_size=(height, width), or a batch size of 1."
+                f"The images of {self.varying[0]!r} differ in size, so they cannot be batched as "
+                "they are. Pass a transform that ends in a crop, such as RandomResizedCrop(224), or "
+                "image_size=(height, width), or a batch size of 1."
             )
         if not self.plan.schedule().steps:
             raise OptionError(
@@ -90,6 +120,11 @@ class Pipeline:
         size, advice = self.options.image_size, [*self.order.advice()]
         if size and "stego" in self.names and self.schema["stego"].shape[:2] != size:
             advice.append("image_size resizes the images, and resizing destroys the stego signal.")
+        if self.transformer and self.transformer.fitting.resamples_pairs:
+            advice.append(
+                "The transform resizes the images, and resizing destroys the stego signal. "
+                "RandomCrop, CenterCrop, RandomFlip and Dihedral keep it."
+            )
         for text in advice:
             if text not in said:
                 said.add(text)
@@ -101,7 +136,10 @@ class Pipeline:
         for name in self.names:
             field = self.schema[name]
             floats = name in options.as_float or (field.dtype == "bits" and options.unpack)
-            if is_image(field) or floats:
+            if self.transformer and (form := self.transformer.fitting.forms.get(name)):
+                values = math.prod(n or _USUAL_SIDE for n in form.shape)
+                delivered += values * (4 if floats else np.dtype(form.dtype).itemsize)
+            elif is_image(field) or floats:
                 values = math.prod(n or 1 for n in delivered_shape(field, options.image_size))
                 delivered += values * (4 if floats else 1)
         if self.view.store.cached and not self.streams:  # Blocks must not evict each other.
@@ -109,7 +147,7 @@ class Pipeline:
         records = min(
             _BLOCK_RECORDS, most_bytes // max(self.view.store.mean_record_bytes, delivered)
         )
-        return 1 if self._varying else max(1, records // options.batch_size)
+        return 1 if self.varying else max(1, records // options.batch_size)
 
     def positions(self, block: Block) -> Ints:
         """Return this rank's positions in a block, in the order of delivery."""
@@ -154,12 +192,45 @@ class Pipeline:
         options, records = self.options, self._records(block)
         first, *rest = [block] if whole else self._parts(block, records, held)
         records = records[: len(records) // block.steps * first.steps]
-        how = options.check_crc, options.image_size, options.as_float, held
-        batch = self.view.columns(records, self.names, *how)
-        batch |= {name: batch[name][0][None] for name in self._varying}
+        batch = self._columns(records, block.epoch, lambda: self.positions(first), held)
         if options.remainder == "pad":
             batch = finish.padded(self.schema, batch, first.steps * options.batch_size)
         return Part(first, batch, tuple(rest))
+
+    def _columns(
+        self,
+        records: Ints,
+        epoch: int,
+        positions: Callable[[], Ints],
+        held: Sequence[Fetched] | None,
+    ) -> Batch:
+        options, view, transformer = self.options, self.view, self.transformer
+        how = options.check_crc, options.image_size, () if transformer else options.as_float, held
+        decode = options.decode and bool(options.image_size or not transformer)
+        if transformer and not len(records):  # Only a record shows what a function makes of it.
+            return {name: column[:0] for name, column in self.sample.items()}
+        batch = view.columns(records, self.names, *how, decode, options.threads)
+        if not transformer:
+            return batch | {name: batch[name][0][None] for name in self.varying}
+
+        def name_of(row: int) -> str:
+            name = f" ({batch['name'][row]!r})" if "name" in batch else ""
+            return f"record {records[row]} of {self.split.name!r}{name}"
+
+        try:
+            with unforked():
+                key = epoch, options.seed
+                return transformer.apply(batch, key, positions(), options.threads, name_of)
+        except BadRecordError as error:
+            raise view.store.damage(
+                int(view.stored_rows(records)[error.index]), error.reason
+            ) from None
+
+    @cached_property
+    def sample(self) -> Batch:
+        """The first record, as a batch. It shows what a transform delivers."""
+        first, held = np.zeros(1, np.int64), () if self.streams else None
+        return self._columns(first, 0, lambda: first, held)
 
     def batches(self, part: Part) -> Iterator[Batch]:
         """Yield the batches of what has been read, each in its own memory."""

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from recordkit.columns import MASK, Array, Batch, Ragged, presence
 from recordkit.dataset.split import Split, view_of
 from recordkit.errors import OptionError
+from recordkit.transforms.fitting import Transform, has_function, listed_steps
 
 Names: TypeAlias = str | Sequence[str] | None
 
@@ -22,16 +23,18 @@ class Targets:
     x: Names
     y: Names
 
-    def fields(self, split: Split, fields: Names) -> list[str] | None:
+    def fields(self, split: Split, fields: Names, transform: Transform) -> list[str] | None:
         """Return the fields that have to be read."""
         schema, named = view_of(split).store.layout.schema, listed(self.x) + listed(self.y)
+        is_free = has_function(listed_steps(transform))  # It may need any field, and add any.
+        named = [name for name in named if name in schema or not is_free]
         for name in (self.x, self.y):
-            if isinstance(name, str) and schema[name].optional:
+            if isinstance(name, str) and name in named and schema[name].optional:
                 raise OptionError(
                     f"{name!r} is optional, and a missing value would pass for zero. Name it in a "
                     f"list, [{name!r}], to get it in a dict beside {presence(name)}."
                 )
-        if self.x is None:
+        if self.x is None or is_free:
             return None if fields is None else listed(fields) + named
         return named
 
@@ -48,6 +51,8 @@ class Targets:
 
 
 def _picked(batch: Batch, names: str | Sequence[str]) -> Any:
+    if missing := [name for name in listed(names) if name not in batch]:
+        raise OptionError(f"The transform gives no {missing[0]!r}. It gives: {', '.join(batch)}.")
     if isinstance(names, str):
         return batch[names]
     return {key: batch[key] for name in names for key in (name, presence(name)) if key in batch}

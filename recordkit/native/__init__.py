@@ -4,21 +4,35 @@
 """
 
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 
 from recordkit.native import reference
-from recordkit.native.reference import Column, file_marks, frame, gather, read_spans, unpack_bits
+from recordkit.native.reference import (
+    Column,
+    file_marks,
+    frame,
+    gather,
+    place_pixels,
+    read_spans,
+    unpack_bits,
+)
 
 __all__ = [
     "DESCRIPTION",
     "Column",
+    "decode_window",
     "file_marks",
     "frame",
     "gather",
+    "place_pixels",
     "read_spans",
     "reference",
     "unpack_bits",
 ]
+
+decode_window: Callable[..., bytes | None] | None = None  # See jpeg.c.
 
 if os.environ.get("RECORDKIT_NATIVE") == "0":
     DESCRIPTION = "NumPy, since RECORDKIT_NATIVE is 0"
@@ -31,3 +45,7 @@ else:
         DESCRIPTION = f"C ({_kernels.instruction_sets()[-1]})"
         frame, gather, unpack_bits = _kernels.frame, _kernels.gather, _kernels.unpack_bits
         file_marks, read_spans = _kernels.file_marks, _kernels.read_spans
+        place_pixels = _kernels.place_pixels
+        with suppress(ImportError):
+            decode_window = import_module("recordkit.native._jpeg").decode_window
+            DESCRIPTION += ", with libjpeg-turbo"

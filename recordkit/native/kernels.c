@@ -446,6 +446,60 @@ static PyObject *read_spans(PyObject *module, PyObject *arguments) {
     return done < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromSsize_t(done);
 }
 
+/* ---- place_pixels ---- */
+
+/* Inlined with constant channels, so that the usual cases have no inner loop. */
+static inline void place_row(const uint8_t *from, const Py_ssize_t *steps, uint8_t *to,
+                             const Py_ssize_t *strides, Py_ssize_t width, Py_ssize_t channels,
+                             const uint8_t *table) {
+    Py_ssize_t pixel = steps[0], channel = steps[1], out_pixel = strides[1], out_channel = strides[2];
+    for (Py_ssize_t x = 0; x < width; x++)
+        for (Py_ssize_t c = 0; c < channels; c++) {
+            uint8_t value = from[x * pixel + c * channel], *place = to + x * out_pixel + c * out_channel;
+            if (table) memcpy(place, table + 4 * (256 * c + value), 4);
+            else *place = value;
+        }
+}
+
+static void place_rows(const Py_buffer *pixels, const Py_buffer *out, const uint8_t *table) {
+    Py_ssize_t width = out->shape[1], channels = out->shape[2];
+    Py_ssize_t steps[2] = {pixels->strides[1], pixels->shape[2] == channels ? pixels->strides[2] : 0};
+    int packed = !table && steps[0] == channels && out->strides[1] == channels &&
+                 (channels == 1 || (steps[1] == 1 && out->strides[2] == 1));
+    for (Py_ssize_t y = 0; y < out->shape[0]; y++) {
+        const uint8_t *from = (const uint8_t *)pixels->buf + y * pixels->strides[0];
+        uint8_t *to = (uint8_t *)out->buf + y * out->strides[0];
+        if (packed) memmove(to, from, (size_t)(width * channels));
+        else if (channels == 3 && table) place_row(from, steps, to, out->strides, width, 3, table);
+        else if (channels == 3) place_row(from, steps, to, out->strides, width, 3, NULL);
+        else place_row(from, steps, to, out->strides, width, channels, table);
+    }
+}
+
+static PyObject *place_pixels(PyObject *module, PyObject *arguments) {
+    PyObject *source, *target, *entries, *result = NULL;
+    Py_buffer *pixels, *out, *table = NULL;
+    Held held = {NULL, 0};
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "OOO", &source, &target, &entries)) return NULL;
+    if (make_room(&held, 3) && (pixels = hold(&held, source, PyBUF_STRIDES)) &&
+        (out = hold(&held, target, PyBUF_STRIDES | PyBUF_WRITABLE)) &&
+        (entries == Py_None || (table = hold(&held, entries, PyBUF_SIMPLE))) &&
+        require(pixels->ndim == 3 && out->ndim == 3 && pixels->itemsize == 1 &&
+                    out->itemsize == (table ? 4 : 1) && pixels->shape[0] == out->shape[0] &&
+                    pixels->shape[1] == out->shape[1] &&
+                    (pixels->shape[2] == out->shape[2] || pixels->shape[2] == 1) &&
+                    (!table || table->len / 1024 == out->shape[2]),
+                "the pixels, their place and the table do not have the same shape")) {
+        Py_BEGIN_ALLOW_THREADS
+        place_rows(pixels, out, table ? table->buf : NULL);
+        Py_END_ALLOW_THREADS
+        result = Py_NewRef(Py_None);
+    }
+    let_go(&held);
+    return result;
+}
+
 /* ---- The module ---- */
 
 static PyObject *instruction_sets(PyObject *module, PyObject *nothing) {
@@ -476,6 +530,7 @@ static PyMethodDef METHODS[] = {
     {"unpack_bits", unpack_bits, METH_VARARGS, NULL},
     {"file_marks", file_marks, METH_O, NULL},
     {"read_spans", read_spans, METH_VARARGS, NULL},
+    {"place_pixels", place_pixels, METH_VARARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, "List those that can run here, slowest first."},
     {"use", use, METH_O, "Choose an instruction set, so that each can be tested."},
     {NULL, NULL, 0, NULL},

@@ -129,3 +129,15 @@ def read_spans(file: int, starts: Ints, ends: Ints, out: Array) -> int:
                 return done
             start, size, done = start + got, size - got, done + got
     return done
+
+
+def place_pixels(pixels: Array, out: Array, table: Array | None) -> None:
+    """Copy bytes of the shape (height, width, channels), with any strides. One channel fills all.
+
+    With a `table` that has 256 floats for each channel, write each byte's entry instead.
+    """
+    if table is None:
+        out[...] = pixels
+        return
+    for channel, entries in enumerate(table):
+        out[..., channel] = entries[pixels[..., channel % pixels.shape[2]]]

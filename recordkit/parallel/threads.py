@@ -13,6 +13,9 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_POOL_NAME = "recordkit-pool"
+_PARTS_FOR_A_THREAD = 4  # Items differ in cost, so one part for each would leave threads idle.
+
 # Held around a run of short calls that each release the GIL. Threads that interleave such runs spend
 # more time waking each other than working; in turns, one computes while the others wait for the disk.
 SHORT_STEPS = threading.Lock()
@@ -54,18 +57,22 @@ def ordered_map(
 
 
 @cache
-def _core_pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """One for each process: a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(usable_cores(), "recordkit")
+    return ThreadPoolExecutor(threads, _POOL_NAME)
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Map a function that releases the GIL, such as an image decoder, on all cores."""
-    step = -(-len(items) // usable_cores()) or 1
-    parts = [items[start : start + step] for start in range(0, len(items), step)]
-    if len(parts) < 2:
+def parallel_map(
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int | None = None
+) -> list[Result]:
+    """Map a function that releases the GIL, such as an image decoder. By default, use all cores."""
+    threads = usable_cores() if threads is None else threads
+    # A thread of the pool that waited for the pool could wait for ever.
+    if not threads or len(items) < 2 or threading.current_thread().name.startswith(_POOL_NAME):
         return list(map(function, items))
-    pool = _core_pool(os.getpid())
+    step = -(-len(items) // (_PARTS_FOR_A_THREAD * threads))
+    parts = [items[start : start + step] for start in range(0, len(items), step)]
+    pool = _pool(os.getpid(), threads)
     mapped = ordered_map(lambda part: list(map(function, part)), parts, len(parts), pool)
     return [result for part in mapped for result in part]
 

@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from recordkit.columns import Batch
 from recordkit.dataset.decode_images import delivered_shape
+from recordkit.dataset.pairs import pair_fields
 from recordkit.images.resize import WEIGHT_SCALE
-from recordkit.loader.pairs import pair_fields
 from recordkit.schema import Field
 
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from recordkit.columns import MASK, Array, Batch, Ragged, count_rows, presence
 from recordkit.dataset.decode_images import delivered_shape
+from recordkit.errors import OptionError
 from recordkit.loader.blocks import Block, Span
 from recordkit.loader.callers import keras_is_looking
 from recordkit.loader.cursor import Cursor, Iteration
@@ -24,8 +25,8 @@ def column_specs(pipeline: Pipeline) -> dict[str, Any]:
     """Return the TensorSpec or RaggedTensorSpec of each column of a batch."""
     options = pipeline.options
     size = None if options.remainder == "keep" else options.batch_size
-    specs = {}
-    for name in pipeline.names:
+    specs = _sampled_specs(pipeline, size) if pipeline.transformer else {}
+    for name in () if specs else pipeline.names:
         field = pipeline.schema[name]
         dtype, shape = array_dtype(field), delivered_shape(field, options.image_size)
         if field.dtype == "bits":
@@ -42,12 +43,29 @@ def column_specs(pipeline: Pipeline) -> dict[str, Any]:
     return specs | ({MASK: tf.TensorSpec([size], tf.bool)} if options.remainder == "pad" else {})
 
 
+def _sampled_specs(pipeline: Pipeline, size: int | None) -> dict[str, Any]:
+    specs = {}
+    for name, column in pipeline.widened(Part(Block(0, 0, 0, 1), pipeline.sample, ())).items():
+        values = column.values if isinstance(column, Ragged) else column
+        dtype, shape = tf.as_dtype(values.dtype), values.shape[1:]
+        if isinstance(column, Ragged):
+            specs[name] = tf.RaggedTensorSpec([size, None, *shape], dtype, 1)
+            continue
+        if pipeline.transformer and name in pipeline.varying and pipeline.options.batch_size == 1:
+            planned = pipeline.transformer.fitting.forms[name].shape
+            known = not pipeline.transformer.fitting.has_function
+            shape = planned if known else (None,) * len(shape)
+        specs[name] = tf.TensorSpec([size, *shape], dtype)
+    return specs
+
+
 class _Iterations:
     """The Python side of the graph. It tells each new iterator what to read, and reads it."""
 
     def __init__(self, pipeline: Pipeline, first: Span, pinned: bool) -> None:
         self._pipeline, self._cursor, self._pinned = pipeline, Cursor(first), pinned
         self._latest: Iteration | None = None
+        self._specs = column_specs(pipeline)
         self._readers: dict[int, Reader] = {0: self._reader(None)}
         self._numbers = itertools.count(1)
 
@@ -108,11 +126,26 @@ class _Iterations:
         """Return the rows in each of the block's batches, and then its columns."""
         # The graph would unpack into fresh memory, and spend most of its time on page faults.
         columns = self._pipeline.widened(part)
+        if self._pipeline.transformer:
+            _check_as_promised(columns, self._specs)
         arrays = [np.array([count_rows(columns) // part.block.steps])]
         for name in sorted(columns):
             column = columns[name]
             arrays += [column.values, column.offsets] if isinstance(column, Ragged) else [column]
         return arrays
+
+
+def _check_as_promised(columns: Batch, specs: dict[str, Any]) -> None:
+    """TensorFlow would trust a static shape that is wrong."""
+    for name in columns.keys() | specs.keys():
+        column, spec = columns.get(name), specs.get(name)
+        values = column.values[None] if isinstance(column, Ragged) else column
+        fits = values is not None and spec is not None and tf.as_dtype(values.dtype) == spec.dtype
+        if not (fits and spec.shape[1:].is_compatible_with(values.shape[1:])):  # type: ignore[union-attr]
+            raise OptionError(
+                f"The transform gives {name!r} another type or shape than it did in the first record, "
+                f"which had {spec}. TensorFlow needs the same for all."
+            )
 
 
 def indexed_batches(

@@ -16,6 +16,7 @@ from recordkit.loader.state import restore_state
 from recordkit.loader.targets import Names, Targets, listed
 from recordkit.tensorflow.graph import graph_batches
 from recordkit.tensorflow.indexed import indexed_batches, plain
+from recordkit.transforms.fitting import Transform
 
 log = logging.getLogger("recordkit")
 
@@ -37,6 +38,9 @@ def load(
     image_size: int | Sequence[int] | None = None,
     check_crc: bool = True,
     lanes: int = LANES,
+    transform: Transform = None,
+    decode: bool = True,
+    threads: int | None = None,
     x: Names = None,
     y: Names = None,
     as_float: Names = None,
@@ -56,14 +60,19 @@ def load(
     """
     one_of("engine", engine, ("auto", "graph", "indexed"))
     targets = Targets(x, y)
-    chosen = {"fields": targets.fields(split, fields), "as_float": listed(as_float)}
+    chosen = {"fields": targets.fields(split, fields, transform), "as_float": listed(as_float)}
     pipeline = Pipeline(split, LoaderOptions.of(locals(), block_bytes=_BLOCK_BYTES, **chosen))
     store = pipeline.view.store
     pipeline.advise(set())
+    in_python = pipeline.transformer or not decode
+    if engine == "graph" and in_python:
+        raise OptionError("transform and decode=False need engine='indexed'.")
     if engine == "auto":
         # Someone else's gzip may have several members, and TensorFlow can stop at the first.
         ours = isinstance(store.origin, Folder)
-        engine = "graph" if store.compressed and ours and not store.cached else "indexed"
+        engine = (
+            "graph" if store.compressed and ours and not (store.cached or in_python) else "indexed"
+        )
     if engine == "graph" and store.cached:
         raise OptionError(
             "The graph engine reads local files only. For a URL, pass engine='indexed'."

@@ -10,6 +10,7 @@ from recordkit.errors import whole_number
 from recordkit.loader.iterations import Iterations
 from recordkit.loader.options import LANES
 from recordkit.loader.targets import Names, Targets
+from recordkit.transforms.fitting import Transform
 
 try:
     import torch
@@ -38,21 +39,28 @@ def load(
     image_size: int | Sequence[int] | None = None,
     check_crc: bool = True,
     lanes: int = LANES,
+    transform: Transform = None,
+    decode: bool = True,
+    threads: int | None = None,
     x: Names = None,
     y: Names = None,
     state: Mapping[str, Any] | None = None,
     num_workers: int = 0,
+    pin_memory: bool = False,
 ) -> DataLoader:
     """Return a DataLoader of the `Loader`'s batches, in its order for any `num_workers`.
 
     Batches are dicts of tensors, or with `x` and `y` tuples, which end in the mask if rows are
     padded. Text comes in lists. `rank` and `world_size` are taken from `torch.distributed` when
     an iteration starts. The result has the Loader's `set_epoch`, `state_dict` and
-    `load_state_dict`. Workers help only with images that have to be decoded.
+    `load_state_dict`. Images are decoded on `threads`, so workers help only a transform of your own
+    that holds the GIL. `pin_memory` gives page-locked tensors, if there is a GPU.
     """
     iterations = Iterations.for_framework(locals(), process_group)
     workers = whole_number("num_workers", num_workers)
-    return DataLoader(Batches(iterations, Targets(x, y), workers), num_workers=workers)
+    return DataLoader(
+        Batches(iterations, Targets(x, y), workers), num_workers=workers, pin_memory=pin_memory
+    )
 
 
 def unpack_bits(packed: Any, shape: Sequence[int]) -> Any:

@@ -80,6 +80,10 @@ class Steps(DistributedSampler, BatchSampler):  # type: ignore[misc]
         )
 
 
+def _pinned(array: Any) -> Any:
+    return torch.from_numpy(array).pin_memory()
+
+
 def _unchanged(batch: Any) -> Any:
     return batch
 
@@ -106,7 +110,8 @@ class DataLoader(Resumable, torch.utils.data.DataLoader):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Any]:
         iterations, dataset = self.dataset.iterations, self.dataset
         batches = iterations.batches(dataset.workers.read if self.num_workers else None)
-        tensors = (dataset.targets(as_tensors(batch, torch.from_numpy)) for batch in batches)
+        to_tensor = _pinned if self.pin_memory and torch.cuda.is_available() else torch.from_numpy
+        tensors = (dataset.targets(as_tensors(batch, to_tensor)) for batch in batches)
         return self._for_accelerate(tensors) if self._accelerated else tensors
 
     def state_dict(self, batches: int | None = None) -> dict[str, Any]:

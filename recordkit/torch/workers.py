@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -19,7 +20,9 @@ class _Blocks:
     """The dataset that workers see. They hold no position: each request says what to read."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self._reader = pipeline, ProcessReader()
+        # Unless told otherwise, a worker needs no threads: the processes share the cores.
+        options = replace(pipeline.options, threads=pipeline.options.threads or 0)
+        self._pipeline, self._reader = Pipeline(pipeline.split, options), ProcessReader()
 
     def __getitem__(self, block: Block) -> Part:
         return self._reader.read(self._pipeline, block)

@@ -9,11 +9,11 @@ import numpy as np
 from recordkit.columns import presence
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.decode_images import delivered_shape
+from recordkit.dataset.pairs import pair_fields
 from recordkit.dataset.split import Split
 from recordkit.dataset.split_names import EVAL_NAMES
 from recordkit.errors import InputError, OptionError
 from recordkit.loader.loader import Loader
-from recordkit.loader.pairs import pair_fields
 from recordkit.schema import INTEGERS, Field, Schema, array_dtype, is_image, is_list
 from recordkit.text import some
 

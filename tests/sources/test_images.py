@@ -1,7 +1,11 @@
+import io
+
+import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, JpegImagePlugin
 
 import recordkit as rk
+from tests.pictures import photo
 
 
 @pytest.fixture
@@ -74,3 +78,26 @@ def test_a_list_of_paths_and_labels(make, tmp_path, text, labels, encoding):
     }
     found = classes_by_name(rk.sources.Images("in/list.txt"))
     assert found["train"] | found["eval"] == expected
+
+
+def test_photos_are_stored_small_and_never_enlarged(tmp_path, cli):
+    (folder := tmp_path / "raw").mkdir()
+    sizes = {"wide.jpg": (100, 155), "tall.png": (130, 70), "small.jpg": (30, 50)}
+    for name, size in sizes.items():
+        photo(*size).save(folder / name)
+    command = "convert", "images", folder, "--split", "train=1", "-o"
+    assert "changed" not in "".join(cli(*command, tmp_path / "exact")[1:])
+    said = "".join(cli(*command, tmp_path / "out", "--shorter-side", 64)[1:])
+    assert "Pixels were changed: 2 images resized" in said
+    (batch,) = rk.Loader(rk.open(tmp_path / "out")["train"], 3, decode=False)
+    stored = dict(zip(batch["name"], batch["image"], strict=True))
+    assert stored.pop("small.jpg") == (folder / "small.jpg").read_bytes()
+    for name, size in {"wide.jpg": (99, 64), "tall.png": (64, 118)}.items():
+        with Image.open(io.BytesIO(stored[name])) as found, Image.open(folder / name) as source:
+            assert (found.size, JpegImagePlugin.get_sampling(found)) == (size, 2)  # That is 4:2:0.
+            expected = np.asarray(source.resize(size, Image.Resampling.BILINEAR).convert("L"), int)
+            assert np.abs(np.asarray(found.convert("L")) - expected).mean() < 3
+    cli(*command, tmp_path / "rough", "--shorter-side", 64, "--jpeg-quality", 20)
+    (rough,) = rk.Loader(rk.open(tmp_path / "rough")["train"], 3, decode=False)
+    assert all(len(a) < len(b) for a, b in zip(rough["image"], batch["image"], strict=True))
+    assert cli(*command, tmp_path / "no", "--jpeg-quality", 101)[0] == 2

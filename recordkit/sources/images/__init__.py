@@ -14,15 +14,10 @@ from recordkit.errors import InputError, OptionError
 from recordkit.format.manifest import check_split_name
 from recordkit.images.resize import Size
 from recordkit.schema import Field, Schema
-from recordkit.sources.images.column import (
-    ROWS_AT_ONCE,
-    ImageColumn,
-    Names,
-    Treatment,
-    every_kind_first,
-)
+from recordkit.sources.images.column import ROWS_AT_ONCE, ImageColumn, Names, every_kind_first
 from recordkit.sources.images.folders import Listing, list_images, name_as_text, without_ending
 from recordkit.sources.images.lists import Line, read_list
+from recordkit.sources.images.treatment import Treatment
 from recordkit.sources.labels import find_labels
 from recordkit.sources.source import Source, Traits, digest, split_ranges
 from recordkit.storage.medium import medium_of
@@ -47,6 +42,8 @@ class Images(Source):
     `path` is a folder with a folder for each class, perhaps under folders such as `train` and
     `test`; or a text file of `path label` lines. `lists` maps splits to such files, with `path`
     as the folder that they refer to. Images with no classes at all get no `label`.
+
+    `shorter_side` shrinks larger photos and stores them as JPEG, at `jpeg_quality` or 90.
     """
 
     def __init__(
@@ -58,8 +55,13 @@ class Images(Source):
         resize: Size | None = None,
         channels: int | None = None,
         store: str | None = None,
+        shorter_side: int | None = None,
+        jpeg_quality: int | None = None,
     ) -> None:
-        treatment, root = Treatment(crop, resize, channels, store), location(path)
+        treatment, root = (
+            Treatment(crop, resize, channels, store, shorter_side, jpeg_quality),
+            location(path),
+        )
         files = {check_split_name(split): location(file) for split, file in (lists or {}).items()}
         if root.is_file():
             if files:

@@ -1,127 +1,32 @@
-"""What the image sources share: reading headers, choosing how to store them, and loading them."""
+"""What the image sources share: loading the files of a field, and their names."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from recordkit import buffers
 from recordkit.columns import Array, Ints, object_array
-from recordkit.errors import InputError, OptionError, one_of
+from recordkit.errors import InputError
 from recordkit.images import formats, png
-from recordkit.images.header import Header, ImageError
-from recordkit.images.resize import Size, cropped, parse_image_size, resized, with_channels
+from recordkit.images.header import ImageError
+from recordkit.images.resize import (
+    cropped,
+    resized,
+    with_channels,
+)
 from recordkit.parallel.threads import SHORT_STEPS, parallel_map
 from recordkit.schema import Field
+from recordkit.sources.images.treatment import JPEG_QUALITY, Found, Treatment
 from recordkit.sources.source import digest
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.medium import medium_of
-from recordkit.storage.paths import PathLike
 from recordkit.storage.tables import MemoryTable
-from recordkit.text import plural
 
 # So that progress shows, and Ctrl-C answers, when small records are slow to make.
 ROWS_AT_ONCE = 128
-_HEADER_BYTES = (512, 1 << 17, 1 << 31)
-
-
-@dataclass(frozen=True)
-class Found:
-    """An image file whose header has been read."""
-
-    file: InputFile
-    header: Header
-
-
-class Treatment:
-    """The options for pixels, checked."""
-
-    def __init__(
-        self, crop: Size | None, resize: Size | None, channels: int | None, store: str | None
-    ) -> None:
-        one_of("channels", channels, (None, 1, 2, 3, 4))
-        one_of("store", store, (None, "pixels", "encoded"))
-        self.crop, self.resize = parse_image_size("crop", crop), parse_image_size("resize", resize)
-        self.channels, self.store = channels, store
-
-    def read_headers(self, paths: Sequence[PathLike]) -> list[Found | str]:
-        """Read each file's header; or say, with the file's name, why it cannot be used."""
-
-        def attempt(path: PathLike) -> Found | str:
-            try:
-                return self._read_header(path)
-            except InputError as error:
-                return str(error)
-
-        return medium_of(*paths).each(attempt, paths)
-
-    def _read_header(self, path: PathLike) -> Found:
-        file = InputFile.of(path)
-        for size in _HEADER_BYTES:
-            data = file.start(size)
-            kind, whole = formats.kind_of(data), size >= file.size or size == _HEADER_BYTES[-1]
-            # Pillow takes a cut file of the other formats for a different image, or warns.
-            if whole or kind in ("png", "pnm", None) or (kind == "jpeg" and size > 512):
-                try:
-                    header = formats.probe(data)
-                    break
-                except ImageError as error:
-                    if whole or not kind or "limit" in str(error):
-                        raise InputError(f"{path}: {error}.") from None
-        if self.crop and (header.height < self.crop[0] or header.width < self.crop[1]):
-            raise InputError(
-                f"{path}: it is {header.height}x{header.width}, smaller than the crop."
-            )
-        return Found(file, header)
-
-    def settle(
-        self, found: Sequence[Found], passed_over: int
-    ) -> tuple[Field, list[str], list[str]]:
-        """Return the field that holds all these images without loss, with notes and warnings."""
-        kinds = Counter(image.header for image in found)
-        sizes = {self.resize or self.crop or header.shape[:2] for header in kinds}
-        counts = {header.channels for header in kinds}
-        channels = self.channels or (3 if max(counts) >= 3 else 1) + any(n % 2 == 0 for n in counts)
-        dtypes = sorted({header.dtype for header in kinds})
-        dtype = np.result_type(*dtypes).name
-        untouched = not (self.crop or self.resize) and channels >= max(counts)
-        jpeg = untouched and any(header.kind == "jpeg" for header in kinds)
-        store = self.store or ("encoded" if jpeg or len(sizes) > 1 else "pixels")
-        if store == "pixels" and len(sizes) > 1:
-            raise OptionError(
-                f"The images come in {len(sizes):,} sizes, and pixels are stored at one. "
-                "Pass --crop or --resize, or --store encoded."
-            )
-        if store == "encoded" and dtype not in ("uint8", "uint16"):
-            raise InputError(
-                f"PNG cannot hold {dtype} values, so these images can only be stored as pixels "
-                "of one size. Pass --store pixels, with --crop or --resize if they differ."
-            )
-        size = sizes.pop() if len(sizes) == 1 else (None, None)
-        field = Field(
-            dtype, (*size, channels), encoding="image" if store == "encoded" else "pixels"
-        )
-        remarks = Counter(image.header.remark for image in found if image.header.remark)
-        notes = [f"{plural(count, 'image')}: {remark}." for remark, count in remarks.items()]
-        if None in size:
-            notes.append("The images differ in size. To batch them, read with image_size.")
-        if passed_over:
-            notes.append(f"Passed over {plural(passed_over, 'file')}: hidden, or not images.")
-        warnings = []
-        if len(counts) > 1 and not self.channels:
-            warnings.append(
-                f"The images have {' or '.join(map(str, sorted(counts)))} channels, and all are "
-                f"stored with {channels}. Pass --channels to choose."
-            )
-        if len(dtypes) > 1:
-            warnings.append(
-                f"The images are {' or '.join(dtypes)}, and all are stored as {dtype} with their "
-                "values unchanged, so their ranges differ."
-            )
-        return field, notes, warnings
+_LONGEST_JPEG_SIDE = 65_500
 
 
 class ImageColumn:
@@ -133,7 +38,9 @@ class ImageColumn:
         self._versions = MemoryTable(np.array([(i.file.size, i.file.modified) for i in found]))
         self._medium = medium_of(*(image.file.path for image in found))
         # Copying a PGM's pixels is quicker than handing it to another thread.
-        self._slow = bool(treatment.resize) or any(i.header.kind != "pnm" for i in found)
+        self._slow = bool(treatment.resize or treatment.wants_jpeg) or any(
+            i.header.kind != "pnm" for i in found
+        )
 
     def _files(self, rows: Ints) -> list[InputFile]:
         files = zip(
@@ -143,7 +50,7 @@ class ImageColumn:
 
     def fingerprint(self) -> object:
         identities = [file.identity() for file in self._files(np.arange(len(self._paths)))]
-        return digest(identities), vars(self._treatment)
+        return digest(identities), self._treatment.fingerprint()
 
     def load(self, rows: Ints, keep_pixels: bool = False) -> tuple[Array, Any]:
         """Decode the files whole. Return the column to store, and each image's pixels if asked."""
@@ -163,6 +70,12 @@ class ImageColumn:
             if as_pixels:
                 block[i] = pixels
                 return b"", None
+            if self._treatment.wants_jpeg and pixels.dtype == np.uint8:
+                if not self._treatment.keeps_file(header):
+                    grey = header.channels < 3  # Readers repeat it.
+                    quality = self._treatment.jpeg_quality or JPEG_QUALITY
+                    data = _as_jpeg(pixels[..., :1] if grey else pixels, quality, file.path)
+                return data, None
             # Readers add channels as `with_channels` does, so a file with fewer can stay as it is.
             same = pixels.shape[:2] == original.shape[:2] and pixels.dtype == original.dtype
             narrower = header.channels in (1, pixels.shape[2]) or pixels.shape[2] == 4
@@ -185,9 +98,20 @@ class ImageColumn:
         if self._treatment.crop:
             pixels = cropped(pixels, self._treatment.crop)
         pixels = with_channels(pixels, self._field.shape[2] or 0)
-        if self._treatment.resize:
-            pixels = resized(pixels, self._treatment.resize)
+        pixels = resized(pixels, self._treatment.size_of((pixels.shape[0], pixels.shape[1])))
         return np.ascontiguousarray(pixels, self._field.dtype)
+
+
+def _as_jpeg(pixels: Array, quality: int, path: str) -> bytes:
+    import simplejpeg
+
+    if max(pixels.shape) > _LONGEST_JPEG_SIDE:
+        raise InputError(f"{path}: JPEG cannot hold a side of over {_LONGEST_JPEG_SIDE:,} pixels.")
+    colours = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
+    data: bytes = simplejpeg.encode_jpeg(
+        np.ascontiguousarray(pixels), quality, *colours, fastdct=False
+    )
+    return data
 
 
 class Names:

@@ -15,15 +15,9 @@ from recordkit.format.manifest import check_split_name
 from recordkit.images.resize import Size
 from recordkit.parallel.threads import SHORT_STEPS
 from recordkit.schema import Field, Schema
-from recordkit.sources.images.column import (
-    ROWS_AT_ONCE,
-    Found,
-    ImageColumn,
-    Names,
-    Treatment,
-    every_kind_first,
-)
+from recordkit.sources.images.column import ROWS_AT_ONCE, ImageColumn, Names, every_kind_first
 from recordkit.sources.images.folders import list_images
+from recordkit.sources.images.treatment import Found, Treatment
 from recordkit.sources.source import Source, Traits, digest, split_ranges
 from recordkit.sources.stego.pairing import Pair, Pairing
 from recordkit.storage.paths import PathLike, Paths, location, locations

@@ -1,0 +1,64 @@
+"""Decoding only a window of a JPEG, perhaps at a half, a quarter or an eighth of its size."""
+
+import struct
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+
+from recordkit import native
+from recordkit.columns import Array
+from recordkit.schema import MAX_PIXELS
+
+_FRAMES = 0xC0, 0xC1, 0xC2  # Baseline, extended and progressive.
+_FRAME = struct.Struct(">BHHB")
+_ROWS_BELOW = 32  # Chroma is interpolated, so a row depends on the next block too.
+
+
+class Box(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+class Jpeg(NamedTuple):
+    """An ordinary grey or colour file. Its height is stored at `height_at`."""
+
+    data: bytes
+    height_at: int
+    shape: tuple[int, int, int]
+
+    @classmethod
+    def of(cls, data: bytes) -> "Jpeg | None":
+        """Return None for any other file, and for one that may be cut short."""
+        at = 2 if data.startswith(b"\xff\xd8") and b"\xff\xd9" in data[-64:] else len(data)
+        while at + 10 < len(data) and data[at] == 0xFF:
+            if data[at + 1] in _FRAMES:
+                depth, height, width, channels = _FRAME.unpack_from(data, at + 4)
+                usual = depth == 8 and channels in (1, 3) and 0 < height * width <= MAX_PIXELS
+                return cls(data, at + 5, (height, width, channels)) if usual else None
+            at += 2 + (data[at + 2] << 8 | data[at + 3])
+        return None
+
+    def window(self, box: Box, shrink: int) -> Array | None:
+        """Return a box of the image divided by `shrink`, or None if the decoder refuses that."""
+        height, width, channels = self.shape
+        if native.decode_window:
+            pixels = native.decode_window(self.data, shrink, *box, channels)
+            return np.ndarray((*box[2:], channels), np.uint8, pixels) if pixels else None
+        # This decoder cannot skip anything. But told that the image ends early, it stops there,
+        # and warns of the bytes that are left over.
+        height = min(height, (box.top + box.height) * shrink + _ROWS_BELOW)
+        shape = -(-height // shrink), -(-width // shrink), channels
+        data = bytearray(self.data)
+        data[self.height_at : self.height_at + 2] = height.to_bytes(2)
+        least = {"min_height": shape[0], "min_width": shape[1]} if shrink > 1 else {}
+        try:
+            found: Array = simplejpeg.decode_jpeg(
+                data, "GRAY" if channels == 1 else "RGB", strict=height == self.shape[0], **least
+            )
+        except ValueError:
+            return None
+        rows, columns = slice(box.top, box.top + box.height), slice(box.left, box.left + box.width)
+        return found[rows, columns] if found.shape == shape else None

@@ -1,0 +1,109 @@
+/* recordkit.native._jpeg: decode only a window of a JPEG, with the system's libjpeg-turbo.
+ * images/jpeg_window.py gives the same pixels without it, and decodes more for them. */
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <setjmp.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <jpeglib.h>
+
+#ifndef LIBJPEG_TURBO_VERSION
+#error "Only libjpeg-turbo can skip parts of an image. recordkit works without this."
+#endif
+
+#define MARGIN 4 /* Columns. Chroma is interpolated, so a pixel depends on its neighbours. */
+
+typedef struct {
+    struct jpeg_error_mgr manager;
+    jmp_buf escape;
+} Errors;
+
+typedef struct {
+    int shrink, top, left, height, width, channels;
+} Window;
+
+static void give_up(j_common_ptr info) { longjmp(((Errors *)info->err)->escape, 1); }
+
+static void give_up_on_a_warning(j_common_ptr info, int level) {
+    if (level < 0) give_up(info);
+}
+
+static int read_rows(struct jpeg_decompress_struct *info, const Window *window, unsigned char *out) {
+    size_t channels = (size_t)window->channels, row_size = (size_t)window->width * channels;
+    jpeg_read_header(info, TRUE);
+    if (info->num_components != window->channels) return 0;
+    info->out_color_space = channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    info->scale_num = 1, info->scale_denom = (unsigned)window->shrink;
+    jpeg_start_decompress(info);
+    JDIMENSION left = (JDIMENSION)window->left, right = left + (JDIMENSION)window->width;
+    JDIMENSION top = (JDIMENSION)window->top, bottom = top + (JDIMENSION)window->height;
+    if (right > info->output_width || bottom > info->output_height) return 0;
+    JDIMENSION first = left > MARGIN ? left - MARGIN : 0;
+    JDIMENSION count = (right + MARGIN < info->output_width ? right + MARGIN : info->output_width) - first;
+    JSAMPARRAY row = info->mem->alloc_sarray((j_common_ptr)info, JPOOL_IMAGE,
+                                             info->output_width * (JDIMENSION)channels, 1);
+    jpeg_crop_scanline(info, &first, &count); /* It moves `first` back to the edge of a block. */
+    if (top && jpeg_skip_scanlines(info, top) != top) return 0;
+    for (; top < bottom; top++, out += row_size) {
+        if (jpeg_read_scanlines(info, row, 1) != 1) return 0;
+        memcpy(out, row[0] + (left - first) * channels, row_size);
+    }
+    return 1;
+}
+
+static int decode(const Py_buffer *file, const Window *window, unsigned char *out) {
+    struct jpeg_decompress_struct info = {0};
+    Errors errors;
+    volatile int done = 0;
+    info.err = jpeg_std_error(&errors.manager);
+    errors.manager.error_exit = give_up;
+    errors.manager.emit_message = give_up_on_a_warning;
+    if (!setjmp(errors.escape)) {
+        jpeg_create_decompress(&info);
+        jpeg_mem_src(&info, file->buf, (unsigned long)file->len);
+        done = read_rows(&info, window, out);
+    }
+    jpeg_destroy_decompress(&info);
+    return done;
+}
+
+static PyObject *decode_window(PyObject *module, PyObject *arguments) {
+    Py_buffer file;
+    Window w;
+    PyObject *pixels = NULL;
+    int done = 0;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "y*iiiiii", &file, &w.shrink, &w.top, &w.left, &w.height,
+                          &w.width, &w.channels))
+        return NULL;
+    if (w.shrink < 1 || w.top < 0 || w.left < 0 || w.height < 1 || w.width < 1 || w.top > 65535 ||
+        w.left > 65535 || w.height > 65535 || w.width > 65535 || (w.channels != 1 && w.channels != 3))
+        PyErr_SetString(PyExc_ValueError, "no JPEG has such a window");
+    else
+        pixels = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)w.height * w.width * w.channels);
+    if (pixels) {
+        unsigned char *out = (unsigned char *)PyBytes_AsString(pixels);
+        Py_BEGIN_ALLOW_THREADS
+        done = decode(&file, &w, out);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&file);
+    if (!pixels || done) return pixels;
+    Py_DECREF(pixels);
+    return Py_NewRef(Py_None);
+}
+
+static PyMethodDef METHODS[] = {
+    {"decode_window", decode_window, METH_VARARGS,
+     "(file, shrink, top, left, height, width, channels): the pixels, or None after any complaint."},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef MODULE = {
+    PyModuleDef_HEAD_INIT, .m_name = "_jpeg", .m_size = -1, .m_methods = METHODS,
+};
+
+PyMODINIT_FUNC PyInit__jpeg(void) { return PyModule_Create(&MODULE); }

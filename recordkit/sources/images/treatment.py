@@ -1,0 +1,180 @@
+"""The options for pixels: reading headers with them, and choosing how to store the images."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from recordkit.errors import InputError, OptionError, one_of, whole_number
+from recordkit.images import formats
+from recordkit.images.header import Header, ImageError
+from recordkit.images.resize import Size, parse_image_size, with_shorter_side
+from recordkit.schema import Field
+from recordkit.storage.input_file import InputFile
+from recordkit.storage.medium import medium_of
+from recordkit.storage.paths import PathLike
+from recordkit.text import plural
+
+JPEG_QUALITY = 90
+_HEADER_BYTES = (512, 1 << 17, 1 << 31)
+
+
+@dataclass(frozen=True)
+class Found:
+    """An image file whose header has been read."""
+
+    file: InputFile
+    header: Header
+
+
+class Treatment:
+    """The options for pixels, checked."""
+
+    def __init__(
+        self,
+        crop: Size | None,
+        resize: Size | None,
+        channels: int | None,
+        store: str | None,
+        shorter_side: int | None = None,
+        jpeg_quality: int | None = None,
+    ) -> None:
+        one_of("channels", channels, (None, 1, 2, 3, 4))
+        one_of("store", store, (None, "pixels", "encoded"))
+        self.crop, self.resize = parse_image_size("crop", crop), parse_image_size("resize", resize)
+        self.channels, self.store = channels, store
+        self.shorter_side = (
+            None if shorter_side is None else whole_number("shorter_side", shorter_side, 1)
+        )
+        self.jpeg_quality = (
+            None if jpeg_quality is None else whole_number("jpeg_quality", jpeg_quality, 1)
+        )
+        if (self.jpeg_quality or 0) > 100:
+            raise OptionError(f"--jpeg-quality goes from 1 to 100, and cannot be {jpeg_quality}.")
+        if shorter_side and resize:
+            raise OptionError("Give --resize for one size, or --shorter-side to keep proportions.")
+        if jpeg_quality and (store == "pixels" or channels in (2, 4)):
+            raise OptionError(
+                "--jpeg-quality stores JPEG files, which hold no raw pixels and no alpha."
+            )
+
+    @property
+    def wants_jpeg(self) -> bool:
+        small = self.shorter_side and self.store != "pixels" and self.channels not in (2, 4)
+        return bool(self.jpeg_quality or small)
+
+    def size_of(self, size: tuple[int, int]) -> tuple[int, int]:
+        """Return the size at which an image is stored."""
+        size, side = self.resize or self.crop or size, self.shorter_side
+        return with_shorter_side(size, side) if side and min(size) > side else size
+
+    def fingerprint(self) -> object:
+        later = "shorter_side", "jpeg_quality"  # Unset, they must not stop an older run resuming.
+        return {name: value for name, value in vars(self).items() if value or name not in later}
+
+    def read_headers(self, paths: Sequence[PathLike]) -> list[Found | str]:
+        """Read each file's header; or say, with the file's name, why it cannot be used."""
+
+        def attempt(path: PathLike) -> Found | str:
+            try:
+                return self._read_header(path)
+            except InputError as error:
+                return str(error)
+
+        return medium_of(*paths).each(attempt, paths)
+
+    def _read_header(self, path: PathLike) -> Found:
+        file = InputFile.of(path)
+        for size in _HEADER_BYTES:
+            data = file.start(size)
+            kind, whole = formats.kind_of(data), size >= file.size or size == _HEADER_BYTES[-1]
+            # Pillow takes a cut file of the other formats for a different image, or warns.
+            if whole or kind in ("png", "pnm", None) or (kind == "jpeg" and size > 512):
+                try:
+                    header = formats.probe(data)
+                    break
+                except ImageError as error:
+                    if whole or not kind or "limit" in str(error):
+                        raise InputError(f"{path}: {error}.") from None
+        if self.crop and (header.height < self.crop[0] or header.width < self.crop[1]):
+            raise InputError(
+                f"{path}: it is {header.height}x{header.width}, smaller than the crop."
+            )
+        return Found(file, header)
+
+    def settle(
+        self, found: Sequence[Found], passed_over: int
+    ) -> tuple[Field, list[str], list[str]]:
+        """Return the field that holds all these images without loss, with notes and warnings."""
+        kinds = Counter(image.header for image in found)
+        sizes = {self.size_of(header.shape[:2]) for header in kinds}
+        counts = {header.channels for header in kinds}
+        alpha = any(n % 2 == 0 for n in counts)
+        dtypes = sorted({header.dtype for header in kinds})
+        dtype = np.result_type(*dtypes).name
+        if self.jpeg_quality and dtype != "uint8":
+            raise InputError(f"JPEG cannot hold {dtype} values. Leave out --jpeg-quality.")
+        as_jpeg = self.wants_jpeg and dtype == "uint8"
+        channels = self.channels or (3 if max(counts) >= 3 else 1) + (alpha and not as_jpeg)
+        untouched = not (self.crop or self.resize) and channels >= max(counts)
+        jpeg = untouched and any(header.kind == "jpeg" for header in kinds)
+        store = self.store or ("encoded" if jpeg or as_jpeg or len(sizes) > 1 else "pixels")
+        if store == "pixels" and len(sizes) > 1:
+            raise OptionError(
+                f"The images come in {len(sizes):,} sizes, and pixels are stored at one. "
+                "Pass --crop or --resize, or --store encoded."
+            )
+        if store == "encoded" and dtype not in ("uint8", "uint16"):
+            raise InputError(
+                f"PNG cannot hold {dtype} values, so these images can only be stored as pixels "
+                "of one size. Pass --store pixels, with --crop or --resize if they differ."
+            )
+        size = sizes.pop() if len(sizes) == 1 else (None, None)
+        field = Field(
+            dtype, (*size, channels), encoding="image" if store == "encoded" else "pixels"
+        )
+        remarks = Counter(image.header.remark for image in found if image.header.remark)
+        notes = [f"{plural(count, 'image')}: {remark}." for remark, count in remarks.items()]
+        notes += self._changes(kinds, as_jpeg)
+        if None in size:
+            notes.append(
+                "The images differ in size. To batch them, read with a crop or image_size."
+            )
+        if passed_over:
+            notes.append(f"Passed over {plural(passed_over, 'file')}: hidden, or not images.")
+        warnings = []
+        if len(counts) > 1 and not self.channels:
+            warnings.append(
+                f"The images have {' or '.join(map(str, sorted(counts)))} channels, and all are "
+                f"stored with {channels}. Pass --channels to choose."
+            )
+        if len(dtypes) > 1:
+            warnings.append(
+                f"The images are {' or '.join(dtypes)}, and all are stored as {dtype} with their "
+                "values unchanged, so their ranges differ."
+            )
+        return field, notes, warnings
+
+    def _changes(self, kinds: Counter[Header], as_jpeg: bool) -> list[str]:
+        """Say which pixels are stored with other values than they had."""
+        changes: Counter[str] = Counter()
+        for header, count in kinds.items():
+            size = self.size_of(header.shape[:2])
+            if size != (self.crop or header.shape[:2]):
+                changes["resized"] += count
+            if as_jpeg and not self.keeps_file(header):
+                changes[f"compressed as JPEG of quality {self.jpeg_quality or JPEG_QUALITY}"] += (
+                    count
+                )
+            if as_jpeg and header.channels % 2 == 0:
+                changes["stored without alpha"] += count
+        told = "; ".join(f"{plural(count, 'image')} {how}" for how, count in changes.items())
+        return [f"Pixels were changed: {told}."] if told else []
+
+    def keeps_file(self, header: Header) -> bool:
+        """Say whether, of images that are to be JPEG, this one can stay as it is."""
+        same = self.size_of(header.shape[:2]) == header.shape[:2] and header.channels <= (
+            self.channels or 3
+        )
+        return header.kind == "jpeg" and header.portable and same and not self.jpeg_quality

@@ -1,0 +1,29 @@
+"""What a loader's `transform=` can do to each record.
+
+A transform is a step, or a list of steps. A step is one of the classes here, or any function
+`fn(record, rng)` that returns the record. The built-in steps act on all the image fields with one
+draw, or on those in `fields`. A field that any step names in `masks` is resized to the nearest
+neighbour, and is never normalized.
+"""
+
+from recordkit.transforms.geometry import (
+    CenterCrop,
+    Dihedral,
+    RandomCrop,
+    RandomFlip,
+    RandomResizedCrop,
+    Resize,
+)
+from recordkit.transforms.steps import ChannelsFirst, Normalize, OneStego
+
+__all__ = [
+    "CenterCrop",
+    "ChannelsFirst",
+    "Dihedral",
+    "Normalize",
+    "OneStego",
+    "RandomCrop",
+    "RandomFlip",
+    "RandomResizedCrop",
+    "Resize",
+]

@@ -1,0 +1,121 @@
+"""What every built-in step is, and the steps that move no pixel."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from recordkit.errors import OptionError
+from recordkit.text import plural
+from recordkit.transforms.picture import Picture
+
+Names: TypeAlias = str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class Form:
+    """What is known of a field's images before any is read. A `size` of None varies."""
+
+    size: tuple[int, int] | None
+    channels: int | None  # None where there is no such axis.
+    dtype: str
+    is_mask: bool = False
+    channels_first: bool = False
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        size = self.size or (None, None)
+        if self.channels_first:
+            return self.channels or 1, *size
+        return (*size, self.channels) if self.channels else size
+
+
+class Step:
+    """It takes `draws` numbers from 0 to 1 for a record, and gives each field the same ones."""
+
+    draws = 0
+
+    def __init__(self, *, fields: Names = None, masks: Names = None) -> None:
+        self.fields = None if fields is None else _listed(fields)
+        self.masks = _listed(masks or ())
+
+    def __repr__(self) -> str:
+        settings = (f"{name.lstrip('_')}={v!r}" for name, v in vars(self).items() if v)
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+    def _form(self, form: Form) -> Form:
+        """Return what becomes of a field. Raise `ValueError` if the step does not fit it."""
+        return form
+
+    def _resamples(self, form: Form) -> bool:
+        return False
+
+    def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
+        raise NotImplementedError
+
+
+def _listed(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def numbers(name: str, given: Any, positive: bool) -> tuple[float, ...]:
+    """Return one number or several as a tuple, or refuse them."""
+    try:
+        values = tuple(np.atleast_1d(np.asarray(given, float)).ravel().tolist())
+    except (TypeError, ValueError):
+        values = ()
+    if not values or not all(math.isfinite(v) and (v > 0 or not positive) for v in values):
+        raise OptionError(f"{name} must be {'positive ' * positive}numbers, not {given!r}.")
+    return values
+
+
+class Normalize(Step):
+    """Give float32 `(value - mean) / std`, with one number for all channels or one for each.
+
+    Whole numbers are first scaled to 0..1, by the largest value of their type.
+    """
+
+    def __init__(
+        self,
+        mean: float | Sequence[float],
+        std: float | Sequence[float],
+        *,
+        fields: Names = None,
+        masks: Names = None,
+    ) -> None:
+        self._mean, self._std = numbers("mean", mean, False), numbers("std", std, True)
+        super().__init__(fields=fields, masks=masks)
+
+    def _form(self, form: Form) -> Form:
+        if form.is_mask:
+            return form
+        if {len(self._mean), len(self._std)} - {1, form.channels}:
+            raise ValueError(
+                f"it has {plural(form.channels or 1, 'channel')}. Give mean and std a number for each"
+            )
+        return replace(form, dtype="float32")
+
+    def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
+        if not picture.is_mask:
+            picture.normalize((self._mean, self._std))
+
+
+class ChannelsFirst(Step):
+    """Give images the shape (channels, height, width), as PyTorch takes them."""
+
+    def _form(self, form: Form) -> Form:
+        return replace(form, channels_first=True)
+
+    def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
+        picture.channels_first = True
+
+
+class OneStego(Step):
+    """Keep one of a record's stego versions, as `stego`. Each epoch picks anew."""
+
+    draws = 1
+
+    def __init__(self) -> None:
+        super().__init__()
