@@ -14,7 +14,7 @@ import numpy as np
 from recordkit.columns import Array
 
 _SMALLEST = 64_000
-_IDLE_BYTES = 270_000_000  # Past this, only the sizes that are in use are kept.
+_IDLE_BYTES = 130_000_000  # Past this, only the sizes that are in use are kept.
 _MOST_IDLE_BYTES = 1_100_000_000
 _IDLE_OF_ONE_SIZE = 8
 _RECENT_REQUESTS = 64  # A size is in use if one of these asked for it.

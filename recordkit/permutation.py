@@ -19,13 +19,21 @@ _SORTED_UP_TO = 4096
 _ROUNDS = 4  # Each changes both halves.
 
 
-def _hash(count: int, key: np.uint64) -> Array:
+def _hash(count: int, key: np.uint64 | Array) -> Array:
     """Return the first `count` outputs of SplitMix64 from the state `key`."""
     x = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + key
     x = (x ^ (x >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> 27)) * np.uint64(0x94D049BB133111EB)
     hashed: Array = x ^ (x >> 31)
     return hashed
+
+
+def uniform(positions: Ints, count: int, *key: int | str) -> Array:
+    """Return `count` numbers from 0 up to 1 for each position. They depend on nothing else."""
+    start = hashlib.blake2b(" ".join(map(str, key)).encode(), digest_size=8).digest()
+    states = _hash(1, positions.astype(np.uint64) + np.frombuffer(start, "<u8"))
+    numbers: Array = (_hash(count, states[:, None]) >> 11) * 2.0**-53
+    return numbers
 
 
 class Permutation:

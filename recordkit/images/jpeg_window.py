@@ -12,6 +12,7 @@ from recordkit.schema import MAX_PIXELS
 
 _FRAMES = 0xC0, 0xC1, 0xC2  # Baseline, extended and progressive.
 _FRAME = struct.Struct(">BHHB")
+_COLOURS = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _ROWS_BELOW = 32  # Chroma is interpolated, so a row depends on the next block too.
 
 
@@ -41,9 +42,13 @@ class Jpeg(NamedTuple):
             at += 2 + (data[at + 2] << 8 | data[at + 3])
         return None
 
-    def window(self, box: Box, shrink: int) -> Array | None:
-        """Return a box of the image divided by `shrink`, or None if the decoder refuses that."""
+    def window(self, box: Box, shrink: int, alpha: bool = False) -> Array | None:
+        """Return a box of the image divided by `shrink`, or None if the decoder refuses that.
+
+        `alpha` gives a colour image a fourth channel, with which it is resized in two thirds of the time.
+        """
         height, width, channels = self.shape
+        channels += alpha and channels == 3
         if native.decode_window:
             pixels = native.decode_window(self.data, shrink, *box, channels)
             return np.ndarray((*box[2:], channels), np.uint8, pixels) if pixels else None
@@ -55,9 +60,7 @@ class Jpeg(NamedTuple):
         data[self.height_at : self.height_at + 2] = height.to_bytes(2)
         least = {"min_height": shape[0], "min_width": shape[1]} if shrink > 1 else {}
         try:
-            found: Array = simplejpeg.decode_jpeg(
-                data, "GRAY" if channels == 1 else "RGB", strict=height == self.shape[0], **least
-            )
+            found: Array = simplejpeg.decode_jpeg(data, _COLOURS[channels], strict=False, **least)
         except ValueError:
             return None
         rows, columns = slice(box.top, box.top + box.height), slice(box.left, box.left + box.width)

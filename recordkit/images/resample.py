@@ -15,6 +15,7 @@ except ImportError:  # It has no wheel for Linux on ARM.
 
 Area: TypeAlias = tuple[float, float, float, float]  # Top, left, height and width.
 
+_KINDS = {channels: simd.PixelType(channels) for channels in range(1, 5)} if simd else {}
 _threads = threading.local()
 
 
@@ -40,7 +41,7 @@ def _by_simd(pixels: Array, area: Area, size: tuple[int, int]) -> Array:
     _threads.options.crop_box = simd.CropBox(
         left, top, min(area[3], width - left), min(area[2], height - top)
     )
-    kind, content = simd.PixelType(channels), _as_bytes(pixels)
+    kind, content = _KINDS[channels], _as_bytes(pixels)
     result = simd.ImageData(size[1], size[0], kind)
     _threads.resizer.resize(simd.ImageData(width, height, kind, content), result, _threads.options)
     return np.ndarray((*size, channels), np.uint8, result.get_buffer())

@@ -20,7 +20,7 @@ from recordkit.storage.local import disk_reads
 STRETCH_BYTES = 100_000_000  # One is read while the next is loaded, and a block may straddle two.
 _GROWTH = 4  # The first stretch is small, so that the first batch comes soon.
 _UNEVEN = 2  # Stretches are planned by the mean record, and may take this many times their bytes.
-_SEEK_BYTES = 1000  # Counted for each scattered record, so that no stretch takes long to read.
+_SCATTERED = 6  # A stretch of scattered records is this many times smaller.
 _LEAVING_SECONDS = 2  # A request that takes longer than this to end is left to end by itself.
 
 
@@ -58,12 +58,14 @@ class _AheadReader(Reader):
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._stretches: list[_Stretch] = []
         self._lanes = pipeline.order if isinstance(pipeline.order, StreamOrder) else None
-        each, ranks = pipeline.view.store.mean_record_bytes, pipeline.options.world_size
+        # A tiny record takes more room in the arrays that describe it than it does itself.
+        each = max(pipeline.view.store.mean_record_bytes, WINDOW_BYTES // MOST_WINDOW_RECORDS)
+        ranks = pipeline.options.world_size
         if self._lanes:
-            # A tiny record takes more room in the arrays that describe it than it does itself.
-            each = max(each, WINDOW_BYTES // MOST_WINDOW_RECORDS)
             ranks = math.gcd(ranks, pipeline.options.lanes)
-        self._most = max(1, STRETCH_BYTES // (each if self._lanes else each + _SEEK_BYTES)) * ranks
+        # Lanes need a stretch that holds a chunk of each. Scattered records only have to queue up.
+        room = STRETCH_BYTES if self._lanes else STRETCH_BYTES // _SCATTERED
+        self._most = max(1, room // each) * ranks
 
     def read(self, block: Block, whole: bool = False) -> Part:
         fetcher = self.pipeline.view.store.fetcher

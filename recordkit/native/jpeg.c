@@ -34,8 +34,8 @@ static void give_up_on_a_warning(j_common_ptr info, int level) {
 static int read_rows(struct jpeg_decompress_struct *info, const Window *window, unsigned char *out) {
     size_t channels = (size_t)window->channels, row_size = (size_t)window->width * channels;
     jpeg_read_header(info, TRUE);
-    if (info->num_components != window->channels) return 0;
-    info->out_color_space = channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    if (info->num_components != (channels == 1 ? 1 : 3)) return 0;
+    info->out_color_space = channels == 1 ? JCS_GRAYSCALE : channels == 3 ? JCS_RGB : JCS_EXT_RGBA;
     info->scale_num = 1, info->scale_denom = (unsigned)window->shrink;
     jpeg_start_decompress(info);
     JDIMENSION left = (JDIMENSION)window->left, right = left + (JDIMENSION)window->width;
@@ -80,7 +80,7 @@ static PyObject *decode_window(PyObject *module, PyObject *arguments) {
                           &w.width, &w.channels))
         return NULL;
     if (w.shrink < 1 || w.top < 0 || w.left < 0 || w.height < 1 || w.width < 1 || w.top > 65535 ||
-        w.left > 65535 || w.height > 65535 || w.width > 65535 || (w.channels != 1 && w.channels != 3))
+        w.left > 65535 || w.height > 65535 || w.width > 65535 || w.channels < 1 || w.channels == 2 || w.channels > 4)
         PyErr_SetString(PyExc_ValueError, "no JPEG has such a window");
     else
         pixels = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)w.height * w.width * w.channels);

@@ -461,15 +461,26 @@ static inline void place_row(const uint8_t *from, const Py_ssize_t *steps, uint8
         }
 }
 
+/* Colour pixels that are four bytes apart. Each move takes a byte too many, which the next covers. */
+static void pack_row(const uint8_t *from, Py_ssize_t step, uint8_t *to, Py_ssize_t width) {
+    if (!width) return;
+    memcpy(to, from, 3); /* The first and the last pixel may have no fourth byte. */
+    for (Py_ssize_t x = 1; x < width - 1; x++) memcpy(to + 3 * x, from + x * step, 4);
+    memcpy(to + 3 * (width - 1), from + (width - 1) * step, 3);
+}
+
 static void place_rows(const Py_buffer *pixels, const Py_buffer *out, const uint8_t *table) {
     Py_ssize_t width = out->shape[1], channels = out->shape[2];
     Py_ssize_t steps[2] = {pixels->strides[1], pixels->shape[2] == channels ? pixels->strides[2] : 0};
     int packed = !table && steps[0] == channels && out->strides[1] == channels &&
                  (channels == 1 || (steps[1] == 1 && out->strides[2] == 1));
+    int spaced = !table && channels == 3 && steps[1] == 1 && (steps[0] == 4 || steps[0] == -4) &&
+                 out->strides[1] == 3 && out->strides[2] == 1;
     for (Py_ssize_t y = 0; y < out->shape[0]; y++) {
         const uint8_t *from = (const uint8_t *)pixels->buf + y * pixels->strides[0];
         uint8_t *to = (uint8_t *)out->buf + y * out->strides[0];
         if (packed) memmove(to, from, (size_t)(width * channels));
+        else if (spaced) pack_row(from, steps[0], to, width);
         else if (channels == 3 && table) place_row(from, steps, to, out->strides, width, 3, table);
         else if (channels == 3) place_row(from, steps, to, out->strides, width, 3, NULL);
         else place_row(from, steps, to, out->strides, width, channels, table);
@@ -491,9 +502,10 @@ static PyObject *place_pixels(PyObject *module, PyObject *arguments) {
                     (pixels->shape[2] == out->shape[2] || pixels->shape[2] == 1) &&
                     (!table || table->len / 1024 == out->shape[2]),
                 "the pixels, their place and the table do not have the same shape")) {
-        Py_BEGIN_ALLOW_THREADS
+        /* Winning the GIL back from another thread takes longer than placing a small image. */
+        PyThreadState *saved = out->len > 200000 ? PyEval_SaveThread() : NULL;
         place_rows(pixels, out, table ? table->buf : NULL);
-        Py_END_ALLOW_THREADS
+        if (saved) PyEval_RestoreThread(saved);
         result = Py_NewRef(Py_None);
     }
     let_go(&held);

@@ -103,17 +103,19 @@ class Picture:
             out = np.empty(
                 (self.channels, *self.size) if self.channels_first else flat, self._dtype
             )
-        self._write(out.transpose(1, 2, 0) if self.channels_first else np.atleast_3d(out))
+        planes = out[..., None] if out.ndim == 2 else out
+        self._write(planes.transpose(1, 2, 0) if self.channels_first else planes)
         return out
 
     def _write(self, out: Array) -> None:
         top, left, height, width = self._part
-        inside = _overlap(self._part, self._size)
+        is_within = _lies_within(self._part, self._size)
+        inside = self._part if is_within else _overlap(self._part, self._size)
         pixels = self._resized(inside) if inside.height and inside.width else None
         if pixels is not None and pixels.shape[2] != self.channels:
             grey_as_colour = (pixels.shape[2], self.channels) == (1, 3)
             pixels = pixels if grey_as_colour else with_channels(pixels, self.channels)
-        if pixels is None or inside != self._part:
+        if pixels is None or not is_within:
             stored = np.uint8 if isinstance(self._source, Jpeg) else self._source.dtype
             padded = np.zeros((height, width, self.channels), stored)
             if pixels is not None:
@@ -133,36 +135,27 @@ class Picture:
         """Return a part of the resized window, from as little of the source as that needs."""
         window, size = self._window, self._size
         if size == window[2:]:
-            return self._pixels(Box(window.top + part.top, window.left + part.left, *part[2:]), 1)[
-                0
-            ]
-        scales = window.height / size[0], window.width / size[1]
+            box = Box(window.top + part.top, window.left + part.left, part.height, part.width)
+            return self._pixels(box)[0]
+        down, across = window.height / size[0], window.width / size[1]
         if self.is_mask:
-            rows, columns = (
-                ((np.arange(part[axis + 2]) + part[axis] + 0.5) * scales[axis]).astype(int)
-                for axis in (0, 1)
-            )
-            nearest: Array = self._pixels(window, 1)[0][rows][:, columns]
+            rows = ((np.arange(part.height) + part.top + 0.5) * down).astype(int)
+            columns = ((np.arange(part.width) + part.left + 0.5) * across).astype(int)
+            nearest: Array = self._pixels(window)[0][rows][:, columns]
             return nearest
-        room = min(scales) / _LEFT_TO_FILTER if isinstance(self._source, Jpeg) else 1
+        room = min(down, across) / _LEFT_TO_FILTER
         shrink = 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
         # The area in the source, and the box around it that the filter can reach.
-        area, edges = [0.0] * 4, [0] * 4
-        for axis, scale in enumerate(scales):
-            start, length = window[axis] + part[axis] * scale, part[axis + 2] * scale
-            first = max(window[axis], math.floor(start - scale) - 1)
-            end = min(window[axis] + window[axis + 2], math.ceil(start + length + scale) + 1)
-            area[axis], area[axis + 2], edges[axis], edges[axis + 2] = (
-                start,
-                length,
-                first,
-                end - first,
-            )
-        pixels, shrink = self._pixels(Box(*edges), shrink)
-        top, left = (area[axis] / shrink - edges[axis] // shrink for axis in (0, 1))
-        return resampled(pixels, (top, left, area[2] / shrink, area[3] / shrink), part[2:])
+        top, left = window.top + part.top * down, window.left + part.left * across
+        height, width = part.height * down, part.width * across
+        y, rows_seen = _reach(top, height, down, window.top, window.height)
+        x, columns_seen = _reach(left, width, across, window.left, window.width)
+        pixels, shrink = self._pixels(Box(y, x, rows_seen, columns_seen), shrink, True)
+        top, left = top / shrink - y // shrink, left / shrink - x // shrink
+        pixels = resampled(pixels, (top, left, height / shrink, width / shrink), part[2:])
+        return pixels[..., : self._source.shape[2]]
 
-    def _pixels(self, box: Box, shrink: int) -> tuple[Array, int]:
+    def _pixels(self, box: Box, shrink: int = 1, alpha: bool = False) -> tuple[Array, int]:
         """Return a box of the source, and what it was divided by: `shrink`, or else 1."""
         if isinstance(self._source, Jpeg):
             top, left = box.top // shrink, box.left // shrink
@@ -170,12 +163,18 @@ class Picture:
                 -(-(box.top + box.height) // shrink),
                 -(-(box.left + box.width) // shrink),
             )
-            pixels = self._source.window(Box(top, left, bottom - top, right - left), shrink)
+            pixels = self._source.window(Box(top, left, bottom - top, right - left), shrink, alpha)
             if pixels is not None:
                 return pixels, shrink
             assert self._decode_whole
             self._source = self._decode_whole()  # It says what is wrong, or knows better.
         return self._source[box.top : box.top + box.height, box.left : box.left + box.width], 1
+
+
+def _reach(start: float, length: float, scale: float, least: int, room: int) -> tuple[int, int]:
+    """Return the first pixel that the filter sees along one axis, and how many it sees."""
+    first = max(least, math.floor(start - scale) - 1)
+    return first, min(least + room, math.ceil(start + length + scale) + 1) - first
 
 
 def _overlap(box: Box, size: tuple[int, int]) -> Box:
@@ -185,7 +184,8 @@ def _overlap(box: Box, size: tuple[int, int]) -> Box:
 
 
 def _lies_within(box: Box, size: tuple[int, int]) -> bool:
-    return _overlap(box, size) == box
+    top, left, height, width = box
+    return 0 <= top <= size[0] - height and 0 <= left <= size[1] - width
 
 
 def _normalized(pixels: Array, statistics: Statistics) -> Array:

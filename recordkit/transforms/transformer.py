@@ -15,6 +15,7 @@ from recordkit.errors import BadRecordError, OptionError, RecordkitError
 from recordkit.images.header import ImageError
 from recordkit.images.jpeg_window import Jpeg
 from recordkit.parallel.threads import parallel_map
+from recordkit.permutation import uniform
 from recordkit.schema import Field, Schema, array_dtype, fixed_shape, is_list
 from recordkit.transforms.fitting import Fitting, Function
 from recordkit.transforms.picture import Picture
@@ -39,6 +40,7 @@ class Transformer:
         self._steps = [
             (step, self.fitting.targets(step) if isinstance(step, Step) else []) for step in steps
         ]
+        self._draws = sum(step.draws for step in steps if isinstance(step, Step))
 
     def apply(
         self,
@@ -65,9 +67,12 @@ class Transformer:
             if form.size
         }
 
+        draws = uniform(positions, self._draws, "transform", *key).tolist()
+
         def one(row: int) -> Batch:
+            rng = np.random.default_rng((places[row], *key)) if fitting.has_function else None
             try:
-                record = self._through(records[row], np.random.default_rng((places[row], *key)))
+                record = self._through(records[row], draws[row], rng)
                 return {
                     n: _finished(v, columns[n][row] if n in columns else None)
                     for n, v in record.items()
@@ -90,17 +95,18 @@ class Transformer:
         dropped = set(fitting.images) - set(planned)
         return {name: columns.get(name, c) for name, c in batch.items() if name not in dropped}
 
-    def _through(self, record: Batch, rng: np.random.Generator) -> Batch:
+    def _through(self, record: Batch, numbers: list[float], rng: Any) -> Batch:
         channels_first: set[str] = set()
         for name in self.fitting.images:
             if isinstance(record[name], bytes):
                 record[name] = self._from_file(name, record[name])
         for step, names in self._steps:
+            count = step.draws if isinstance(step, Step) else 0
+            draws, numbers = numbers[:count], numbers[count:]
             if isinstance(step, OneStego):
                 versions = [record.pop(name) for name in pair_fields(record)[1:]]
-                record["stego"] = versions[int(rng.random() * len(versions))]
+                record["stego"] = versions[int(draws[0] * len(versions))]
             elif isinstance(step, Step):
-                draws = rng.random(step.draws).tolist() if step.draws else ()
                 for name in (name for name in names if record.get(name) is not None):
                     if not isinstance(record[name], Picture):
                         record[name] = self._from_array(
@@ -121,14 +127,10 @@ class Transformer:
         field, jpeg = self._fields[name], Jpeg.of(data)
         whole = partial(decode_image, field, data)
         fits = jpeg and field.dtype == "uint8" and jpeg.shape[2] <= (field.shape[2] or 0)
-        if (
-            jpeg
-            and fits
-            and all(n in (None, has) for n, has in zip(field.shape[:2], jpeg.shape, strict=False))
-        ):
-            picture = Picture(jpeg, field.shape[2], whole)
-        else:
-            picture = Picture(whole())
+        sized = jpeg and field.shape[:2] in ((None, None), jpeg.shape[:2])
+        picture = (
+            Picture(jpeg, field.shape[2], whole) if jpeg and fits and sized else Picture(whole())
+        )
         picture.is_mask = name in self.fitting.masks
         return picture
 

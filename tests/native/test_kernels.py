@@ -198,7 +198,8 @@ def test_spans_are_read_as_slices_of_the_file(tmp_path_factory, steps, seed):
 )
 def test_place_pixels_turns_and_looks_up(shape, ways, shift):
     (grey, mirrored, turned, planar, floats), random = ways, np.random.default_rng(shift)
-    pixels = placed((*shape[:2], 1 if grey else shape[2]), "u1", shift)
+    channels = 1 if grey else shape[2]
+    pixels = placed((*shape[:2], channels + shift % 2), "u1", shift)[..., -channels:]
     pixels[:] = random.integers(0, 256, pixels.shape)
     pixels = pixels[:, :: -1 if mirrored else 1].transpose((1, 0, 2) if turned else (0, 1, 2))
     table = random.random((shape[2], 256), "f4") if floats else None

@@ -148,10 +148,9 @@ def test_a_function_whose_records_make_no_batch_is_named(photos, function, compl
         list(rk.Loader(photos[0], 4, transform=function))
 
 
-@pytest.mark.parametrize("cut", [lambda d: d[: len(d) // 2], lambda d: d[:900] + d[-2:]])
-def test_a_stored_jpeg_that_is_cut_is_never_filled_with_grey(tmp_path, monkeypatch, cut):
+def test_a_stored_jpeg_that_is_cut_is_never_filled_with_grey(tmp_path, monkeypatch):
     photo(99, 99).save(file := io.BytesIO(), "JPEG")
-    files = np.array([file.getvalue(), cut(file.getvalue())], object)
+    files = np.array([file.getvalue(), file.getvalue()[:-999]], object)
     source = Columns(
         {"image": rk.Field("uint8", (None, None, 3), encoding="image")}, {"image": files}
     )

@@ -93,6 +93,7 @@ def test_a_window_is_that_part_of_the_whole(libraries, size, shares, form, progr
     rows, columns = 1 + int(shares[2] * (height - top)), 1 + int(shares[3] * (width - left))
     found = jpeg.window(Box(top, left, rows, columns), shrink)
     assert np.array_equal(found, whole[top : top + rows, left : left + columns])
+    assert np.array_equal(jpeg.window(Box(top, left, rows, columns), shrink, True)[..., :3], found)
 
 
 def test_crops_flips_and_turns_of_a_jpeg_are_exact(photos, libraries):
