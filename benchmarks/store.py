@@ -85,9 +85,12 @@ def _race(setting: Setting, work: str, arrays: dict[str, Any], size: int) -> Ite
             timings = {"recordkit": partial(ours, timing)}
             for peer in peers:
                 mine = [each for key, each in tunings.items() if key.startswith(peer)]
-                for each in mine if timing == "resume" else ():
-                    each("half")()
-                timings[peer or FASTEST] = min((each(timing) for each in mine), key=lambda f: f())
+                if timing != "epoch":  # Workers only delay the first batch.
+                    mine = [tunings[f"{peer}, in process"]]
+                if timing == "resume":
+                    mine[0]("half")()
+                tried = [each(timing) for each in mine]
+                timings[peer or FASTEST] = min(tried, key=lambda f: f()) if tried[1:] else tried[0]
             contenders = {key: lambda f=f: amount / f() for key, f in timings.items()}
             return take_turns(contenders, setting.repeats)
 

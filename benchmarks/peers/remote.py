@@ -8,8 +8,9 @@ Each line on standard input names a timing and a tuning. The answer is in second
 import importlib
 import json
 import os
+import select
+import shutil
 import sys
-import tempfile
 import time
 import warnings
 from itertools import islice
@@ -18,6 +19,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.peers import TUNINGS
+
+PATIENCE = 15  # Seconds. A slower tuning is stopped, and counted as if it had finished then.
 
 
 def main(name: str, file: str, folder: str, url: str, batch_size: str) -> None:
@@ -32,6 +35,7 @@ def main(name: str, file: str, folder: str, url: str, batch_size: str) -> None:
     arrays = {name: array[:1].copy() for name, array in arrays.items()}
 
     def measure(timing: str, tuning: str, cache: str) -> float:
+        os.mkdir(cache)
         started = time.perf_counter()
         loader = peer.remote(arrays, url, cache, size, **TUNINGS[tuning])
         if timing == "resume":
@@ -58,16 +62,17 @@ def main(name: str, file: str, folder: str, url: str, batch_size: str) -> None:
         timing, _, tuning = line.strip().partition(" ")
         # A process for each timing, so that no download of the last one is still running.
         reader, writer = os.pipe()
-        with tempfile.TemporaryDirectory(
-            dir=Path(folder).parent, ignore_cleanup_errors=True
-        ) as cache:
-            if not (child := os.fork()):
-                os.setsid()
-                os.write(writer, json.dumps([measure(timing, tuning, cache), states]).encode())
-                os.killpg(0, 9)
-            os.close(writer)
+        # LitData's saved state names the cache, so each timing has the same folder, emptied.
+        shutil.rmtree(cache := f"{folder}-cache", ignore_errors=True)
+        if not (child := os.fork()):
+            os.setsid()
+            os.write(writer, json.dumps([measure(timing, tuning, cache), states]).encode())
+            os._exit(0)
+        os.close(writer)
+        seconds = PATIENCE
+        if select.select([reader], [], [], None if timing == "half" else PATIENCE)[0]:
             seconds, states = json.loads(os.read(reader, 1 << 16))
-            os.waitpid(child, 0), os.close(reader)
+        os.killpg(child, 9), os.waitpid(child, 0), os.close(reader)
         print(f"{name}, {timing}, {tuning}: {seconds:.2f} s", file=sys.stderr)
         print(seconds, file=answers)
 
