@@ -5,6 +5,7 @@ Run it as: python -m benchmarks.mixing DATA WORK
 
 import json
 import logging
+import shutil
 import statistics
 import sys
 from collections import deque
@@ -44,7 +45,7 @@ def mixing(work: Path) -> None:
 
 
 def memory(work: Path) -> None:
-    for count in COUNT, 10 * COUNT:
+    for count in 10_000_000, 100_000_000:
         arrays = {"x": np.broadcast_to(np.zeros(160, "u1"), (count, 160))}
         options = {"split": "train=1", "shuffle": False, "overwrite": True, "progress": False}
         split = rk.convert(arrays, work / "sorted", **options)["train"]
@@ -52,6 +53,7 @@ def memory(work: Path) -> None:
         with watching_memory() as growth:
             deque(rk.Loader(split, BATCH, shuffle="stream"), 0)
         print(f"A cold epoch of {count:,} records: {max(growth) / 1e6:.0f} MB more", flush=True)
+    shutil.rmtree(work / "sorted")
 
 
 def quality(data: Path, work: Path) -> None:

@@ -18,6 +18,7 @@ from recordkit.cli import recordkit
 from tests.oracles import as_lists, folder_bytes, ids, run_python
 
 HERE = Path(__file__).parent
+INHERITED = {"Arrays": ("take", "fingerprint")}  # Pinned, and defined in a private base class.
 DATASETS = sorted(path.parent for path in HERE.glob("golden/*/*/manifest.json"))
 
 
@@ -90,7 +91,9 @@ def surface():
                 yield path
             else:
                 yield from parameters(path, value)
-            for key, member in vars(value).items() if inspect.isclass(value) else ():
+            members = dict(vars(value)) if inspect.isclass(value) else {}
+            members |= {key: getattr(value, key) for key in INHERITED.get(name, ())}
+            for key, member in members.items():
                 member = getattr(member, "__func__", member)
                 if not key.startswith("_"):
                     yield from (

@@ -46,7 +46,13 @@ def inputs(tmp_path, monkeypatch):
         Image.new("RGB", (30 + number, 20)).save(tmp_path / "photos" / f"{name}.jpg")
     rows = "".join(f"{n},{n / 7},{n / 3},{'ab'[n % 2]}\n" for n in range(40))
     (tmp_path / "flowers.csv").write_text(f"id,length,width,species\n{rows}")
-    (tmp_path / "theirs").mkdir()
+    for folder in "theirs", "titanic", "scans":
+        (tmp_path / folder).mkdir()
+    (tmp_path / "titanic/train.csv").write_text("age,survived\n22,0\n38,1\n")
+    (tmp_path / "titanic/test.csv").write_text("age\n35\n")
+    (tmp_path / "scans.csv").write_text("id,grade,patient\na,0,7\nb,1,8\n")
+    for name in "ab":
+        Image.new("L", (4, 4)).save(tmp_path / f"scans/{name}.png")
     (file,) = rk.convert({"x": np.arange(99)}, "made", split="train=1")["train"].files
     (tmp_path / file).rename("theirs/part-0.tfrecord")
     np.save("x.npy", np.zeros((20, 3), "f4"))

@@ -4,17 +4,22 @@ import functools
 import inspect
 import time
 from collections.abc import Callable
-from csv import reader as csv_rows
 from typing import Any
 
 import click
 
 from recordkit import sources
 from recordkit.cli.printing import NOTES, quoted, scheduler_option, schema_table, split_table
+from recordkit.cli.source_options import (
+    by_split,
+    image_options,
+    paths_by_split,
+    selection_options,
+    table_options,
+)
 from recordkit.errors import HOW_TO_RESUME, OptionError
-from recordkit.sources.arrays import named_arrays
+from recordkit.sources.arrays.files import from_files
 from recordkit.storage.medium import medium_of
-from recordkit.storage.paths import names_a_file
 from recordkit.write.convert import convert as convert_source
 
 _OPTIONS = [
@@ -62,7 +67,8 @@ _OPTIONS = [
 def convert() -> None:
     """Convert a source to sharded TFRecords.
 
-    Inputs and the output may be URLs, such as s3://bucket/folder.
+    Inputs and the output may be URLs, such as s3://bucket/folder. Splits are found in the names of
+    files and folders. To give them yourself, write train=PATH test=PATH.
     """
 
 
@@ -96,8 +102,8 @@ def _source_command(make_source: Callable[..., sources.Source]) -> click.Command
 
 
 @_source_command
-@click.argument("path")
-def mnist(path: str) -> sources.Source:
+@paths_by_split("path", "DIR", several=False)
+def mnist(path: Any) -> sources.Source:
     """A folder of IDX files, or Keras's mnist.npz.
 
     Fashion-MNIST, KMNIST and EMNIST work too. The training images give train and a stratified
@@ -112,20 +118,17 @@ def mnist(path: str) -> sources.Source:
     "--bits", multiple=True, metavar="FIELD", help="An array of 0 and 1: store it packed."
 )
 @click.option("--label", metavar="FIELD", help="The class field.")
-def arrays(files: tuple[str, ...], bits: tuple[str, ...], label: str | None) -> sources.Source:
-    """NumPy arrays: a field for each, and a record for each row."""
-    found: dict[str, Any] = {}
-    for given in files:
-        name, equals, path = given.partition("=")
-        named = {name: path} if equals and not names_a_file(given, name) else named_arrays(given)
-        if twice := found.keys() & named.keys():
-            raise OptionError(f"Two arrays are called {twice.pop()!r}. Name each: NAME=FILE.npy.")
-        found |= named
-    return sources.Arrays(found, bits=bits, label=label)
+@selection_options
+def arrays(files: tuple[str, ...], **options: Any) -> sources.Source:
+    """NumPy arrays: a field for each, and a record for each row.
+
+    Names such as x_train and x_test give splits, and so do train.npz and test.npz.
+    """
+    return from_files(files, **options)
 
 
 @_source_command
-@click.argument("files", nargs=-1, required=True)
+@paths_by_split("files", "FILE...")
 @click.option(
     "--layout",
     required=True,
@@ -151,57 +154,43 @@ def arrays(files: tuple[str, ...], bits: tuple[str, ...], label: str | None) -> 
 @click.option(
     "--header-bytes", default=0, metavar="N", help="Skip N bytes at the start of each file."
 )
-def binary(files: tuple[str, ...], **options: Any) -> sources.Source:
+@selection_options
+def binary(files: Any, **options: Any) -> sources.Source:
     """Files of fixed-size records, described by --layout."""
     return sources.Binary(files, **options)
 
 
-def _pairs(context: click.Context, option: click.Option, given: tuple[str, ...]) -> dict[str, str]:
-    """Read NAME=VALUE or NAME:TYPE, as the option's metavar has it. A name may hold a colon."""
-    typed = ":" in (option.metavar or "")
-    parts = [item.rpartition(":") if typed else item.partition("=") for item in given]
-    pairs = {name: value for name, separator, value in parts if separator}
-    if len(pairs) < len(given):
-        raise click.BadParameter(f"write it as {option.metavar}, once for each name.")
-    return pairs
+@_source_command
+@paths_by_split("folders", "[SPLIT=DIR]...", required=False)
+@click.option("--cover", required=True, multiple=True, metavar="[SPLIT=]DIR", help="The covers.")
+@click.option(
+    "--stego", required=True, multiple=True, metavar="[SPLIT=]DIR", help="Repeat it for more."
+)
+@image_options
+def stego(folders: Any, cover: Any, stego: Any, **options: Any) -> sources.Source:
+    """Cover and stego images, matched by name: a pair to a record.
 
-
-def _image_options(command: Callable[..., sources.Source]) -> Callable[..., sources.Source]:
-    options = [
-        click.option(
-            "--list",
-            "lists",
-            multiple=True,
-            metavar="SPLIT=FILE",
-            callback=_pairs,
-            help="A text file that names the images of a split. Repeat it for each.",
-        ),
-        click.option("--crop", metavar="SIZE", help="Keep the central 256 or HEIGHTxWIDTH pixels."),
-        click.option(
-            "--resize", metavar="SIZE", help="Resize, after any crop. This changes values."
-        ),
-        click.option("--channels", type=int, help="1 grey, 2 grey and alpha, 3 RGB, 4 RGBA."),
-        click.option(
-            "--store",
-            type=click.Choice(["pixels", "encoded"]),
-            help="[default: pixels for lossless images of one size, else encoded]",
-        ),
-    ]
-    return functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+    With train=DIR test=DIR, --cover and --stego name folders inside each of those.
+    """
+    if folders and not isinstance(folders, dict):
+        raise OptionError(
+            f"{folders[0]} is not SPLIT=DIR. Give the folders with --cover and --stego."
+        )
+    cover, stego = (
+        {split: [f"{d}/{name}" for d in dirs for name in names] for split, dirs in folders.items()}
+        if folders
+        else by_split(names)
+        for names in (cover, stego)
+    )
+    return sources.Stego(cover if isinstance(cover, dict) else cover[-1], stego, **options)
 
 
 @_source_command
-@click.option("--cover", required=True, metavar="DIR", help="The covers.")
-@click.option("--stego", required=True, multiple=True, metavar="DIR", help="Repeat it for more.")
-@_image_options
-def stego(**options: Any) -> sources.Source:
-    """Cover and stego images, matched by name: a pair to a record."""
-    return sources.Stego(**options)
-
-
-@_source_command
-@click.argument("path", metavar="DIR|LIST")
-@_image_options
+@paths_by_split("path", "DIR|LIST", several=False)
+@click.option("--labels", multiple=True, metavar="FILE", help="A table with a row for each image.")
+@click.option("--label", metavar="COLUMN", help="The table's column of classes.")
+@table_options
+@image_options
 @click.option(
     "--shorter-side",
     type=int,
@@ -214,57 +203,24 @@ def stego(**options: Any) -> sources.Source:
     metavar="Q",
     help="Compress every image anew as JPEG. [default: 90, where it shrinks]",
 )
-def images(path: str, **options: Any) -> sources.Source:
+def images(path: Any, labels: tuple[str, ...], **options: Any) -> sources.Source:
     """A folder for each class, or a list of `path label` lines.
 
     The class folders may lie under split folders such as train, val and test.
     """
-    return sources.Images(path, **options)
-
-
-def _listed(context: click.Context, option: click.Option, given: tuple[str, ...]) -> list[str]:
-    """Split at commas, as a CSV row is split: quotes keep a name with a comma whole."""
-    return [name for row in csv_rows(given, skipinitialspace=True) for name in row]
+    own = inspect.signature(sources.Images).parameters
+    reading = {name: options.pop(name) for name in list(options) if name not in own}
+    if not labels and any(value not in (None, [], {}, ()) for value in reading.values()):
+        raise OptionError("The options for a table need one: pass --labels FILE.")
+    table = sources.Csv(labels, **reading) if labels else None
+    return sources.Images(path, labels=table, **options)
 
 
 @_source_command
-@click.argument("files", nargs=-1, required=True)
+@paths_by_split("files", "FILE...")
 @click.option("--label", metavar="COLUMN", help="The class field.")
-@click.option(
-    "--features",
-    multiple=True,
-    metavar="A,B,C",
-    callback=_listed,
-    help="Pack into one float32 vector.",
-)
-@click.option(
-    "--drop", multiple=True, metavar="A,B,C", callback=_listed, help="Columns to leave out."
-)
-@click.option(
-    "--column",
-    "columns",
-    multiple=True,
-    metavar="NAME:TYPE",
-    callback=_pairs,
-    help="Set a type: string, bool, or a number type such as float32.",
-)
-@click.option(
-    "--default",
-    "defaults",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=_pairs,
-    help="Fill the column's missing cells.",
-)
-@click.option("--missing", multiple=True, metavar="TEXT", help="A cell that means no value.")
-@click.option("--header/--no-header", default=None, help="Whether the first row names the columns.")
-@click.option("--names", multiple=True, metavar="A,B,C", callback=_listed, help="Name the columns.")
-@click.option("--delimiter", metavar="CHAR", help="A character, tab or space.")
-@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
-@click.option("--encoding", metavar="NAME", help="Such as cp1250 or shift_jis.")
-@click.option("--skip-rows", type=int, metavar="N", help="Lines above the table.")
-@click.option("--footer-rows", type=int, metavar="N", help="Lines below it, such as a total.")
-def csv(files: tuple[str, ...], **options: Any) -> sources.Source:
+@table_options
+def csv(files: Any, **options: Any) -> sources.Source:
     """CSV files, plain or compressed. Types are inferred from all rows.
 
     The header, delimiter, decimal mark and encoding are found from the files unless given.
@@ -273,10 +229,11 @@ def csv(files: tuple[str, ...], **options: Any) -> sources.Source:
 
 
 @_source_command
-@click.argument("files", nargs=-1, required=True, metavar="FILE...|DATASET...")
-def tfrecord(files: tuple[str, ...]) -> sources.Source:
+@paths_by_split("files", "FILE...|DATASET...")
+@selection_options
+def tfrecord(files: Any, **options: Any) -> sources.Source:
     """Any TFRecords, to re-shard, re-split, shuffle or merge.
 
-    Payloads are copied byte for byte.
+    Payloads are copied byte for byte, unless fields are picked or renamed.
     """
-    return sources.TFRecord(files)
+    return sources.TFRecord(files, **options)

@@ -1,5 +1,6 @@
 """`recordkit.open`: tell a dataset of ours from other TFRecords, and open either."""
 
+import logging
 import os
 
 from recordkit.dataset.dataset import Dataset, open_folder
@@ -11,6 +12,8 @@ from recordkit.format.manifest import MANIFEST, WORK_FOLDER, looks_like_ours
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, Paths, absolute, locations
+
+log = logging.getLogger("recordkit")
 
 
 def absolute_paths(paths: Paths) -> list[Location]:
@@ -59,4 +62,8 @@ def open_dataset(path: Paths) -> Dataset:
     inferred from all records, and their index is built once and cached outside their folder.
     """
     found = locate(path)
+    if isinstance(found, Collection) and found.doubt:
+        log.warning(
+            f"{found.doubt} All open as train. To keep a split apart, open its files alone."
+        )
     return open_foreign(found) if isinstance(found, Collection) else open_folder(found)

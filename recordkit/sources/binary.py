@@ -1,6 +1,7 @@
 """Files of fixed-size records, described by a layout."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -16,9 +17,10 @@ from recordkit.schema import (
     value_bytes,
     value_count,
 )
-from recordkit.sources.source import Source, Traits, digest
-from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Location, Paths, expand
+from recordkit.sources.files import SplitFiles, SplitPaths
+from recordkit.sources.selection import Names, Selection
+from recordkit.sources.source import Arguments, Source, Traits, digest
+from recordkit.storage.paths import Location
 from recordkit.storage.tables import ChainedTable, FileTable
 from recordkit.text import plural
 
@@ -36,24 +38,29 @@ class Binary(Source):
 
     def __init__(
         self,
-        files: Paths,
+        files: SplitPaths,
         *,
         layout: str | Schema,
         byte_order: str = "little",
         bit_order: str = "big",
         bit_padding: str = "end",
         header_bytes: int = 0,
+        fields: Names = None,
+        drop: Names = None,
+        rename: Mapping[str, str] | None = None,
     ) -> None:
+        self._arguments = Arguments.of(locals(), "files")
         one_of("byte_order", byte_order, ("little", "big"))
         one_of("bit_order", bit_order, ("big", "little"))
         one_of("bit_padding", bit_padding, ("end", "start"))
         header_bytes = whole_number("header_bytes", header_bytes)
         self._byte_order, self._bit_order, self._bit_padding = byte_order, bit_order, bit_padding
-        self.schema, self._places, size = _read_layout(layout)
-        tables, faults = [], []
-        paths = expand(files)
-        for path in paths:
-            input_file = InputFile.of(path)
+        schema, places, size = _read_layout(layout)
+        names = Selection(fields, drop, rename).apply(list(schema))
+        self.schema = Schema({new: schema[old] for old, new in names.items()})
+        self._places = {new: places[old] for old, new in names.items()}
+        tables, faults, found = [], [], SplitFiles(files)
+        for path, input_file in zip(found.paths, found.files, strict=True):
             count = max(0, input_file.size - header_bytes) // size
             if not count or count * size != input_file.size - header_bytes:
                 faults.append(_arithmetic(path, input_file.size, header_bytes, size))
@@ -61,13 +68,13 @@ class Binary(Source):
         self._table = ChainedTable(tables)
         if not len(self._table):
             raise InputError(f"{faults[0]}\nCheck --layout and --header-bytes.")
-        self._traits = Traits(
-            inputs=[str(path) for path in paths],
+        traits = Traits(
             slow_to_seek=self._table.slow_to_seek,
             faults=faults,
             remedy="Check --layout and --header-bytes, "
             "or pass --on-error skip to leave out the partial record.",
         )
+        self._traits = found.describe(traits, map(len, tables))
 
     def __len__(self) -> int:
         return len(self._table)
@@ -78,7 +85,8 @@ class Binary(Source):
 
     def fingerprint(self) -> str:
         options = self._byte_order, self._bit_order, self._bit_padding
-        return digest(self.schema, self._places, options, self._table.fingerprint())
+        splits = [self._traits.splits] if self._traits.splits else []
+        return digest(self.schema, self._places, options, self._table.fingerprint(), *splits)
 
     def _column(self, field: Field, data: Array) -> Array:
         if field.dtype == "bits":

@@ -78,6 +78,7 @@ class FrameSource(Source):
     """A source that hands its frames on byte for byte."""
 
     _stored: Frames
+    _is_spooled = True
 
     def __len__(self) -> int:
         return len(self._stored)

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import Any
 
 from recordkit.columns import Batch, Ints, Ragged
 from recordkit.format.encode import encode
@@ -18,6 +19,9 @@ class Traits:
 
     inputs: Sequence[str] = ()  # The files read, which the output must not replace.
     splits: Mapping[str, range] = field(default_factory=dict)  # The source's own.
+    origins: Mapping[str, str] = field(default_factory=dict)  # Where each of those is, in words.
+    doubt: str = ""  # Why it may have splits that were not found: an error, unless they are given.
+    named_for: str = ""  # The one split that all its files are named for.
     default_split: Mapping[str, float] | None = None  # To use although it has its own.
     default_stratify: str | None = None
     longest: Mapping[str, int] = field(default_factory=dict)  # Of string fields, in UTF-8 bytes.
@@ -30,6 +34,21 @@ class Traits:
     warnings: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Arguments:
+    """How a source was made. Its class also takes, for each of `paths`, a mapping by split."""
+
+    paths: Sequence[Any]
+    options: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any], *paths: str) -> "Arguments | None":
+        if any(isinstance(arguments[name], Mapping) for name in paths):
+            return None
+        options = {n: v for n, v in arguments.items() if n not in (*paths, "self", "__class__")}
+        return cls([arguments[name] for name in paths], options)
+
+
 class Source(ABC):
     """Records that can be fetched in any order. Subclass it to convert a format of your own.
 
@@ -39,6 +58,8 @@ class Source(ABC):
 
     schema: Schema
     _traits = Traits()
+    _arguments: Arguments | None = None
+    _is_spooled = False  # Workers may get its records through temporary files.
 
     @abstractmethod
     def __len__(self) -> int:

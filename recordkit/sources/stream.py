@@ -81,7 +81,8 @@ class StreamSource(FrameSource):
     schema = property(lambda self: self._stored.layout.schema)
 
     def fingerprint(self) -> str:
-        return digest(self.schema, len(self), self._ready()[2])
+        splits = [self._traits.splits] if self._traits.splits else []
+        return digest(self.schema, len(self), self._ready()[2], *splits)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_loaded": self._ready()}

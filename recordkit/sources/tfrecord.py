@@ -1,43 +1,58 @@
 """TFRecords, ours or anyone's, to be sharded, split or merged anew."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 
+from recordkit.columns import Batch, Ints, Ragged
 from recordkit.dataset.dataset import Dataset, contents_of
+from recordkit.dataset.foreign.discover import Collection, find_files
+from recordkit.dataset.foreign.files import open_foreign
 from recordkit.dataset.frame_reader import FrameReader
 from recordkit.dataset.opening import absolute_paths, open_dataset, own_folder
 from recordkit.dataset.shard import Shard
 from recordkit.dataset.split import view_of
 from recordkit.errors import InputError, OptionError
-from recordkit.format.layout import Layout
+from recordkit.format.decode import decode
+from recordkit.format.encode import encode
+from recordkit.format.layout import Layout, choose_layout
+from recordkit.format.manifest import check_split_name
+from recordkit.schema import Schema
+from recordkit.sources.files import SplitPaths
 from recordkit.sources.frames import Frames, FrameSource, FrameSpool, index_table
-from recordkit.sources.source import Traits, digest, split_ranges
+from recordkit.sources.selection import Names, Selection, renamed
+from recordkit.sources.source import Arguments, Traits, digest, split_ranges
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Paths
+from recordkit.storage.paths import Location, expand
+from recordkit.text import some
+
+log = logging.getLogger("recordkit")
 
 
 class TFRecord(FrameSource):
     """The records of whatever `recordkit.open` opens, or of several datasets with one schema.
 
     Payloads are copied byte for byte, so a parser that read them before still does. Splits of the
-    same name are merged.
+    same name are merged. With `fields`, `drop` or `rename`, the records are written anew.
     """
 
-    def __init__(self, files: Paths) -> None:
-        paths = absolute_paths(files)
-        if len({path.resolve() for path in paths}) < len(paths) or not paths:
-            raise OptionError("Give each input once: naming one twice would double its records.")
-        foreign = [path for path in paths if not own_folder(path)]
-        datasets = [open_dataset(path) for path in paths if path not in foreign]
-        datasets += [open_dataset(foreign)] if foreign else []
+    def __init__(
+        self,
+        files: SplitPaths,
+        *,
+        fields: Names = None,
+        drop: Names = None,
+        rename: Mapping[str, str] | None = None,
+    ) -> None:
+        self._arguments = Arguments.of(locals(), "files")
+        given = files if isinstance(files, Mapping) else {"": files}
+        paths = {s and check_split_name(s): absolute_paths(each) for s, each in given.items()}
+        datasets, shards, doubt = _opened(paths)
         first = datasets[0]
         self.schema = first.schema
-        shards: dict[str, list[Shard]] = defaultdict(list)
         for dataset in datasets:
             _check_mergeable(first, dataset)
-            for name, split in dataset.items():
-                shards[name] += view_of(split).store.shards
         layouts = [contents_of(dataset).manifest.layout for dataset in datasets]
         # Equal schemas may list their fields in different orders, which moves them in the record.
         same = all(each == layouts[0] and [*each.schema] == [*self.schema] for each in layouts)
@@ -47,18 +62,73 @@ class TFRecord(FrameSource):
         )
         self._fingerprint = digest(self.schema, [(s.info.bytes, s.info.crc32c) for s in every])
         counts = {name: sum(s.info.records for s in group) for name, group in shards.items()}
-        unnamed = len(counts) == 1 and all(contents_of(dataset).is_foreign for dataset in datasets)
+        foreign = "" in paths and all(contents_of(dataset).is_foreign for dataset in datasets)
+        unnamed = foreign and len(counts) == 1
+        origins = {s: some([str(shard.path) for shard in group], 2) for s, group in shards.items()}
         opaque = contents_of(first).why_opaque
         self._traits = Traits(
             inputs=[str(shard.path) for shard in every],
             splits={} if unnamed else split_ranges(counts),
+            origins={} if unnamed else origins,
+            doubt=doubt,
             slow_to_seek=self._stored.slow_to_seek,
             record_bytes=self._stored.record_bytes,
             notes=[f"The records are opaque: {opaque}."] if opaque else [],
         )
+        self._names = {}
+        if selection := Selection(fields, drop, rename):
+            self._names = selection.apply(list(first.schema))
+            self.schema = Schema({new: first.schema[old] for old, new in self._names.items()})
 
     def fingerprint(self) -> str:
-        return digest(self._fingerprint, self._traits.splits)
+        return digest(self._fingerprint, self._traits.splits, *self._names.items())
+
+    def take(self, rows: Ints) -> Batch:
+        if not self._names:
+            return super().take(rows)
+        batch = decode(self._stored.layout, self._stored.take(rows), list(self._names))
+        return renamed(batch, self._names)
+
+    def _values(self, name: str, rows: Ints) -> Batch:
+        return self.take(rows) if self._names else super()._values(name, rows)
+
+    def _layout(self) -> Layout:
+        return choose_layout(self.schema, {}) if self._names else super()._layout()
+
+    def _frames(self, layout: Layout, rows: Ints) -> tuple[Ragged, Batch]:
+        return (
+            (encode(layout, self.take(rows)), {}) if self._names else super()._frames(layout, rows)
+        )
+
+
+def _opened(
+    given: Mapping[str, list[Location]],
+) -> tuple[list[Dataset], dict[str, list[Shard]], str]:
+    """Return the datasets, the shards of each split, and any doubt about those. "" names no split."""
+    every = [path for paths in given.values() for path in paths]
+    if len({path.resolve() for path in every}) < len(every) or not every:
+        raise OptionError("Give each input once: naming one twice would double its records.")
+    datasets: list[Dataset] = []
+    shards: dict[str, list[Shard]] = defaultdict(list)
+    foreign, doubt = dict[str, Collection](), ""
+    for split, paths in given.items():
+        theirs = [path for path in paths if not own_folder(path)]
+        for dataset in (open_dataset(path) for path in paths if path not in theirs):
+            datasets.append(dataset)
+            for name, part in dataset.items():
+                shards[split or name] += view_of(part).store.shards
+            if split and len(dataset) > 1:
+                log.warning(f"{split} gets all of {dataset.path}: {', '.join(dataset)}.")
+        foreign |= {split: find_files(theirs)} if theirs else {}
+    if foreign:
+        # Opened together, they get one schema, in which a field that test lacks is optional.
+        named = Collection({split: each.files for split, each in foreign.items()})
+        expand(named.files)  # It refuses a file that comes twice.
+        datasets.append(dataset := open_foreign(collection := foreign.get("", named)))
+        doubt = collection.doubt
+        for name, part in dataset.items():
+            shards[name] += view_of(part).store.shards
+    return datasets, shards, doubt
 
 
 def _check_mergeable(first: Dataset, other: Dataset) -> None:

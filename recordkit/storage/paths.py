@@ -19,6 +19,8 @@ Location: TypeAlias = Path | Url
 PathLike: TypeAlias = str | os.PathLike[str] | Url
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
+_ANY = re.compile("")
+
 # Any other error is an outage. Libraries raise an OSError with no number for bad content.
 _FAULTS_OF_THE_FILE = {
     *(None, errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR),
@@ -31,8 +33,8 @@ def is_url(text: str) -> bool:
 
 
 def names_a_file(text: str, start: str) -> bool:
-    """Say whether text such as `a=b` is one path: it exists, or its `start` begins a URL."""
-    return is_url(start) or os.path.exists(text)
+    """Say whether text such as `a=b` is one path: it exists or matches, or its `start` begins a URL."""
+    return is_url(start) or os.path.exists(text) or any(glob.iglob(text, recursive=True))
 
 
 def is_path(value: object) -> TypeGuard[PathLike]:
@@ -96,28 +98,51 @@ def name_within(folder: Location, file: Location) -> str:
     return text.removeprefix(_prefix(folder))
 
 
-def _matches(pattern: Location) -> Iterable[Location]:
-    if isinstance(pattern, Path):
-        return map(Path, glob.glob(str(pattern), recursive=True))
-    folder = pattern
-    while re.search(r"[*?\[]", folder.path):
+def _matches(pattern: Location) -> list[Location]:
+    """Return the files that match. Brackets are first taken as they are written."""
+    folder = pattern.parent
+    while re.search(r"[*?\[]", folder.path if isinstance(folder, Url) else str(folder)):
+        if folder.is_dir():
+            break
         folder = folder.parent
-    return () if folder == pattern else folder.glob(name_within(folder, pattern))
+    rest = name_within(folder, pattern)
+    for spelling in dict.fromkeys([rest.replace("[", "[[]"), rest]):
+        if isinstance(folder, Path):
+            found: Sequence[Location] = [
+                folder / name for name in glob.glob(spelling, root_dir=folder, recursive=True)
+            ]
+        else:
+            found = folder.glob(spelling) if re.search(r"[*?\[]", spelling) else []
+        if files := [match for match in found if not match.is_dir()]:
+            return files
+    return []
 
 
-def expand(paths: Paths) -> list[Location]:
-    """Return the files named, in order. A pattern or a folder gives its files, sorted by name."""
+def _files_in(folder: Location, wanted: re.Pattern[str], depth: int = 4) -> list[Location]:
+    """Return a folder's files, or if it has none, those of its folders."""
+    with reading(folder):
+        visible = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
+    files: list[Location] = [p for p in visible if not p.is_dir() and wanted.match(p.name)]
+    below = [] if files or not depth else [path for path in visible if path.is_dir()]
+    return files or [file for path in below for file in _files_in(path, wanted, depth - 1)]
+
+
+def expand(paths: Paths, wanted: re.Pattern[str] = _ANY) -> list[Location]:
+    """Return the files named, in order. A pattern or a folder gives its files, sorted by name.
+
+    Of a folder, only those are taken whose names are `wanted`.
+    """
     found: list[Location] = []
     for path in locations(paths):
         matches: list[Location]
         if path.is_dir():
-            matches = [p for p in path.iterdir() if not p.name.startswith(".") and not p.is_dir()]
+            matches = _files_in(path, wanted)
         elif path.exists():  # A name that exists is never a pattern, brackets or not.
             matches = [path]
         else:
-            matches = [match for match in _matches(path) if not match.is_dir()]
+            matches = _matches(path)
         if not matches:
-            problem = "the folder has no files" if path.is_dir() else "no such file"
+            problem = "the folder has no files of this kind" if path.is_dir() else "no such file"
             raise InputError(f"{path}: {problem}. Check the path.")
         found += in_order(matches)
     if not found:

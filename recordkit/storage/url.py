@@ -6,6 +6,7 @@ size: with blocks of 16 MB it fetches 16 MB for a header, where this fetches 64 
 """
 
 import errno
+import glob
 import hashlib
 import io
 import posixpath
@@ -172,7 +173,9 @@ class Url:
         return self._below(lambda system, at: system.find(at, detail=True).values())
 
     def glob(self, pattern: str) -> list["Url"]:
-        return self._below(lambda system, at: system.glob(f"{at}/{pattern}", detail=True).values())
+        return self._below(
+            lambda system, at: system.glob(f"{glob.escape(at)}/{pattern}", detail=True).values()
+        )
 
     def read_range(self, start: int, size: int) -> bytes:
         """Return `size` bytes with one request; fewer, only if the file ends."""

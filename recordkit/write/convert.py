@@ -16,7 +16,7 @@ from recordkit.format import tfds
 from recordkit.format.manifest import MANIFEST, ShardInfo
 from recordkit.parallel.runner import open_runner
 from recordkit.parallel.sharing import shared_with_workers
-from recordkit.sources.arrays import Arrays
+from recordkit.sources.given import as_source
 from recordkit.sources.source import Source
 from recordkit.storage.local import exclusive
 from recordkit.storage.medium import medium_of
@@ -60,6 +60,7 @@ def convert(
 ) -> Dataset:
     """Write a source, or a dict of arrays, to the folder or URL `output` as sharded TFRecords.
 
+    A dict of sources, such as `{"train": a, "test": b}`, gives each its own split.
     The bytes depend only on the source's content and the options, not on where tasks run:
     on `workers` threads, on `executor`, or on the Dask cluster at the address `scheduler`.
     The folder does not open as a dataset until every shard is on disk. The options are those of
@@ -87,16 +88,16 @@ def convert(
             f"--overwrite cannot replace {folder} safely, since an object store has no rename. "
             + Bucket.afresh
         )
-    if isinstance(source, Mapping):
-        source = Arrays(source)
-    if not isinstance(source, Source):
-        raise OptionError(
-            f"Cannot convert a {type(source).__name__}. "
-            "Pass one of recordkit.sources, or a dict of arrays."
-        )
+    source = as_source(source)
     with open_runner(workers, executor, scheduler, progress) as runner:
         source._prepare(on_error == "skip", options.limit)
         traits = source._traits
+        if traits.doubt:
+            raise InputError(
+                f"{traits.doubt} Say which split each belongs to, as in train=PATH test=PATH. "
+                'In Python, pass {"train": source, "test": source}. If none of them is a split, '
+                "give all as train=PATH, and divide that with --split."
+            )
         if traits.faults and on_error == "fail":
             raise InputError(some(traits.faults, 40, "\n") + f"\n{traits.remedy}")
         runner.expect(traits.inputs)
@@ -204,7 +205,7 @@ def _finish(job: Job, receipts: Sequence[Receipt]) -> None:
         warnings.append(
             f"Skipped {plural(len(skipped), 'bad input')}, listed in {MANIFEST}:\n{listed}"
         )
-    for note in (*traits.notes, *notes):
+    for note in (*job.plan.notes, *traits.notes, *notes):
         log.info(note)
     for warning in warnings:
         log.warning(warning)

@@ -13,7 +13,6 @@ from recordkit.columns import Ints
 from recordkit.parallel.runner import Call, Runner
 from recordkit.parallel.sharing import shared_with_workers
 from recordkit.permutation import Stretch
-from recordkit.sources.frames import FrameSource
 from recordkit.storage.medium import Medium, medium_of
 from recordkit.storage.paths import Location, remove_tree
 from recordkit.write.commit import shard_stem
@@ -35,7 +34,7 @@ class Job:
     @cached_property
     def _medium(self) -> Medium:
         """Where tasks read the source from. Workers get a stream's spool through the output."""
-        spooled = isinstance(self.plan.source, FrameSource) and self.runner.executor
+        spooled = self.plan.source._is_spooled and self.runner.executor
         return medium_of(
             *self.plan.source._traits.inputs, *([self.workspace.work] if spooled else [])
         )
@@ -43,7 +42,7 @@ class Job:
     @property
     def scatters(self) -> bool:
         """Whether the records pass through runs, which take as much room as the shards."""
-        far = self._medium.has_latency and isinstance(self.plan.source, FrameSource)
+        far = self._medium.has_latency and self.plan.source._is_spooled
         return self.plan.options.shuffle and (self.plan.source._traits.slow_to_seek or far)
 
     @cached_property

@@ -1,12 +1,13 @@
 """The plan: which rows of the source go to which shard. It depends only on content and options."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from recordkit.columns import Array, Ints, offsets_of, presence
-from recordkit.dataset.split_names import DEFAULT_SHARES, HELD_OUT
+from recordkit.dataset.split_names import DEFAULT_SHARES, is_test, words_in
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import check_split_name
@@ -82,6 +83,7 @@ class Plan:
     shards: tuple[ShardSpec, ...]
     record_bytes: int  # Exact for the fixed layout; otherwise the mean of a sample.
     warnings: tuple[str, ...]
+    notes: tuple[str, ...]
 
     def __len__(self) -> int:
         return sum(map(len, self.pools))
@@ -105,14 +107,19 @@ def make_plan(source: Source, options: Options, runner: Runner) -> Plan:
         )
     record_bytes = layout.frame_size if layout.fixed else _sample_size(source, layout, whole)
 
-    kept, warnings = dict(whole), []
+    kept, warnings = (
+        dict(whole),
+        [f"No record of {n!r} is left." for n in traits.origins if n not in own],
+    )
     parts: list[tuple[Pool, dict[str, int]]] = []
     if shares is not None:
-        hold_out = HELD_OUT in own and len(own) > 1 and HELD_OUT not in shares
-        kept = {HELD_OUT: own[HELD_OUT]} if hold_out else {}
-        if HELD_OUT in own and len(own) > 1 and not hold_out:
+        tests = {name: rows for name, rows in own.items() if is_test(name)}
+        kept = {} if len(tests) == len(own) or any(map(is_test, shares)) else tests
+        warnings += _mixed([name for name in own if name not in kept], shares)
+        if not own and not options.split and traits.named_for not in ("", "train"):
             warnings.append(
-                f"--split names {HELD_OUT}, so the source's own is mixed with the rest."
+                f"The files are named for {traits.named_for}, and are divided into train and eval. "
+                f"To keep them whole, pass --split {traits.named_for}=1."
             )
         ranges = tuple(rows for name, rows in whole.items() if name not in kept)
         parts.append(_divide(source, ranges, shares, options, record_bytes, runner))
@@ -120,6 +127,7 @@ def make_plan(source: Source, options: Options, runner: Runner) -> Plan:
         key = ("write", options.seed, name) if options.shuffle else None
         parts.append((Pool((rows,), key), {name: len(rows)}))
 
+    notes = _origins(traits.origins, [name for name in own if name not in kept], shares, kept)
     largest = max(size for _, sizes in parts for size in sizes.values())
     shards = []
     for pool, (_, sizes) in enumerate(parts):
@@ -132,7 +140,27 @@ def make_plan(source: Source, options: Options, runner: Runner) -> Plan:
     if options.shards and options.shards > largest:
         warnings.append(f"No shard may be empty, so there are {largest:,}, not {options.shards:,}.")
     pools = tuple(pool for pool, _ in parts)
-    return Plan(source, options, layout, pools, tuple(shards), record_bytes, tuple(warnings))
+    return Plan(source, options, layout, pools, tuple(shards), record_bytes, tuple(warnings), notes)
+
+
+def _mixed(divided: list[str], shares: Shares) -> list[str]:
+    """Warn where `--split` lets records that were held out into another split."""
+    held = [name for name in divided if set(words_in(name)) - {"train"}]
+    if not held or len(divided) < 2:
+        return []
+    cause = "names test" if any(map(is_test, held)) else "divides all but a test split"
+    return [f"--split {cause}, so the source's own {' and '.join(held)} is mixed with the rest."]
+
+
+def _origins(
+    origins: Mapping[str, str], divided: list[str], shares: Shares | None, kept: Iterable[str]
+) -> tuple[str, ...]:
+    """Say where each split came from."""
+    places = {name: origins.get(name, f"the source's own {name}") for name in (*divided, *kept)}
+    pooled = " and ".join(places[name] for name in divided) or "all the records"
+    found = [f"{', '.join(shares)} from {pooled}"] if shares else []
+    found += [f"{name} from {places[name]}" for name in kept]
+    return (f"Splits: {'; '.join(found)}.",)
 
 
 def _divide(

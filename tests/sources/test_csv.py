@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import lzma
+import zipfile
 
 import numpy as np
 import pyarrow
@@ -207,7 +208,8 @@ def test_the_options_of_the_command(cli, tmp_path):
             "line 20002: the text is not utf-8",
         ),
         (gzip.compress(CLEAN.encode())[:-9], {}, "gzip is damaged"),
-        (b"PK\x03\x04", {}, "Save it as CSV"),
+        (b"PK\x03\x04", {}, "zip is damaged"),
+        (b"\xd0\xcf\x11\xe0", {}, "Save it as CSV"),
         ("a,b\n,(kg)\n1,2\n3,4\n5,6\n", {}, "both look like headers"),
         ("a,b,c\n,$,-\nx,2,1\ny,4,1\nz,6,1\n", {}, "both look like headers"),
         ("#DIV/0!,3.5\n4.9,3.0\n4.7,3.2\n", {}, "--no-header"),
@@ -324,3 +326,71 @@ def test_why_the_tokenizer_is_our_own(read):
         {"a": " x ", "b": " x "}
     ]
     assert read(spaced)[0] == {"a": "x", "b": " x "}
+
+
+@pytest.mark.parametrize(
+    "cells", [["192.168.100.200", "172.217.160.142"], ["555 123 456", "777 123 456"]]
+)
+def test_codes_that_look_like_grouped_numbers_stay_text(read, caplog, cells):
+    split = read("code,price\n" + "".join(f"{cell},1.250\n" for cell in cells))
+    assert list(split) == [{"code": cell, "price": 1.25} for cell in cells]
+    assert "'code' looks like codes" in caplog.text and "--column" in caplog.text
+    assert everything(read("n;x\n1.234.567;a\n12.345;b\n", decimal=","))["n"].tolist() == [
+        1234567,
+        12345,
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "koi8_r", "shift_jis", "gbk", "euc_kr"])
+def test_another_code_page_is_never_misread_in_silence(read, caplog, encoding):
+    content = "id,word\n1,Привет\n2,Москва\n".encode(encoding)
+    try:
+        read(content)
+    except rk.InputError as error:
+        assert "--encoding" in str(error)
+    else:
+        assert "--encoding" in caplog.text
+    assert read(content, encoding=encoding)[1]["word"] == "Москва"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ['"Hello" she said', "b"],
+        ['"never closed', "b"],
+        ['"from', "here", 'to here"'],
+        ['"a', 'b"'],
+    ],
+)
+def test_bare_quotes_name_the_option_that_reads_them(read, cells):
+    content = "text\tn\nplain\t0\n" + "".join(f"{cell}\t1\n" for cell in cells)
+    with pytest.raises(rk.InputError, match="--quoting none"):
+        read(content)
+    assert everything(read(content, quoting="none"))["text"].tolist() == ["plain", *cells]
+
+
+def test_a_first_row_of_text_is_never_lost_in_silence(read, caplog):
+    assert len(read("young,left\nold,right\nyoung,left\nold,left\nyoung,right\n")) == 5
+    assert "read as data" in caplog.text
+    assert len(read("Ann,Oslo\nBob,Rome\n")) == 1 and "--no-header" in caplog.text
+    caplog.clear()
+    assert len(read("name,city\nBob,Rome\n")) == 1 and not caplog.text
+
+
+def test_a_row_of_marks_is_no_second_header(read):
+    assert len(read("state,count,share\nOH,**,**\n" + "WA,5,0.5\n" * 9)) == 10
+
+
+def test_features_take_patterns(read):
+    split = read("p1,label,p2,q\n1,0,2,3\n4,1,5,6\n", features="p*", label="label", drop="q")
+    assert split[1]["features"].tolist() == [4, 5] and [*split.schema] == ["features", "label"]
+
+
+def test_a_zip_of_one_file_opens(read):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.csv", CLEAN)
+    assert list(read(file.getvalue())) == EXPECTED
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("b.csv", CLEAN)
+    with pytest.raises(rk.InputError, match="an archive of 2 files"):
+        read(file.getvalue())

@@ -101,3 +101,59 @@ def test_photos_are_stored_small_and_never_enlarged(tmp_path, cli):
     (rough,) = rk.Loader(rk.open(tmp_path / "rough")["train"], 3, decode=False)
     assert all(len(a) < len(b) for a, b in zip(rough["image"], batch["image"], strict=True))
     assert cli(*command, tmp_path / "no", "--jpeg-quality", 101)[0] == 2
+
+
+def test_wrappers_are_not_classes(make):
+    make("w/train/cat/images/1.png", "w/train/dog/images/2.png", "w/val/images/3.png")
+    assert [[*split.values()] for split in classes_by_name(rk.sources.Images("in")).values()] in (
+        [["cat", "dog"], [None]],
+        [["dog", "cat"], [None]],
+    )
+
+
+@pytest.mark.parametrize("start", ["/elsewhere/base/", "C:\\data\\", "../old/", "old/"])
+def test_a_list_may_hold_the_paths_of_another_machine(make, tmp_path, start):
+    make("a/1.png", "b/1.png")
+    (tmp_path / "list.txt").write_text(f"{start}a/1.png 0\n{start}b/1.png 1\n")
+    found = classes_by_name(rk.sources.Images("in", lists={"test": "list.txt"}))
+    assert found == {"test": {"a/1.png": "0", "b/1.png": "1"}}
+
+
+@pytest.mark.parametrize(
+    ("head", "row", "others"),
+    [
+        ("id_code,diagnosis\n", "00{n},{c}", []),
+        ("", "00{n}.png,{c}", []),
+        ("label;patient;image_id\r\n", '"{c}";p{n};/old/in/00{n}.png', ["patient"]),
+        (",filename,label\n", "{n},00{n}.png,{c}", ["column_1"]),
+    ],
+)
+def test_a_table_gives_labels_and_other_fields(make, tmp_path, head, row, others):
+    expected = {f"00{n}.png": ["pug", "great dane"][n % 2] for n in range(4)}
+    make(*expected)
+    rows = (row.format(n=n, c=name) + "\n" for n, name in enumerate(expected.values()))
+    (tmp_path / "labels.csv").write_text(head + "".join(rows))
+    found = classes_by_name(rk.sources.Images("in", labels="labels.csv"))
+    assert found["train"] | found["eval"] == expected
+    assert set(rk.open("out").schema) == {"name", "image", "label", *others}
+
+
+def test_a_table_groups_and_leaves_test_unlabelled(make, tmp_path, cli):
+    make(*(f"train_images/{n}.png" for n in range(8)), "test_images/0.png")
+    rows = "".join(f"{n},{n % 2},{n // 2}\n" for n in range(8))
+    (tmp_path / "train.csv").write_text(f"image,grade,patient\n{rows}")
+    words = "convert", "images", "in", "--labels", "train.csv", "--label", "grade", "-o", "out"
+    assert cli(*words, "--split", "train=0.5,eval=0.5", "--group-by", "patient")[0] == 0
+    train, held, (test,) = rk.open("out").values()
+    assert not {r["patient"] for r in train} & {r["patient"] for r in held}
+    assert all(r["label"] == int(r["name"][-5]) % 2 for r in train)
+    assert (test["label"], test["patient"]) == (None, None)
+
+
+def test_files_with_no_row_and_rows_with_no_file_are_reported_together(make, tmp_path, cli):
+    make("a.png", "b.png", "c.png")
+    (tmp_path / "labels.csv").write_text("id,label\na,x\nb,y\nz,x\n")
+    words = "convert", "images", "in", "--labels", "labels.csv", "-o", "out"
+    status, _, errors = cli(*words)
+    assert status == 1 and "row 3: 'z' has no file" in errors and "c.png has no row" in errors
+    assert cli(*words, "--on-error", "skip")[0] == 0 and sum(map(len, rk.open("out").values())) == 2

@@ -118,3 +118,14 @@ def test_real_mnist_comes_back_whole_through_protobuf_and_stock_tensorflow(real_
         expected = originals(prefix)
         assert Counter(zip(stock["image"].numpy(), stock["label"].numpy(), strict=True)) == expected
         assert Counter((e["image"][0], e["label"][0]) for e in examples(files)) == expected
+
+
+def test_the_first_of_qmnists_eight_numbers_is_the_class(tmp_path):
+    labels = np.arange(160).reshape(20, 8).astype(">i4") % 7
+    files = {"images-idx3-ubyte": (8, np.zeros((20, 2, 2), "u1")), "labels-idx2-int": (12, labels)}
+    for name, (code, array) in files.items():
+        header = bytes([0, 0, code, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+        (tmp_path / f"qmnist-train-{name}").write_bytes(header + array.tobytes())
+    source = rk.sources.Mnist(tmp_path)
+    assert source.take(np.arange(20))["label"].tolist() == labels[:, 0].tolist()
+    assert len(source.schema["label"].classes) == 7

@@ -127,3 +127,33 @@ def test_limit_stops_an_endless_reader_and_does_not_shorten_a_later_conversion(n
     source = rk.sources.Records(lambda: ({"n": n} for n in itertools.count()))
     for limit in 5, 20:
         assert sum(map(len, rk.convert(source, new_folder(), limit=limit).values())) == limit
+
+
+@pytest.mark.parametrize("before", [0, 1, 5000])
+def test_nan_among_text_is_missing(tmp_path, before):
+    values = [float("nan")] * before + ["x", float("nan"), "z"]
+    for source in rk.sources.Records({"s": value} for value in values), {"s": values}:
+        split = rk.convert(source, tmp_path, split="train=1", shuffle=False, overwrite=True)[
+            "train"
+        ]
+        assert [record["s"] for record in split] == [None] * before + ["x", None, "z"]
+
+
+def test_a_dataframe_gives_its_rows(tmp_path):
+    import pandas as pd
+
+    frame = pd.DataFrame({"a": [1, 2], "s": ["x", None]})
+    for reader in frame, [frame]:
+        split = rk.convert(
+            rk.sources.Records(reader), tmp_path, split="train=1", shuffle=False, overwrite=True
+        )
+        assert list(split["train"]) == [{"a": 1, "s": "x"}, {"a": 2, "s": None}]
+
+
+def test_an_unsupported_type_is_named(tmp_path):
+    import torch
+
+    tensor = torch.ones(2, dtype=torch.bfloat16)
+    for make in (lambda: rk.sources.Records([{"x": tensor}])), (lambda: {"x": tensor}):
+        with pytest.raises(rk.InputError, match=r"'x' is torch\.bfloat16"):
+            rk.convert(make(), tmp_path)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from recordkit.dataset.split_names import split_words
+from recordkit.dataset.split_names import in_usual_order, kept_spelling, splits_of_files
 from recordkit.errors import InputError
 from recordkit.format import framing, tfds
 from recordkit.storage.input_file import InputFile
@@ -29,6 +29,7 @@ class Collection:
 
     splits: dict[str, list[Location]]
     promised: dict[Location, int] = field(default_factory=dict)
+    doubt: str = ""  # Why the one split may be several.
 
     @property
     def files(self) -> list[Location]:
@@ -100,6 +101,13 @@ def _records_in(folder: Location) -> list[Location]:
     ]
 
 
+def _records_below(folder: Location, depth: int) -> list[Location]:
+    if (files := _records_in(folder)) or depth < 2:
+        return files
+    below = [path for path in _listing(folder) if path.is_dir()]
+    return [file for path in below[:100] for file in _records_below(path, depth - 1)]
+
+
 def _in_folder(folder: Location, depth: int = 3) -> Collection:
     if collection := _from_tfds(folder):
         return collection
@@ -108,9 +116,11 @@ def _in_folder(folder: Location, depth: int = 3) -> Collection:
     below = [path for path in _listing(folder) if path.is_dir()]
     if len(below) == 1 and depth:
         return _in_folder(below[0], depth - 1)
-    found = {path.name: files for path in below[:100] if (files := _records_in(path))}
-    if found and all(split_words(name) == [name] for name in found):
+    found = {path.name: files for path in below[:100] if (files := _records_below(path, depth))}
+    if found and all(kept_spelling(name) == name for name in found):
         return Collection(found)
+    if found and len((named := _by_name([f for fs in found.values() for f in fs])).splits) > 1:
+        return named
     hint = (
         f"Give one of its folders: {some([*found])}."
         if found
@@ -126,8 +136,7 @@ def _by_name(files: list[Location]) -> Collection:
     sets: dict[tuple[Location, str, int], set[int]] = defaultdict(set)
     splits: dict[str | None, list[Location]] = defaultdict(list)
     for path in files:
-        words = split_words(path.name.lower())
-        splits[words[-1] if words else None].append(path)
+        splits[kept_spelling(path.name)].append(path)
         if match := _NUMBERED.fullmatch(path.name):
             sets[path.parent, match[1], int(match[3])].add(int(match[2]))
     for (parent, prefix, count), numbers in sets.items():
@@ -135,9 +144,12 @@ def _by_name(files: list[Location]) -> Collection:
             log.warning(
                 f"{parent / prefix}*: reading {len(numbers):,} of {plural(count, 'shard')}."
             )
-    if None in splits or len(splits) == 1:
-        return Collection({"train": files})
-    return Collection({name or "": paths for name, paths in splits.items()})
+    if None not in splits and len(splits) > 1:
+        return Collection({name or "": paths for name, paths in splits.items()})
+    found = splits_of_files([*map(str, files)])
+    pairs = list(zip(found.of or ["train"] * len(files), files, strict=True))
+    order = in_usual_order(split for split, _ in pairs)
+    return Collection({s: [f for of, f in pairs if of == s] for s in order}, doubt=found.doubt)
 
 
 def _from_tfds(folder: Location) -> Collection | None:

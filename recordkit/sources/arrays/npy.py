@@ -13,7 +13,7 @@ import numpy as np
 
 from recordkit.errors import InputError
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Location, reading
+from recordkit.storage.paths import Location, PathLike, location, reading
 from recordkit.storage.spool import Spool
 from recordkit.storage.tables import CHUNK_BYTES, FileTable, MemoryTable, SpoolTable, Table, spooled
 
@@ -21,6 +21,20 @@ NPY_MAGIC = b"\x93NUMPY"
 _ZIP_FAULTS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error
 _ZIP_SURPRISES = EOFError, RuntimeError, UnicodeError, IndexError, OverflowError
 _LONGEST_HEADER = 10_000  # NumPy's own limit, which it applies only after reading.
+
+
+class Unusable(Table):
+    """An array of a .npz file that cannot be a field. That matters only if it is wanted."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
+def named_arrays(file: PathLike) -> dict[str, Table]:
+    """Return the arrays of a .npz file, or that of a .npy file under the file's name."""
+    path = location(file)
+    magic = InputFile.of(path).start(len(NPY_MAGIC))
+    return read_npz(path) if magic.startswith(b"PK") else {path.stem: read_npy(path)}
 
 
 def read_npy(path: Location) -> Table:
@@ -42,7 +56,10 @@ def read_npz(path: Location) -> dict[str, Table]:
                 stored = member.compress_type == zipfile.ZIP_STORED
                 with archive.open(member) as file:
                     place = (input_file, _data_offset(path, member)) if stored else None
-                    tables[name] = _read_array(file, f"{path}: {name}", member.file_size, place)
+                    try:
+                        tables[name] = _read_array(file, f"{path}: {name}", member.file_size, place)
+                    except InputError as error:
+                        tables[name] = Unusable(str(error))
                     while file.read(CHUNK_BYTES):  # zipfile checks the member's CRC at its end.
                         pass
     except (*_ZIP_FAULTS, *_ZIP_SURPRISES) as error:
@@ -79,7 +96,9 @@ def _read_header(file: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, np
             "Save it as numbers or strings."
         )
     if not shape or min(shape) < 1 or not dtype.itemsize:
-        raise InputError(f"{where} has the shape {shape}, so it has no records. Leave it out.")
+        raise InputError(
+            f"{where} has the shape {shape}, so it has no records. Save a row for each."
+        )
     return shape, fortran, dtype
 
 

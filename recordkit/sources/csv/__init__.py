@@ -1,24 +1,21 @@
 """The CSV source and its options."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from recordkit.columns import Batch
 from recordkit.errors import OptionError, one_of, whole_number
 from recordkit.format.layout import Layout
 from recordkit.schema import NUMBERS
 from recordkit.sources.csv.dialect import Reading
-from recordkit.sources.source import Traits
+from recordkit.sources.files import SplitFiles, SplitPaths
+from recordkit.sources.selection import Names, Selection, listed_names
+from recordkit.sources.source import Arguments, Traits
 from recordkit.sources.stream import Faults, StreamSource
-from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Paths, expand
 
 _TYPES = (*(dtype for dtype in NUMBERS if "complex" not in dtype), "bool", "string")
 _ALIASES = {"int": "int64", "float": "float64", "str": "string", "text": "string"}
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-
-
-def _names(given: str | Sequence[str] | None) -> list[str]:
-    return [name.strip() for name in (given.split(",") if isinstance(given, str) else given or ())]
 
 
 class Csv(StreamSource):
@@ -26,13 +23,14 @@ class Csv(StreamSource):
 
     `columns` maps names to types, and `defaults` to what fills their missing cells. `label` makes
     a class field, and `features` packs columns into the float32 vector `features`. `missing` lists
-    further cells that mean no value. The other options are found from the files unless given. The
-    files are read when the source is first used.
+    further cells that mean no value. `fields`, `drop` and `features` take names or patterns, and
+    `rename` maps old names to new ones. `quoting="none"` reads quotes as text. The other options are
+    found from the files unless given. The files are read when the source is first used.
     """
 
     def __init__(
         self,
-        files: Paths,
+        files: SplitPaths,
         *,
         columns: Mapping[str, str] | None = None,
         defaults: Mapping[str, object] | None = None,
@@ -47,28 +45,37 @@ class Csv(StreamSource):
         encoding: str | None = None,
         skip_rows: int | None = None,
         footer_rows: int | None = None,
+        quoting: str | None = None,
+        fields: Names = None,
+        rename: Mapping[str, str] | None = None,
     ) -> None:
+        self._arguments = Arguments.of(locals(), "files")
         from recordkit.sources.csv.reader import Choices  # Arrow takes a while to import.
 
         types = {name: _ALIASES.get(dtype, dtype) for name, dtype in (columns or {}).items()}
         for name, dtype in types.items():
             one_of(f"The type of {name!r}", dtype, _TYPES)
+        one_of("quoting", quoting, (None, "standard", "none"))
         one_of("decimal", decimal, (None, ".", ","))
         delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n\0'):
             raise OptionError(
                 f"The delimiter must be one character, tab or space, not {delimiter!r}."
             )
-        given_names, packed = _names(names), _names(features)
+        given_names, packed = listed_names(names), listed_names(features)
         if len(set(given_names)) < len(given_names) or label in packed:
             raise OptionError("--names cannot repeat a name, and --features cannot hold the label.")
         skip = None if skip_rows is None else whole_number("skip_rows", skip_rows)
         footer = None if footer_rows is None else whole_number("footer_rows", footer_rows)
-        self._files = [InputFile.of(path) for path in expand(files)]
-        self._reading = Reading(header, given_names, delimiter, encoding, skip, footer)
+        self._files, selection = SplitFiles(files), Selection(fields, drop, rename)
+        self._reading = Reading(header, given_names, delimiter, encoding, skip, footer, quoting)
         fills = {name: str(value) for name, value in (defaults or {}).items()}
         gaps = [missing] if isinstance(missing, str) else list(missing)
-        self._choices = Choices(types, fills, label, packed, _names(drop), gaps, decimal)
+        self._choices = Choices(types, fills, label, packed, selection, gaps, decimal)
+
+    def _with(self, **changes: Any) -> "Csv":
+        assert self._arguments
+        return Csv(*self._arguments.paths, **{**self._arguments.options, **changes})
 
     def _read(self, faults: Faults, limit: int | None) -> tuple[Layout, Iterable[Batch]]:
         from recordkit.sources.csv.reader import Reader
@@ -77,5 +84,5 @@ class Csv(StreamSource):
         return self._reader.layout, self._reader.batches()
 
     def _describe(self) -> Traits:
-        inputs = [file.path for file in self._files]
-        return Traits(inputs=inputs, notes=self._reader.notes, warnings=self._reader.warnings)
+        traits = Traits(notes=self._reader.notes, warnings=self._reader.warnings)
+        return self._files.describe(traits, self._reader.counts)

@@ -20,7 +20,7 @@ class Table:
 
     def marks(self) -> set[str]:
         """Return the decimal marks that some column of the file can only be read with."""
-        allowed = [counts.readings & {".", ","} for counts in self.cell_counts.values()]
+        allowed = [c.readings & {".", ","} for c in self.cell_counts.values() if not c.is_code]
         return {mark for marks in allowed if len(marks) == 1 for mark in marks}
 
 

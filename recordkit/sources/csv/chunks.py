@@ -42,7 +42,7 @@ def read_chunks(
             next(following, "")
         while text := stream.read(_CHUNK_CHARACTERS):
             text += next(following, "")
-            if '"' in text and text.count('"') % 2:  # It may have stopped inside a quoted value.
+            if dialect.quotes and text.count('"') % 2:  # It may have stopped inside a quoted value.
                 for _, more in zip(range(100), following, strict=False):
                     text += more
                     if more.count('"') % 2:
@@ -59,7 +59,7 @@ def read_chunks(
                 line += count
                 continue
             lines = chain(io.StringIO(text), following)
-            found = list(tokenize(lines, dialect.delimiter, line, line + count - 1))
+            found = list(tokenize(lines, dialect.delimiter, dialect.quotes, line, line + count - 1))
             line = found[-1].next_line
             if rows := list(_data_rows(found, dialect, passed, bad_row)):
                 cells = zip(*(row.cells for row in rows), strict=False)
@@ -71,7 +71,7 @@ def read_chunks(
 
 def _row_lines(text: str, line: int, dialect: Dialect) -> list[int]:
     """Lines are needed only for messages, so they are worked out only then."""
-    rows = tokenize(io.StringIO(text), dialect.delimiter, line)
+    rows = tokenize(io.StringIO(text), dialect.delimiter, dialect.quotes, line)
     return [row.line for row in _data_rows(rows, dialect, Counter(), lambda _: None)]
 
 
@@ -89,10 +89,11 @@ def _data_rows(
         ):
             # Skipping is no answer: the quote has swallowed other rows.
             raise InputError(
-                f"{where}: {row.problem}. Close the quote, and double any inside a value."
+                f"{where}: {row.problem}. Close the quote, and double any inside a value. "
+                "If quotes are just text in this file, pass --quoting none."
             )
         if row.problem:
-            bad_row(f"{where}: {row.problem}.")
+            bad_row(f"{where}: {row.problem}. If quotes are just text, pass --quoting none.")
         elif not row.filled:
             passed["blank row"] += 1
         elif row.cells == dialect.header:
@@ -113,7 +114,7 @@ def _tidy_columns(
     stop, spaces = dialect.delimiter, SPACES.replace(dialect.delimiter, "")
     if stop == " " or not stop.isascii():
         return None
-    quotes = '"' in text
+    quotes = dialect.quotes and '"' in text
     if quotes:
         inner, edge = f'[^\\x{ord(stop):02x}\\n"]', f'[^\\x{ord(stop):02x}\\n"{spaces}]'
         cell = f'(?:"(?:[^"]|"")*"|{edge}(?:{inner}*{edge})?)?'
@@ -126,7 +127,9 @@ def _tidy_columns(
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=len(data) + 2, column_names=dialect.names
             ),
-            pyarrow.csv.ParseOptions(delimiter=stop, newlines_in_values=quotes),
+            pyarrow.csv.ParseOptions(
+                delimiter=stop, quote_char=quotes and '"', newlines_in_values=quotes
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(dialect.names, pa.string()), check_utf8=False
             ),

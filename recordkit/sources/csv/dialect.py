@@ -20,6 +20,11 @@ from recordkit.storage.input_file import InputFile
 from recordkit.text import plural
 
 _DELIMITERS = "\t;|,"
+_MARK = re.compile(r"[*.#?!_~\u2013\u2014\u2020\u2026-]*|[xX]")  # As for a value that is withheld.
+_USUAL_NAME = re.compile(
+    r"(?i)^(\w*[ _])?"
+    r"(id|name|text|label|class|category|type|title|target|file|path|word|date|sentence)s?\d?$"
+)
 _SAMPLE_LINES = 400
 MAX_COLUMNS = 65_536  # Above a table with a column for each human gene.
 
@@ -34,6 +39,7 @@ class Reading:
     encoding: str | None
     skip_rows: int | None
     footer_rows: int | None
+    quoting: str | None
 
 
 @dataclass
@@ -44,8 +50,10 @@ class Dialect:
     first_line: int  # Of the data.
     names: list[str]
     header: list[str] | None
+    quotes: bool
     length: int | None = None  # The characters before the footer.
     unnamed: set[str] = field(default_factory=set)  # Columns whose header cell is empty.
+    sure_of_header: bool = True
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -63,8 +71,9 @@ def find_dialect(file: InputFile, options: Reading) -> Dialect:
     lines, skip = (lines[1:], skip + 1) if stated else (lines, skip)
     unquoted = re.sub(r'"[^"]*"?', "", lines[0]) if lines and options.delimiter != " " else ""
     _check_width(file, 1 + max(map(unquoted.count, options.delimiter or _DELIMITERS)))
-    delimiter = options.delimiter or (stated[1] if stated else _find_delimiter(file, lines))
-    rows = [row for row in tokenize(iter(lines), delimiter, skip + 1) if row.filled or row.problem]
+    quotes = options.quoting != "none"
+    delimiter = options.delimiter or (stated[1] if stated else _find_delimiter(file, lines, quotes))
+    rows = [r for r in tokenize(iter(lines), delimiter, quotes, skip + 1) if r.filled or r.problem]
     if not rows:
         raise InputError(f"{file.path} has no rows.")
     titles = 0 if options.skip_rows is not None else _count_titles(rows, options)
@@ -72,14 +81,16 @@ def find_dialect(file: InputFile, options: Reading) -> Dialect:
     _check_width(file, len(first.cells))
     if first.problem:
         raise InputError(
-            f"{file.path}, line {first.line}: {first.problem}. Fix it, or pass --skip-rows."
+            f"{file.path}, line {first.line}: {first.problem}. "
+            "Fix it, or pass --skip-rows or --quoting none."
         )
-    dialect = Dialect(file, encoding, delimiter, first.line, [], None, length)
+    dialect = Dialect(file, encoding, delimiter, first.line, [], None, quotes, length)
     if titles:
         dialect.notes.append(f"{file.path}: passed over {plural(titles, 'line')} above the table.")
-    has_header = (
-        _has_header(file, first, rest, options) if options.header is None else options.header
-    )
+    has_header = options.header
+    if has_header is None and (has_header := _has_header(file, first, rest, options)) is None:
+        has_header = not _recurs(first, rest)
+        dialect.sure_of_header = any(map(_USUAL_NAME.search, first.cells)) or not has_header
     if has_header:
         dialect.header, dialect.first_line = first.cells, first.next_line
     elif options.header is None and not options.names:
@@ -89,7 +100,7 @@ def find_dialect(file: InputFile, options: Reading) -> Dialect:
                 "a narrower line. Say which with --no-header, --skip-rows or --delimiter."
             )
         dialect.warnings.append(
-            f"{file.path}: the first row holds numbers, so it is read as data. "
+            f"{file.path}: the first row looks like the others, so it is read as data. "
             "Pass --names to name the columns, or --header if it does."
         )
     _name_columns(dialect, first, options.names)
@@ -110,9 +121,9 @@ def _width(rows: list[Row]) -> tuple[int, int]:
     return max(counts.items(), key=lambda item: item[::-1], default=(1, 0))
 
 
-def _find_delimiter(file: InputFile, lines: list[str]) -> str:
+def _find_delimiter(file: InputFile, lines: list[str], quotes: bool) -> str:
     lines = [line for line in lines if not line.startswith("#")] or lines
-    tables = {delimiter: list(tokenize(iter(lines), delimiter)) for delimiter in _DELIMITERS}
+    tables = {each: list(tokenize(iter(lines), each, quotes)) for each in _DELIMITERS}
     widths = {delimiter: _width(rows) for delimiter, rows in tables.items()}
     scores = {delimiter: count for delimiter, (width, count) in widths.items() if width > 1}
     if not scores:
@@ -162,7 +173,18 @@ def _count_titles(rows: list[Row], options: Reading) -> int:
     return count
 
 
-def _has_header(file: InputFile, first: Row, rest: list[Row], options: Reading) -> bool:
+def _recurs(first: Row, rest: list[Row]) -> bool:
+    """Say whether the words of the first row are values of their columns further down."""
+    others = [row.cells for row in rest if row.cells != first.cells]  # A header may be repeated.
+    counts = [
+        sum(cells[i : i + 1] == [c] for cells in others) for i, c in enumerate(first.cells) if c
+    ]
+    return all(counts) or max(counts) > 1
+
+
+def _has_header(file: InputFile, first: Row, rest: list[Row], options: Reading) -> bool | None:
+    """Return None where there are no numbers to tell by."""
+
     def numeric_columns(rows: list[Row]) -> list[int]:
         columns = ([r.cells[i] for r in rows if len(r.cells) > i] for i in range(len(first.cells)))
         filled = ([cell for cell in cells if cell not in MISSING] for cells in columns)
@@ -175,11 +197,14 @@ def _has_header(file: InputFile, first: Row, rest: list[Row], options: Reading) 
         return [not looks_numeric(cell) for cell in cells if cell not in MISSING]
 
     columns = numeric_columns(rest or [first])
-    if not columns:
-        return not options.names or first.cells == list(options.names)
+    # pandas writes its index under an empty name, and that tells nothing either.
+    if not columns or (columns == [0] and not first.cells[0] and all(first.cells[1:])):
+        return first.cells == list(options.names) if options.names else None
     if any(named(first, columns)):
         below = numeric_columns(rest[1:])
         again = named(rest[0], below) if rest and rest[0].cells != first.cells else []
+        second = rest[0].cells if rest else []
+        marks = all(_MARK.fullmatch(second[i]) for i in below if i < len(second))
         words = len(again) > 1 and all(again)
         # Units stand only over numbers, and "-" is the unit of a count.
         units = [(i, cell) for i, cell in enumerate(rest[0].cells if rest else ()) if cell]
@@ -187,7 +212,7 @@ def _has_header(file: InputFile, first: Row, rest: list[Row], options: Reading) 
             i in below and not looks_numeric(cell) and (cell == "-" or cell not in MISSING)
             for i, cell in units
         )
-        if len(rest) > 2 and (words or only_units) and options.skip_rows is None:
+        if len(rest) > 2 and (words or only_units) and not marks and options.skip_rows is None:
             raise InputError(
                 f"{file.path}: lines {first.line} and {rest[0].line} both look like headers. Pass "
                 f"--skip-rows {rest[0].line - 1} to use the second, with --names if it holds units; "

@@ -41,11 +41,18 @@ class CellCounts:
     longest: int = 0
     fractional: str | None = None  # A value with a point or a comma.
     decimal_with: dict[str, bool] = field(default_factory=lambda: {".": False, ",": False})
+    groups: set[int] = field(default_factory=set)  # How many runs of digits the numbers have.
     distinct: set[str] = field(default_factory=set)
 
     @property
     def filled(self) -> int:
         return self.values + self.marked
+
+    @property
+    def is_code(self) -> bool:
+        """Whether the cells only look like grouped numbers, as 192.168.100.200 does."""
+        whole = [mark for mark in self.readings & {".", ","} if not self.decimal_with[mark]]
+        return bool(whole) and len(self.groups) == 1 and min(self.groups) >= 3 and not self.forced
 
     def add(self, chunk: Chunk, number: int) -> None:
         cells = chunk.columns[self.name]
@@ -60,6 +67,7 @@ class CellCounts:
             if kind == "int" or (kind and settled):
                 self.values += len(cells)
                 self.readings.discard("bool")
+                self.groups.add(1)
                 if not settled:
                     self._note_range(cells)
                 return
@@ -77,6 +85,7 @@ class CellCounts:
             return
         if self._allows("int", INTEGER, values, filled, number):
             self.readings.discard("bool")
+            self.groups.add(1)
             self._note_range(plain_digits(values, "."))
             if max(self.most, -self.least) >= 10**15:
                 self.readings -= {".", ","}
@@ -89,6 +98,8 @@ class CellCounts:
             if fits and not self.decimal_with[point]:
                 found = pc.match_substring_regex(values, f"[{point}a-zA-Z]")
                 self.decimal_with[point] = pc.any(found).as_py()
+        if self.readings & {".", ","} and self.groups <= {max(3, *self.groups, 0)}:
+            self.groups.update(pc.unique(pc.count_substring_regex(values, "[0-9]+")).to_pylist())
         if self.readings >= {".", ","}:
             marks = values.filter(pc.match_substring_regex(values, "[.,]"))
             self.fractional = self.fractional or (marks[0].as_py() if len(marks) else None)

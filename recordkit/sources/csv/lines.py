@@ -27,7 +27,7 @@ def encoding_of(file: InputFile, given: str | None) -> str:
     with open_content(file) as stream:
         magic = stream.read(4)
         if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"):
-            raise InputError(f"{file.path} is a workbook, an archive or Parquet. Save it as CSV.")
+            raise InputError(f"{file.path} is a workbook or Parquet. Save it as CSV.")
         if not given:
             return find_encoding(stream, file.path, "pass --encoding", magic)
     try:
@@ -103,13 +103,13 @@ def _cell_pattern(delimiter: str) -> re.Pattern[str]:
 
 
 def tokenize(
-    lines: Iterator[str], delimiter: str, line: int = 1, last: int | None = None
+    lines: Iterator[str], delimiter: str, quotes: bool, line: int = 1, last: int | None = None
 ) -> Iterator[Row]:
     """Yield the records that start from `line` to `last`. Only unquoted cells lose their spaces."""
     pattern = _cell_pattern(delimiter)
     while (last is None or line <= last) and (text := next(lines, None)) is not None:
         start, line = line, line + 1
-        if '"' not in text:
+        if not (quotes and '"' in text):
             parts = text.split() if delimiter == " " else text.rstrip("\n").split(delimiter)
             yield Row(start, line, [part.strip(SPACES) for part in parts])
             continue

@@ -1,33 +1,34 @@
 """Two passes over CSV files: count the kinds of cell, then convert."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
+import pyarrow as pa
 
-from recordkit.columns import Array, Batch, presence
+from recordkit.columns import Array, Batch, count_rows, presence
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout
 from recordkit.parallel.progress import Bar
 from recordkit.parallel.threads import parallel_map, read_ahead
 from recordkit.schema import Field, Schema
+from recordkit.sources.csv.align import matched_names, shared_names
 from recordkit.sources.csv.cells import MISSING, looks_numeric
 from recordkit.sources.csv.choose_types import Table, decimal_mark, infer_dtype, nearly_numeric
 from recordkit.sources.csv.chunks import Chunk, read_chunks
 from recordkit.sources.csv.convert_cells import Column
 from recordkit.sources.csv.dialect import Dialect, Reading, find_dialect
 from recordkit.sources.csv.infer_types import CellCounts
+from recordkit.sources.csv.suspicions import refuse_total, swallowed_rows
+from recordkit.sources.files import SplitFiles
+from recordkit.sources.selection import Selection, matching, renamed
 from recordkit.sources.stream import Faults
 from recordkit.storage.compressed import codec_of
-from recordkit.storage.input_file import InputFile
 from recordkit.text import plural, some
 
-FEATURES = "features"
+FEATURES, _PACKED = "features", "__features__"
 
 
 @dataclass(frozen=True)
@@ -38,22 +39,30 @@ class Choices:
     defaults: Mapping[str, str]
     label: str | None
     features: Sequence[str]
-    drop: Sequence[str]
+    selection: Selection
     missing: Sequence[str]
     decimal: str | None
 
 
 class Reader:
     def __init__(
-        self, files: Sequence[InputFile], reading: Reading, choices: Choices, faults: Faults
+        self, found: SplitFiles, reading: Reading, choices: Choices, faults: Faults
     ) -> None:
-        self._choices, self._faults, self._footer_rows = choices, faults, reading.footer_rows
-        self._packed = set(choices.features)
+        self._faults, self._reading, files = faults, reading, found.files
         dialects = [find_dialect(file, reading) for file in files]
-        names = _align(dialects, choices)
+        choices, self._new_names = _resolved(choices, matched_names(dialects))
+        self._choices, self._packed = choices, set(choices.features)
+        names = shared_names(dialects, found.splits, [*self._new_names])
+        self.counts = [0] * len(files)  # Of the records in each file, once they are read.
         self.notes = [note for dialect in dialects for note in dialect.notes]
         self.warnings = [warning for dialect in dialects for warning in dialect.warnings]
-        self._tables = [self._count_cells(dialect) for dialect in dialects]
+        self.warnings += [
+            f"{dialect.file.path}: the first row is taken as the header, but has only text, as the "
+            "others do. Pass --no-header if it is data, or --header if it is not."
+            for dialect in dialects
+            if not (dialect.sure_of_header or choices.label or choices.selection or choices.types)
+        ]
+        self._tables = [self._count_cells(dialect, names) for dialect in dialects]
         if not any(s.filled or s.empty for t in self._tables for s in t.cell_counts.values()):
             raise InputError(
                 f"There are no rows in {some([f.path for f in files], 3)}.\n{some(faults, 3)}".strip()
@@ -61,21 +70,25 @@ class Reader:
         self._check_unnamed(set(names))
         self._columns = [self._column(name) for name in names if self._is_used(name)]
         fields = {c.name: c.field for c in self._columns if c.name not in self._packed}
+        self._new_names = {name: self._new_names[name] for name in fields}
         if choices.features:
-            if FEATURES in fields:
+            if FEATURES in self._new_names.values():
                 raise OptionError(
                     f"--features needs the name {FEATURES!r}, and a column has it. Use --drop."
                 )
-            fields = {FEATURES: Field("float32", [len(choices.features)])} | fields
+            fields = {_PACKED: Field("float32", [len(choices.features)])} | fields
+            self._new_names[_PACKED] = FEATURES
         longest = {
-            name: max(
+            self._new_names[name]: max(
                 len(choices.defaults.get(name, "").encode()),
                 *(s.longest for s in self._cell_counts(name)),
             )
             for name, field in fields.items()
             if field.dtype == "string"
         }
-        self.layout: Layout = choose_layout(Schema(fields), longest)
+        self.layout: Layout = choose_layout(
+            Schema({self._new_names[name]: field for name, field in fields.items()}), longest
+        )
 
     def _cell_counts(self, name: str) -> list[CellCounts]:
         return [table.cell_counts[name] for table in self._tables]
@@ -97,25 +110,31 @@ class Reader:
     def _forced(self, name: str) -> str | None:
         return "float32" if name in self._packed else self._choices.types.get(name)
 
-    def _count_cells(self, dialect: Dialect) -> Table:
+    def _count_cells(self, dialect: Dialect, shared: Sequence[str]) -> Table:
         choices, passed = self._choices, Counter[str]()
         cell_counts = {}
-        for name in (name for name in dialect.names if name not in choices.drop):
+        own = [name for name in dialect.names if name in self._new_names]
+        lacking = [name for name in shared if name not in dialect.names]
+        for name in own + lacking:
             forced = self._forced(name)
             counts = CellCounts(name, choices.missing, forced is not None, name == choices.label)
             if forced == "string":
                 counts.readings.clear()
             cell_counts[name] = counts
+        for name in lacking:
+            cell_counts[name].empty = 1
+            self.notes.append(f"{dialect.file.path} has no {name!r}, which is stored as missing.")
         remedy = "Fix the file, check --delimiter, --skip-rows and --footer-rows"
         chunks = read_chunks(dialect, passed, partial(self._faults.add, remedy=remedy))
         swallowed = chunk = None
         for number, chunk in enumerate(_with_progress("finding types", dialect, chunks)):
             parallel_map(
-                partial(CellCounts.add, chunk=chunk, number=number), list(cell_counts.values())
+                partial(CellCounts.add, chunk=chunk, number=number), [cell_counts[n] for n in own]
             )
-            swallowed = swallowed or _swallowed_rows(dialect, chunk)
-        if chunk and self._footer_rows is None:
-            _refuse_total(dialect, chunk)
+            if self._reading.quoting is None:
+                swallowed = swallowed or swallowed_rows(dialect, chunk)
+        if chunk and self._reading.footer_rows is None:
+            refuse_total(dialect, chunk)
         self.warnings += [swallowed] if swallowed else []
         # In a file of one column, blank may mean missing.
         said = self.warnings if len(dialect.names) == 1 else self.notes
@@ -128,6 +147,13 @@ class Reader:
 
     def _column(self, name: str) -> Column:
         choices, cell_counts, forced = self._choices, self._cell_counts(name), self._forced(name)
+        filled = [counts for counts in cell_counts if counts.values]
+        if filled and all(c.is_code and c.groups == filled[0].groups for c in filled):
+            forced = "string"
+            self.warnings.append(
+                f"{name!r} looks like codes, not grouped numbers, and is stored as text. "
+                f"If it holds numbers, pass --column {name}:int64."
+            )
         numeric = forced != "string" and (forced or all(s.readings - {"bool"} for s in cell_counts))
         marks = [decimal_mark(t, name, choices.decimal) if numeric else None for t in self._tables]
         dtype = forced or infer_dtype(self._tables, name, marks)
@@ -165,18 +191,23 @@ class Reader:
         for file, table in enumerate(self._tables):
             chunks = read_chunks(table.dialect, Counter())
             for chunk in _with_progress("converting", table.dialect, chunks):
-                yield self._batch(file, chunk, gaps)
+                batch = renamed(self._batch(file, chunk, gaps), self._new_names)
+                self.counts[file] += count_rows(batch)
+                yield batch
         if counts := [f"{name} {count:,}" for name, count in gaps.items() if count]:
             self.notes.append(f"Missing cells: {some(counts, 30)}.")
 
     def _batch(self, file: int, chunk: Chunk, gaps: Counter[str]) -> Batch:
-        results = parallel_map(lambda c: c.read(chunk.columns[c.name], file), self._columns)
+        empty = pa.repeat("", count_rows(chunk.columns))
+        results = parallel_map(
+            lambda c: c.read(chunk.columns.get(c.name, empty), file), self._columns
+        )
         batch: Batch = {}
         for column, (values, absent, _) in zip(self._columns, results, strict=True):
             batch |= {column.name: values, presence(column.name): ~absent}
             gaps[column.name] += int(np.count_nonzero(absent))
         if self._choices.features:
-            batch[FEATURES] = np.column_stack([batch[name] for name in self._choices.features])
+            batch[_PACKED] = np.column_stack([batch[name] for name in self._choices.features])
         if not any(result[2].any() for result in results):
             return batch
         bad: Array = np.column_stack([result[2] for result in results])
@@ -202,61 +233,20 @@ def _with_progress(what: str, dialect: Dialect, chunks: Iterator[Chunk]) -> Iter
             bar.update(chunk.bytes_read)
 
 
-def _refuse_total(dialect: Dialect, last: Chunk) -> None:
-    cells = (column[-1].as_py() for column in last.columns.values())
-    first = next(filter(None, cells), "")
-    column = next(iter(last.columns.values()))
-    is_total = re.fullmatch(r"(?i)(grand )?(totals?|sum):?", first)
-    if is_total and pc.index(column, first).as_py() in (-1, len(column) - 1):
-        raise InputError(
-            f"{dialect.file.path}, line {last.lines()[-1]}: the last row is called {first!r}. "
-            "Pass --footer-rows 1 to leave it out, or --footer-rows 0 if it is a record."
-        )
-
-
-def _swallowed_rows(dialect: Dialect, chunk: Chunk) -> str | None:
-    """Two stray quotes make valid CSV. Warn of a value whose inner lines look like whole rows."""
-    stop, others = f"\\x{{{ord(dialect.delimiter):x}}}", len(dialect.names) - 1
-    row = f"\\n(?:[^{stop}\\n]{{0,40}}{stop}){{{others}}}[^{stop}\\n]*(?:\\n|$)"
-    for name, cells in chunk.columns.items() if 1 < others < 24 else ():
-        if b"\n" in bytes(cells.buffers()[2] or b""):
-            found = pc.index(pc.match_substring_regex(cells, row), True).as_py()
-            if found >= 0:
-                return (
-                    f"{dialect.file.path}, line {chunk.lines()[found]}: the quoted value of {name!r} "
-                    "runs over lines that look like rows. Check for a stray quote."
-                )
-    return None
-
-
-def _align(dialects: Sequence[Dialect], choices: Choices) -> list[str]:
-    """Return the columns to convert. Later files may order them otherwise, or change their case."""
-    first, *others = dialects
-    spelling = {name.casefold(): name for name in first.names}
-    for dialect in others:
-        if dialect.header is None and len(dialect.names) == len(first.names):
-            # A later part of one table.
-            dialect.names, dialect.unnamed = first.names, first.unnamed
-        own = set(dialect.names)
-        renamed = (spelling.get(name.casefold(), name) for name in dialect.names)
-        dialect.names = [
-            old if new in own else new for old, new in zip(dialect.names, renamed, strict=True)
-        ]
-    known: dict[Any, None] = dict.fromkeys(name for dialect in dialects for name in dialect.names)
-    used = [*choices.types, *choices.defaults, *choices.features, *filter(None, [choices.label])]
-    dropped = set(choices.drop)
-    for name in (*used, *choices.drop):
-        if name not in known:
-            raise OptionError(f"There is no column {name!r}. The columns: {some([*known], 40)}.")
-        if name in dropped and name in used:
+def _resolved(choices: Choices, names: list[str]) -> tuple[Choices, dict[str, str]]:
+    """Return the choices by the files' own names for columns, and the new name of each that is kept."""
+    old = choices.selection.original
+    label = choices.label and old(choices.label)
+    features = [n for n in matching(map(old, choices.features), names) if n != label]
+    types, defaults = (
+        {old(n): v for n, v in each.items()} for each in (choices.types, choices.defaults)
+    )
+    used = [*types, *defaults, *filter(None, [label])]
+    kept = choices.selection.apply(names, [*used, *features])
+    for name in used + [name for name in choices.features if name in names]:
+        if name not in names:
+            raise OptionError(f"There is no column {name!r}. The columns: {some(names, 40)}.")
+        if name not in kept:
             raise OptionError(f"{name!r} is dropped, so no other option can name it.")
-    common = set(first.names).intersection(*(other.names for other in others)) - dropped
-    shared = [name for name in first.names if name in common]
-    for dialect in dialects:
-        for name in sorted(set(dialect.names) - {*shared, *choices.drop, *dialect.unnamed}):
-            lacking = next(other for other in dialects if name not in other.names)
-            raise InputError(
-                f"{dialect.file.path} has the column {name!r}, and {lacking.file.path} does not. "
-                "Leave it out with --drop, or convert the files apart."
-            )
-    return shared
+    features = [name for name in features if name in kept]
+    return replace(choices, types=types, defaults=defaults, label=label, features=features), kept

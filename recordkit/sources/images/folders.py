@@ -2,13 +2,16 @@
 
 import os
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from recordkit.errors import InputError
+from recordkit.dataset.split_names import Splits, splits_of_tree
+from recordkit.errors import InputError, OptionError
+from recordkit.format.manifest import check_split_name
 from recordkit.images.formats import kind_of
+from recordkit.sources.files import SplitPaths
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Location, location, walk_files
+from recordkit.storage.paths import Location, location, locations, walk_files
 from recordkit.storage.url import Url
 
 # A file with one of these endings is meant as an image: if it cannot be read, that is an error.
@@ -30,6 +33,36 @@ class Listing:
     root: Location
     images: Mapping[str, str | Url]
     passed_over: int
+    given: Mapping[str, str] | None = None  # Where the user gave splits, the folders of each.
+
+    def splits(self, names: Sequence[str]) -> Splits:
+        """Return the splits of some of the names."""
+        if self.given is None:
+            return splits_of_tree(names)
+        return Splits([name.partition("/")[0] for name in names], dict(self.given), level=0)
+
+
+def list_splits(given: SplitPaths) -> Listing:
+    """List a folder; or those of each split, as if they lay in one under the split's name."""
+    if not isinstance(given, Mapping):
+        return list_images(location(given))  # type: ignore[arg-type]
+    parts = [
+        (check_split_name(s), list_images(f))
+        for s, paths in given.items()
+        for f in locations(paths)
+    ]
+    images: dict[str, str | Url] = {}
+    owners: dict[Location, str] = {}
+    for split, part in parts:
+        for name, path in part.images.items():
+            if owners.setdefault(location(path).resolve(), split) != split:
+                raise OptionError(f"{path} is in the folders of two splits. Keep them apart.")
+            if images.setdefault(f"{split}/{name}", path) != path:
+                raise OptionError(
+                    f"Two folders of {split} have {name}. Give the folder above them."
+                )
+    origins = {split: ", ".join(map(str, locations(paths))) for split, paths in given.items()}
+    return Listing(parts[0][1].root, images, sum(p.passed_over for _, p in parts), origins)
 
 
 def list_images(root: Location) -> Listing:

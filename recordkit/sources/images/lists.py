@@ -53,6 +53,13 @@ def clean_path(text: str) -> str:
     return unicodedata.normalize("NFC", _unquoted(text).replace("\\", "/"))
 
 
+def tails(path: str) -> list[str]:
+    """Return the ends of a path, the longest first. A relative path keeps its last folder."""
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    is_foreign = bool(re.match(r"[/~]|\.\./|\w+:/", path))
+    return ["/".join(parts[start:]) for start in range(len(parts) - (not is_foreign))]
+
+
 def read_list(path: Location) -> list[Line]:
     """Return the lines that hold something."""
     with open_content(InputFile.of(path)) as stream:

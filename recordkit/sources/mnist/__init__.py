@@ -2,25 +2,32 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise, product
+
+import numpy as np
 
 from recordkit.columns import Batch, Ints
-from recordkit.dataset.split_names import DEFAULT_SHARES
-from recordkit.errors import InputError
+from recordkit.dataset.split_names import DEFAULT_SHARES, in_usual_order, without_split, words_in
+from recordkit.errors import InputError, OptionError
+from recordkit.format.manifest import check_split_name
 from recordkit.schema import Field, Schema
-from recordkit.sources.arrays import Arrays
-from recordkit.sources.arrays.npy import read_npz
+from recordkit.sources.arrays.npy import Unusable, read_npz
+from recordkit.sources.arrays.tables import TableSource
 from recordkit.sources.mnist.idx import read_idx
-from recordkit.sources.source import Source, split_ranges
-from recordkit.storage.paths import Location, PathLike, in_order, location, reading
-from recordkit.storage.tables import ChainedTable, Table
+from recordkit.sources.source import Arguments, Source, split_ranges
+from recordkit.storage.paths import Location, PathLike, in_order, location, locations, reading
+from recordkit.storage.tables import ChainedTable, MemoryTable, Table
 
 _NAME = re.compile(
-    r"(?P<collection>.*?)[-_.]?(?P<split>train|t10k|test)[-_.](?P<part>images|labels)"
+    r"(?P<collection>.*?)[-_.]?(?P<split>train(?:ing)?|t10k|test|val(?:id(?:ation)?)?)[-_.](?P<part>images|labels)"
     r"(?:[-_.]idx\d(?:[-_.]\w+)?)?(?:\.gz)?",
     re.IGNORECASE,
 )
 _PARTS = ("images", "labels")
+_LETTERS = {"x": "images", "y": "labels"} | {part: part for part in _PARTS}
+_Parts = dict[tuple[str, str], tuple[str, Table]]  # By split and part: where it is, and its values.
 
 
 class Mnist(Source):
@@ -31,20 +38,15 @@ class Mnist(Source):
     tenth of the training images as `eval`, and keeps `test` as it is.
     """
 
-    def __init__(self, path: PathLike) -> None:
-        given = location(path)
-        if given.is_dir() and [p.name[-4:] for p in given.iterdir()] == [".npz"]:
-            (given,) = given.iterdir()
-        if given.is_file() and not _NAME.fullmatch(given.name):
-            inputs, parts = [given], _from_npz(given)
-        else:
-            files = _find_files(given)
-            inputs = list(files.values())
-            parts = {key: (str(file), read_idx(file)) for key, file in files.items()}
+    def __init__(self, path: PathLike | Mapping[str, PathLike]) -> None:
+        self._arguments = Arguments.of(locals(), "path")
+        inputs, parts = _read_given(path) if isinstance(path, Mapping) else _read(location(path))
         splits = _check_parts(parts)
         image, label = (ChainedTable([parts[s, part][1] for s in splits]) for part in _PARTS)
         classes = label.row_bytes == label.dtype.itemsize and label.dtype.kind in "iu"
-        self._arrays = Arrays({"image": image, "label": label}, label="label" if classes else None)
+        self._arrays = TableSource(
+            {"image": image, "label": label}, (), "label" if classes else None
+        )
         fields = dict(self._arrays.schema)
         if len(image.shape) in (3, 4):
             fields["image"] = Field(image.dtype, image.shape[1:], encoding="pixels")
@@ -56,7 +58,8 @@ class Mnist(Source):
             self._arrays._traits,
             inputs=[str(file) for file in inputs],
             splits=splits,
-            default_split=DEFAULT_SHARES if "train" in splits else None,
+            origins={split: parts[split, "images"][0] for split in splits},
+            default_split=DEFAULT_SHARES if splits.keys() - {"test"} == {"train"} else None,
             default_stratify="label" if classes else None,
             notes=["EMNIST's files hold the images transposed, and so do the shards."] * transposed,
         )
@@ -75,19 +78,55 @@ class Mnist(Source):
         return {name: column.astype(self.schema[name].dtype, copy=False)}
 
 
-def _from_npz(path: Location) -> dict[tuple[str, str], tuple[str, Table]]:
-    tables = read_npz(path)
-    keys = {
-        (split, part): f"{letter}_{split}"
-        for split in ("train", "test")
-        for part, letter in zip(_PARTS, "xy", strict=True)
-    }
-    if not any(key in tables for key in keys.values()):
+def _read(given: Location) -> tuple[list[Location], _Parts]:
+    if given.is_dir() and [p.name[-4:] for p in given.iterdir()] == [".npz"]:
+        (given,) = given.iterdir()
+    if given.is_file() and not _NAME.fullmatch(given.name):
+        return [given], _from_npz(given)
+    files = _find_files(given)
+    parts = {key: (str(file), read_idx(file)) for key, file in files.items()}
+    if any(
+        part == "labels" and table.shape[1:] == (8,) and table.dtype == ">i4"
+        for (_, part), (_, table) in parts.items()
+    ):
+        for key in (key for key in parts if key[1] == "labels"):
+            # QMNIST has eight numbers for each image. The first is its class.
+            name, table = parts[key]
+            values = table.take(np.arange(len(table))).reshape(len(table), -1)
+            parts[key] = name, MemoryTable(values[:, 0].astype(np.int64))
+    return list(files.values()), parts
+
+
+def _read_given(paths: Mapping[str, PathLike]) -> tuple[list[Location], _Parts]:
+    """Of a path that has several splits, take the one that its name or the given split says."""
+    inputs, parts = [], _Parts()
+    for split, path in paths.items():
+        (given,) = locations(path)
+        files, found = _read(given)
+        own = list(dict.fromkeys(name for name, _ in found))
+        meant = own if len(own) == 1 else words_in(f"{given.name * given.is_file()} {split}")
+        if not set(meant[:1]) & set(own):
+            raise OptionError(f"{given} holds {' and '.join(own)}. Name the images of one of them.")
+        inputs += files
+        parts |= {(check_split_name(split), p): v for (s, p), v in found.items() if s == meant[0]}
+    if len({name for name, _ in parts.values()}) < len(parts):
+        raise OptionError("The same images are given for two splits. Give each its own.")
+    return inputs, parts
+
+
+def _from_npz(path: Location) -> _Parts:
+    tables, parts = read_npz(path), {}
+    for name, table in tables.items():
+        if (words := words_in(name)) and (part := _LETTERS.get(without_split(name).lower())):
+            if isinstance(table, Unusable):
+                raise InputError(table.reason)
+            parts[words[0], part] = f"{path}: {name}", table
+    if not parts:
         raise InputError(
             f"{path} holds {', '.join(tables)}, not x_train, y_train, x_test and y_test. "
             "Use `convert arrays` for other arrays."
         )
-    return {part: (f"{path}: {key}", tables[key]) for part, key in keys.items() if key in tables}
+    return parts
 
 
 def _find_files(given: Location) -> dict[tuple[str, str], Location]:
@@ -102,7 +141,7 @@ def _find_files(given: Location) -> dict[tuple[str, str], Location]:
         for path in in_order(folder.glob("*")) + in_order(nested):
             match = _NAME.fullmatch(path.name)
             if match and path.is_file() and not path.name.startswith("."):
-                split = "train" if match["split"].lower() == "train" else "test"
+                split = words_in(match["split"])[0]
                 collections[match["collection"]].setdefault((split, match["part"].lower()), path)
     if wanted is not None:
         if wanted not in collections:
@@ -119,15 +158,13 @@ def _find_files(given: Location) -> dict[tuple[str, str], Location]:
     return next(iter(collections.values()))
 
 
-def _check_parts(parts: dict[tuple[str, str], tuple[str, Table]]) -> dict[str, range]:
+def _check_parts(parts: _Parts) -> dict[str, range]:
     counts = {}
-    for split in ("train", "test"):
+    for split in in_usual_order(split for split, _ in parts):
         found = [parts[split, part] for part in _PARTS if (split, part) in parts]
         if len(found) == 1:
             missing = "labels" if (split, "images") in parts else "images"
             raise InputError(f"{found[0][0]} has no {split} {missing} beside it. Add them.")
-        if not found:
-            continue
         (images_name, images), (labels_name, labels) = found
         if len(images.shape) < 2 or len(labels.shape) > 2:
             raise InputError(
@@ -140,8 +177,8 @@ def _check_parts(parts: dict[tuple[str, str], tuple[str, Table]]) -> dict[str, r
                 f"{len(labels):,} labels. They do not belong together."
             )
         counts[split] = len(images)
-    for part in _PARTS if len(counts) == 2 else ():
-        (a, first), (b, second) = parts["train", part], parts["test", part]
+    for (split, other), part in product(pairwise(counts), _PARTS):
+        (a, first), (b, second) = parts[split, part], parts[other, part]
         if (first.shape[1:], first.dtype.name) != (second.shape[1:], second.dtype.name):
             raise InputError(
                 f"{a} has rows of {first.dtype.name} {first.shape[1:]}, and {b} of "

@@ -10,6 +10,7 @@ from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout
 from recordkit.schema import Field, Schema
 from recordkit.sources.records.samples import Column, MisfitError
+from recordkit.sources.selection import Names, Selection
 from recordkit.sources.stream import Faults, StreamSource
 from recordkit.storage.tables import CHUNK_BYTES
 from recordkit.text import some
@@ -24,7 +25,8 @@ class Records(StreamSource):
     type that holds all its values exactly: None makes it optional, and lengths that differ make it
     a variable-length list. `names` names the parts of tuples. A list of samples, as from
     `paddle.batch`, is a batch. So is a dict or tuple of arrays if `batched` says so, or if each has
-    one more dimension than the schema.
+    one more dimension than the schema. A DataFrame gives its rows. `fields` and `drop` pick fields by
+    name or pattern, and `rename` maps old names to new ones.
     """
 
     def __init__(
@@ -34,6 +36,9 @@ class Records(StreamSource):
         schema: Schema | Mapping[str, Field] | str | None = None,
         names: Sequence[str] | None = None,
         batched: bool | None = None,
+        fields: Names = None,
+        drop: Names = None,
+        rename: Mapping[str, str] | None = None,
     ) -> None:
         if isinstance(reader, str | bytes | dict) or not (callable(reader) or _is_iterable(reader)):
             raise OptionError(
@@ -46,6 +51,7 @@ class Records(StreamSource):
         if len(distinct) < len(self._names) or set(self._given or distinct) != distinct:
             raise OptionError("names must be different from each other, and those of the schema.")
         self._reader, self._batched, self._started = reader, batched, False
+        self._selection = Selection(fields, drop, rename)
 
     def _read(self, faults: Faults, limit: int | None) -> tuple[Layout, Iterable[Batch]]:
         if self._started and isinstance(self._reader, Iterator):
@@ -56,9 +62,14 @@ class Records(StreamSource):
         for number, sample in enumerate(self._samples()):
             values = self._named(sample)
             if not columns:
-                names, given = self._names or values, self._given
-                Schema(dict.fromkeys(names, Field("bool")))  # Refuse bad names before reading on.
-                columns = {name: Column(name, given[name] if given else None) for name in names}
+                names, given = list(self._names or values), self._given
+                kept = self._selection.apply(names) if self._selection else {n: n for n in names}
+                Schema(dict.fromkeys(kept.values(), Field("bool")))  # Refuse bad names at once.
+                columns = {
+                    old: Column(new, given[old] if given else None) for old, new in kept.items()
+                }
+            if self._selection:
+                values = {n: v for n, v in values.items() if n in kept or n not in names}
             try:
                 arrays = self._checked(values, columns)
             except MisfitError as error:
@@ -82,7 +93,8 @@ class Records(StreamSource):
             )
         for column in columns.values() if pending else ():
             column.flush()
-        schema = self._given or Schema({name: column.field() for name, column in columns.items()})
+        columns = {kept[name]: column for name, column in columns.items()}
+        schema = Schema({name: column.field() for name, column in columns.items()})
         longest = {n: columns[n].longest for n, field in schema.items() if field == Field("string")}
         chunks = zip(*(column.chunks() for column in columns.values()), strict=True)
         batches = (
@@ -94,7 +106,10 @@ class Records(StreamSource):
         items: Any = self._reader
         for _ in range(2):  # A reader creator returns a function, which returns the samples.
             items = items() if callable(items) and not _is_iterable(items) else items
-        for number, item in enumerate(items):
+        for number, item in enumerate(_rows_of(items) or items):
+            if rows := _rows_of(item):
+                yield from rows
+                continue
             listed = isinstance(item, list) and all(
                 isinstance(part, tuple | Mapping) for part in item
             )
@@ -146,6 +161,20 @@ class Records(StreamSource):
             except MisfitError as error:
                 raise MisfitError(f"{name!r} {error}") from None
         return arrays
+
+
+def _rows_of(frame: Any) -> Iterator[dict[str, Any]] | None:
+    """Return the rows of a DataFrame or an Arrow table. Iterating over one gives its columns."""
+    if isinstance(frame, dict | tuple | list):
+        return None
+    if hasattr(frame, "itertuples"):
+        names = [*map(str, frame.columns)]
+        return (dict(zip(names, row, strict=True)) for row in frame.itertuples(False, None))
+    if hasattr(frame, "iter_rows"):
+        return map(dict, frame.iter_rows(named=True))
+    if hasattr(frame, "to_batches"):
+        return (row for part in frame.to_batches(_SAMPLES_IN_A_CHUNK) for row in part.to_pylist())
+    return None
 
 
 def _is_iterable(value: Any) -> bool:

@@ -11,6 +11,7 @@ from recordkit.format import spans
 from recordkit.images import formats, png
 from recordkit.images.header import ImageError
 from recordkit.schema import Field, array_dtype, fixed_shape, is_list, value_count
+from recordkit.sources.python_values import is_missing, not_for_numpy
 from recordkit.storage.spool import Spool
 
 _KINDS = {"string": "text", "bytes": "bytes"}
@@ -26,8 +27,10 @@ def _as_array(value: Any) -> Array:
         return object_array([value if isinstance(value, str) else bytes(value)]).reshape(())
     try:
         array = np.asarray(value)
-    except (ValueError, TypeError):
+    except ValueError:
         raise MisfitError("has rows of different lengths") from None
+    except (TypeError, RuntimeError) as error:
+        raise MisfitError(not_for_numpy(value, error)) from None
     if array.dtype.kind in "SUTO":
         array = np.array(value, object)  # NumPy's own strings drop trailing NULs.
         if not any(all(isinstance(item, kind) for item in array.flat) for kind in (str, bytes)):
@@ -74,6 +77,7 @@ class Column:
         self._shape: tuple[int | None, ...] | None = field.shape if field else None
         self._dtypes: set[np.dtype[Any]] = set()
         self._optional = False
+        self._only_nan: bool | None = None  # None until there is a value.
         self._codes = {c: i for i, c in enumerate(field.classes or ())} if field else {}
         self._pending: list[Array | None] = []
         self._spool = Spool()
@@ -83,7 +87,8 @@ class Column:
     def check(self, value: Any) -> Array | None:
         """Return the value as an array, or raise `MisfitError`. Nothing is remembered yet."""
         field = self._given
-        if value is None:
+        is_number = isinstance(value, float | np.floating) and self._kind not in _KINDS.values()
+        if not is_number and is_missing(value):
             if field and not field.optional:
                 raise MisfitError("is missing, and the field is not optional")
             return None
@@ -93,6 +98,8 @@ class Column:
         kind = _kind_of(array)
         if kind == "text" and not all(map(_is_unicode, array.flat)):
             raise MisfitError("is not valid Unicode")
+        if self._only_nan and kind in _KINDS.values() and not array.ndim:
+            return array
         if kind and self._kind and kind != self._kind:
             classes = " among the classes" if self._codes else ""
             raise MisfitError(f"is {kind}, not {self._kind}{classes}")
@@ -122,6 +129,13 @@ class Column:
 
     def add(self, array: Array | None) -> None:
         """Take a value that `check` returned."""
+        if (
+            self._only_nan and array is not None and array.dtype.hasobject
+        ):  # Those were gaps in text.
+            self._pending, self._kind = [None] * len(self._pending), ""
+            self._shape, self._optional = None, True
+        if array is not None and self._only_nan is not False:
+            self._only_nan = not (self._given or array.ndim) and is_missing(array[()])
         self._pending.append(array)
         if array is None:
             self._optional = True
@@ -184,6 +198,8 @@ class Column:
         dtype = np.dtype(
             object if encoded else bool if field.dtype == "bits" else array_dtype(field)
         )
+        if len(parts) == 1 and dtype.hasobject:  # NaN, before the first text.
+            has, parts = np.zeros_like(has), []
         if len(parts) == 2:
             values = spans.to_objects(Ragged(parts[1], parts[0]))
         else:

@@ -15,12 +15,13 @@ from recordkit.format.manifest import check_split_name
 from recordkit.images.resize import Size
 from recordkit.parallel.threads import SHORT_STEPS
 from recordkit.schema import Field, Schema
+from recordkit.sources.files import SplitPaths
 from recordkit.sources.images.column import ROWS_AT_ONCE, ImageColumn, Names, every_kind_first
-from recordkit.sources.images.folders import list_images
+from recordkit.sources.images.folders import list_splits
 from recordkit.sources.images.treatment import Found, Treatment
-from recordkit.sources.source import Source, Traits, digest, split_ranges
+from recordkit.sources.source import Arguments, Source, Traits, digest, split_ranges
 from recordkit.sources.stego.pairing import Pair, Pairing
-from recordkit.storage.paths import PathLike, Paths, location, locations
+from recordkit.storage.paths import Location, PathLike, location, locations
 from recordkit.text import plural, some
 
 _REMEDY = "Put these right, or pass --on-error skip to leave out the pairs concerned."
@@ -36,8 +37,8 @@ class Stego(Source):
 
     def __init__(
         self,
-        cover: PathLike,
-        stego: Paths,
+        cover: PathLike | Mapping[str, PathLike],
+        stego: SplitPaths,
         *,
         lists: Mapping[str, PathLike] | None = None,
         crop: Size | None = None,
@@ -45,12 +46,13 @@ class Stego(Source):
         channels: int | None = None,
         store: str | None = None,
     ) -> None:
-        treatment = Treatment(crop, resize, channels, store)
-        roots = [location(cover), *locations(stego)]
-        if len({root.resolve() for root in roots}) < max(2, len(roots)):
+        self._arguments = Arguments.of(locals(), "cover", "stego")
+        treatment, roots = Treatment(crop, resize, channels, store), _roots(cover, stego)
+        every = [p for root in roots for p in (root.values() if isinstance(root, dict) else [root])]
+        if len({root.resolve() for root in every}) < len(every) or len(roots) < 2:
             raise OptionError("Give a cover folder and one or more stego folders, all different.")
         list_files = {check_split_name(s): location(file) for s, file in (lists or {}).items()}
-        folders = [list_images(root) for root in roots]
+        folders = [list_splits(root) for root in roots]
         for folder in folders:
             if not folder.images:
                 raise InputError(f"{folder.root} holds no images. Check the path.")
@@ -79,9 +81,10 @@ class Stego(Source):
         if treatment.resize:
             warnings.append("Resizing destroys the stego signal. Use --crop to keep it.")
         splits = split_ranges(Counter(pair.split for pair, _ in pairs))
-        warnings += [f"No pair of {name!r} is left." for name in list_files if name not in splits]
         self._traits = Traits(
-            inputs=[str(path) for path in (*roots, *list_files.values())],
+            inputs=[str(path) for path in (*every, *list_files.values())],
+            origins=pairing.splits.origins,
+            doubt=pairing.splits.doubt,
             splits=splits,
             longest={"name": self._names.longest},
             rows_at_once=ROWS_AT_ONCE,
@@ -145,6 +148,19 @@ class Stego(Source):
         if leaks:
             warnings.append(f"The same cover is in different splits: {some(leaks, 5, '; ')}.")
         return notes, warnings
+
+
+def _roots(
+    cover: PathLike | Mapping[str, PathLike], stego: SplitPaths
+) -> Sequence[Location | dict[str, Location]]:
+    """Return the folder of each field, or its folders by split."""
+    if not isinstance(cover, Mapping) and not isinstance(stego, Mapping):
+        return [location(cover), *locations(stego)]
+    if isinstance(cover, Mapping) and isinstance(stego, Mapping) and cover.keys() == stego.keys():
+        each = [[*locations(cover[split]), *locations(stego[split])] for split in cover]
+        if len({*map(len, each)}) == 1:
+            return [dict(zip(cover, folders, strict=True)) for folders in zip(*each, strict=True)]
+    raise OptionError("Give each split one cover folder, and the same number of stego folders.")
 
 
 def _matching(

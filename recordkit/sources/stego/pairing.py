@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from recordkit.dataset.split_names import Splits, in_usual_order
 from recordkit.sources.images.folders import Listing, without_ending
 from recordkit.sources.images.lists import Line, clean_path, read_list
 from recordkit.storage.paths import Location
@@ -13,7 +14,7 @@ from recordkit.text import plural, some
 
 @dataclass(frozen=True)
 class Pair:
-    split: str  # Empty where there are no lists.
+    split: str  # Empty where there are none.
     name: str
     paths: tuple[str | Url, ...]  # The cover's first.
 
@@ -36,10 +37,21 @@ class Pairing:
         self._names = [{self._key(name): name for name in folder.images} for folder in folders]
         self._known = {key for names in self._names for key in names}
         if lists:
+            self.splits = Splits.named([*lists], [*map(str, lists.values())])
             self.pairs = self._from_lists(lists)
         else:
-            pairs = (self._pair("", key, "") for key in sorted(self._known))
-            self.pairs = [pair for pair in pairs if pair]
+            self.pairs = self._from_folders()
+
+    def _from_folders(self) -> list[Pair]:
+        pairs = [pair for key in sorted(self._known) if (pair := self._pair("", key, ""))]
+        self.splits = found = self._folders[0].splits([pair.name for pair in pairs])
+        if not found.of:
+            return pairs
+        pairs = [replace(pair, split=split) for pair, split in zip(pairs, found.of, strict=True)]
+        loose = (pair.paths[0] for pair in pairs if not pair.split)
+        self.faults["loose"] += [f"{path} lies beside the folders, not in one." for path in loose]
+        order = in_usual_order(found.of)
+        return sorted((pair for pair in pairs if pair.split), key=lambda p: order.index(p.split))
 
     def _key(self, name: str) -> str:
         stem = without_ending(name)
@@ -114,7 +126,9 @@ class Pairing:
             if pair := self._pair(split, key, f"{first}: "):
                 pairs.append(pair)
         if unlisted := sorted(self._known - mentions.keys()):
-            self.notes.append(f"No list has {plural(len(unlisted), 'name')}: {some(unlisted, 3)}.")
+            self.notes.append(
+                f"Left out {plural(len(unlisted), 'pair')} that no list names: {some(unlisted, 3)}."
+            )
         if orphans := [orphan for key in unlisted if (orphan := self._orphan(key))]:
             self.warnings.append("Among the files that no list names:\n" + some(orphans, 6, "\n"))
         return pairs

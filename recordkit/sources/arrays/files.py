@@ -1,0 +1,46 @@
+"""The arrays that a command names: FILE.npy, FILE.npz and NAME=FILE."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from recordkit.dataset.split_names import Splits, in_usual_order, splits_of_files, without_split
+from recordkit.errors import OptionError
+from recordkit.sources.arrays import Arrays, BySplit
+from recordkit.sources.arrays.npy import named_arrays
+from recordkit.sources.source import Source
+from recordkit.storage.paths import absolute, expand, names_a_file
+from recordkit.storage.tables import Table
+
+_NUMPY = re.compile(r"(?i).*\.np[yz]$")
+
+
+def from_files(arguments: Sequence[str], **options: Any) -> Source:
+    """NAME= is a field. Before a file of several arrays, which cannot be one, it is a split."""
+    files: list[tuple[str, str, dict[str, Table]]] = []  # Its split, its path, and its arrays.
+    for given in arguments:
+        name, equals, path = given.partition("=")
+        if not equals or names_a_file(given, name):
+            files += [
+                ("", str(absolute(file)), named_arrays(file)) for file in expand(given, _NUMPY)
+            ]
+        elif len(arrays := named_arrays(path)) > 1:
+            files.append((name, path, arrays))
+        else:
+            files.append(("", path, {name: path}))  # type: ignore[dict-item]
+    splits, paths, arrays_of = zip(*files, strict=True)
+    names = [name for arrays in arrays_of for name in arrays]
+    if len(set(names)) < len(names) and not any(splits):  # As in train.npz and test.npz.
+        splits = tuple(splits_of_files(paths).of or splits)
+    parts: dict[str, dict[str, Table]] = defaultdict(dict)
+    for split, arrays in zip(splits, arrays_of, strict=True):
+        named = {(without_split(n) or n) if split else n: table for n, table in arrays.items()}
+        if twice := parts[split].keys() & named.keys():
+            raise OptionError(f"Two arrays are called {twice.pop()!r}. Name each: NAME=FILE.npy.")
+        parts[split] |= named
+    if "" in parts and len(parts) > 1:
+        raise OptionError("Some files have a split, and others have none. Give each one.")
+    origins = Splits.named(splits, paths).origins
+    ordered = {split: parts[split] for split in in_usual_order(parts)}
+    return Arrays(parts[""] if "" in parts else BySplit(ordered, origins), **options)

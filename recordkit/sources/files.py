@@ -1,0 +1,55 @@
+"""The files of a source, in the splits that the user gives or that their names show."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TypeAlias
+
+from recordkit.dataset.split_names import Splits, in_usual_order, splits_of_files, words_in
+from recordkit.format.manifest import check_split_name
+from recordkit.sources.source import Traits, split_ranges
+from recordkit.storage.input_file import InputFile
+from recordkit.storage.paths import Paths, absolute, expand
+
+SplitPaths: TypeAlias = Paths | Mapping[str, Paths]
+
+# In a folder, whatever is not there to describe the data.
+DATA_FILE = re.compile(r"(?i)(?!readme|licen[cs]e|citation|_success$)(?!.*\.(md|names|html|pdf)$)")
+
+
+class SplitFiles:
+    """`files` lie split by split, and `splits` has the split of each, or "" where there are none."""
+
+    def __init__(self, given: SplitPaths, wanted: re.Pattern[str] = DATA_FILE) -> None:
+        if isinstance(given, Mapping):
+            each = [
+                (check_split_name(s), f)
+                for s, paths in given.items()
+                for f in expand(paths, wanted)
+            ]
+            paths = expand([file for _, file in each])  # It refuses a file that comes twice.
+            self._found = Splits.named([split for split, _ in each], [*map(str, paths)])
+        else:
+            paths = expand(given, wanted)
+            self._found = splits_of_files([str(absolute(path)) for path in paths])
+        splits = self._found.of or [""] * len(paths)
+        order = in_usual_order(splits)
+        pairs = sorted(zip(splits, paths, strict=True), key=lambda pair: order.index(pair[0]))
+        self.splits, self.paths = [split for split, _ in pairs], [path for _, path in pairs]
+        self.files = [InputFile.of(path) for path in self.paths]
+
+    def describe(self, traits: Traits, counts: Iterable[int]) -> Traits:
+        """Add the splits, given the number of records in each file."""
+        sizes = Counter[str]()
+        for split, count in zip(self.splits, counts, strict=True):
+            sizes[split] += count
+        lone = {word for path in self.paths for word in words_in(path.name)[:1] or [""]}
+        return replace(
+            traits,
+            inputs=[file.path for file in self.files],
+            splits=split_ranges(sizes),
+            origins=self._found.origins,
+            doubt=self._found.doubt,
+            named_for=lone.pop() if len(lone) == 1 and not self._found.of else "",
+        )

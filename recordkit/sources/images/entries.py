@@ -1,0 +1,138 @@
+"""Each image's split and class, from the folders that it lies in or from a list."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from recordkit.dataset.split_names import Splits, words_in
+from recordkit.sources.images.folders import Listing, name_as_text, without_ending
+from recordkit.sources.images.lists import Line, read_list, tails
+from recordkit.storage.medium import medium_of
+from recordkit.storage.paths import Location, PathLike, joined, location
+
+Faults = dict[str, list[str]]
+
+_NO_CLASS = re.compile(
+    r"(?i)(jpe?g|png|final)?[ _-]?(images?|imgs?|data|pictures|photos|jpe?g|png)"
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    split: str
+    name: str
+    path: PathLike
+    label: str | None
+
+
+def from_folders(listing: Listing, faults: Faults, classes: bool) -> tuple[list[Entry], Splits]:
+    """Return the images. With `classes`, each takes that of its first folder that says something."""
+    found = listing.splits(names := list(listing.images))
+    groups: dict[str, dict[str, list[str]]] = defaultdict(dict)  # By split, each name's folders.
+    # Folders above the splits that hold everything are wrappers.
+    shared = os.path.commonprefix([name.split("/")[: found.level or 0] for name in names])
+    for name, split in zip(names, found.of or [""] * len(names), strict=True):
+        folders = name.split("/")[:-1]
+        if found.of and not split:
+            faults["loose"].append(f"{listing.images[name]} lies beside the folders, not in one.")
+            continue
+        groups[split][name] = [f for n, f in enumerate(folders) if n != found.level][len(shared) :]
+    entries, depths = [], _wrappers({split: [*paths.values()] for split, paths in groups.items()})
+    for split, paths in groups.items():
+        labels = {name: next(iter(path[depths[split] :]), None) for name, path in paths.items()}
+        classed = classes and any(labels.values())
+        for name, label in labels.items():
+            if classed and label is None:
+                faults["loose"].append(
+                    f"{listing.images[name]} lies beside the folders, not in one."
+                )
+            else:
+                entries.append(Entry(split, name, listing.images[name], label if classes else None))
+    return sorted(entries, key=lambda e: (not e.split.startswith("train"), e.split)), found
+
+
+def _wrappers(groups: Mapping[str, Sequence[list[str]]]) -> dict[str, int]:
+    """Return how many folders at the top of each split only wrap its classes or its images."""
+    depths = dict.fromkeys(groups, 0)
+
+    def sole(split: str) -> str | None:
+        tops = {
+            path[depths[split]] if len(path) > depths[split] else None for path in groups[split]
+        }
+        return tops.pop() if len(tops) == 1 else None
+
+    def wraps(split: str, folder: str) -> bool:
+        if _NO_CLASS.fullmatch(folder) or ({*words_in(split)} & {*words_in(folder)}):
+            # Unless it is a class of another split too, as `train` can be.
+            return not any(len(t) > 1 and folder in t for t in tops_elsewhere(split))
+        inner = (path[depths[split] + 1 :] for path in groups[split])
+        has_classes = all(any(not _NO_CLASS.fullmatch(name) for name in path) for path in inner)
+        return has_classes and all(sole(other) == folder for other in groups)
+
+    def tops_elsewhere(split: str) -> list[set[str]]:
+        others = (other for other in groups if other != split)
+        return [{p[depths[o]] for p in groups[o] if len(p) > depths[o]} for o in others]
+
+    while wrapped := [s for s in groups if (folder := sole(s)) and wraps(s, folder)]:
+        depths |= {split: depths[split] + 1 for split in wrapped}
+    return depths
+
+
+def from_lists(lists: Sequence[tuple[str, Location, Location]], faults: Faults) -> list[Entry]:
+    """Read lists, each given as its split, its file, and the folder that its paths start from."""
+    entries: dict[str, tuple[Entry, Line]] = {}
+    contested = set()
+    for split, file, root in lists:
+        finder = _Finder(root)
+        for line in read_list(file):
+            # A list from another machine has other folders in front. Try a label first there: read
+            # whole, "/a/1.png b/2.png" would pass for a path to 2.png.
+            whole, *parted = line.readings()
+            cut = ((tail, label) for name, label in (*parted, whole) for tail in tails(name))
+            readings = ((n, finder.find(n), label) for n, label in chain([whole], parted, cut))
+            entry = next((Entry(split, n, p, label) for n, p, label in readings if p), None)
+            if entry is None:
+                if not line.is_heading:
+                    faults["missing"].append(
+                        f"{line}: {line.text!r} names no one image under {root}."
+                    )
+                continue
+            first, earlier = entries.setdefault(str(location(entry.path).resolve()), (entry, line))
+            if earlier is not line:
+                how = "in two splits" if first.split != split else "listed twice"
+                faults[how].append(f"{entry.name} is {how}: {earlier} and {line}.")
+                if (first.split, first.label) != (split, entry.label):
+                    contested.add(first)
+    labelled = {entry.split for entry, _ in entries.values() if entry.label is not None}
+    for entry, line in entries.values():
+        if entry.label is None and entry.split in labelled:
+            faults["label"].append(f"{line}: {entry.name} has no label, and other lines have one.")
+            contested.add(entry)
+    return [entry for entry, _ in entries.values() if entry not in contested]
+
+
+class _Finder:
+    """Finds a listed image, also where the list leaves out its ending."""
+
+    def __init__(self, root: Location) -> None:
+        self._root = root
+        self._folders: dict[Location, dict[str, list[Location]]] = {}
+
+    def find(self, name: str) -> Location | None:
+        path = joined(self._root, name)
+        slow = medium_of(path).has_latency  # One listing then saves a request for each image.
+        if not slow and os.path.isfile(str(path)):
+            return path
+        if path.parent not in self._folders:
+            names = self._folders[path.parent] = defaultdict(list)
+            listable = slow or os.path.isdir(str(path.parent))
+            for file in path.parent.iterdir() if listable else ():
+                text = name_as_text(file.name)
+                for key in {text, without_ending(text)}:
+                    names[key].append(file)
+        matches = self._folders[path.parent].get(path.name, [])
+        matches = [match for match in matches if match == path and match.is_file()] or matches
+        return matches[0] if len(matches) == 1 else None
