@@ -1,4 +1,4 @@
-"""Time and memory at two sizes, for each source and reader: python -m benchmarks.growth WORK"""
+"""Time and memory at two sizes: python -m benchmarks.growth WORK [NAME]..."""
 
 import multiprocessing
 import os
@@ -6,6 +6,7 @@ import re
 import shutil
 import statistics
 import sys
+import tarfile
 import threading
 import time
 from collections import deque
@@ -14,11 +15,13 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 import recordkit as rk
-from benchmarks.tables import write_table
+from benchmarks.tables import write_as, write_table
 from recordkit.demo.data import write_pairs
+from recordkit.export import export_splits
 from scripts.make_bitmaps import LAYOUT, write_collection
 
 DIGITS, PAIRS = 200_000, 2_000
@@ -37,6 +40,12 @@ def _write_inputs(folder: Path, scale: int) -> None:
     write_collection(folder / "bitmaps", 3_000 * scale)
     write_table(folder / "table.csv", 500_000 * scale)
     write_pairs(folder / "pairs", {"train": PAIRS * scale}, 128)
+    for kind in "parquet", "jsonl":
+        write_as(kind, folder / f"table.{kind}", 500_000 * scale)
+    with h5py.File(folder / "images.h5", "w") as file:
+        file.create_dataset("image", data=np.load(folder / "images.npy", "r"), compression="lzf")
+    with tarfile.open(folder / "images.tar", "w", format=tarfile.GNU_FORMAT) as archive:
+        archive.add(folder / "pairs", "")
     rk.convert(
         {"image": folder / "images.npy"}, folder / "dataset", split="train=1", progress=False
     )
@@ -50,6 +59,10 @@ SOURCES: dict[str, Callable[[Path, int], Any]] = {
     "stego": lambda at, _: rk.sources.Stego(at / "pairs/cover", at / "pairs/stego"),
     "images": lambda at, _: rk.sources.Images(at / "pairs"),
     "tfrecord": lambda at, _: rk.sources.TFRecord(at / "dataset"),
+    "parquet": lambda at, _: rk.sources.Parquet(at / "table.parquet"),
+    "jsonl": lambda at, _: rk.sources.Jsonl(at / "table.jsonl"),
+    "hdf5": lambda at, _: rk.sources.Hdf5(at / "images.h5"),
+    "tar": lambda at, _: rk.sources.Tar(at / "images.tar"),
     "Records": lambda _, scale: rk.sources.Records(
         {"n": n, "x": np.zeros(784, "u1")} for n in range(DIGITS * scale)
     ),
@@ -60,6 +73,8 @@ def _work(name: str, folder: Path, scale: int) -> Callable[[], object]:
     """Import what is needed, and return the work that is timed."""
     if name in SOURCES:
         return lambda: rk.convert(SOURCES[name](folder, scale), folder / "out", progress=False)
+    if name == "export":
+        return lambda: export_splits(rk.open(folder / "dataset"), folder / "out", False)
     if name == "verify":
         return lambda: rk.verify(folder / "dataset", progress=False)
     split = rk.open(folder / "dataset")["train"]
@@ -104,9 +119,10 @@ def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def main(work: Path) -> None:
+def main(work: Path, names: list[str]) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    names = ["Loader", "PyTorch", "indexed engine", "graph engine", "verify", *SOURCES]
+    readers = "Loader", "PyTorch", "indexed engine", "graph engine", "verify", "export"
+    names = names or [*readers, *SOURCES]
     figures: dict[str, list[tuple[float, float]]] = {name: [] for name in names}
     for scale in 1, 10:
         _apart(_write_inputs, folder := work / f"growth-{scale}", scale)
@@ -127,4 +143,4 @@ def main(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

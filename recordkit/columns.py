@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from recordkit.errors import OptionError
+from recordkit.errors import OptionError, whole_number
 
 Array: TypeAlias = NDArray[Any]
 Ints: TypeAlias = NDArray[np.int64]
@@ -74,6 +74,22 @@ class Ragged:
             return Ragged(self.values[run_numbers(starts, lengths)], offsets_of(lengths))
         row = range(len(self))[operator.index(index)]
         return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    def pad(self, value: Any = 0, length: int | None = None) -> Array:
+        """Return a rectangle: each row filled up with `value` to `length`, or to the longest row.
+
+        A row that is longer than `length` is cut. Lists of text need text for `value`.
+        """
+        width = self.lengths.max(initial=0) if length is None else whole_number("length", length)
+        dtype, kept = self.values.dtype, np.minimum(self.lengths, width)
+        try:
+            padded = np.full((len(self), width, *self.values.shape[1:]), np.array(value, dtype))
+            if dtype.kind in "biu" and np.array(value, dtype) != value:
+                raise ValueError
+        except (OverflowError, TypeError, ValueError):
+            raise OptionError(f"Rows of {dtype} cannot be padded with {value!r}.") from None
+        padded[np.arange(width) < kept[:, None]] = self.values[run_numbers(self.offsets[:-1], kept)]
+        return padded
 
     def copy(self) -> "Ragged":
         """Return the same rows in memory of their own."""

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -32,6 +32,9 @@ MAX_RECORD_BYTES = 2**31 - 1024
 MAX_RANK = 16
 MAX_PIXELS = 150_000_000
 MAX_CLASSES = 1_000_000
+
+# By field, what it was in a table, where its type cannot say that. docs/format.md has the keys.
+Notes: TypeAlias = Mapping[str, Mapping[str, Any]]
 
 _ALIASES = {"str": "string", "bit": "bits"}
 
@@ -177,6 +180,8 @@ def is_image(field: Field) -> bool:
 class Schema(Mapping[str, Field]):
     """The fields of a record, by name and in order."""
 
+    _notes: Notes = {}  # noqa: RUF012  It is replaced, never changed.
+
     def __init__(self, fields: Mapping[str, Field]) -> None:
         self._fields = dict(fields)
         if not self._fields:
@@ -213,6 +218,42 @@ class Schema(Mapping[str, Field]):
 
     def __repr__(self) -> str:
         return f"Schema({self._fields!r})"
+
+
+def notes_of(schema: Schema) -> Notes:
+    return schema._notes
+
+
+def with_notes(fields: Mapping[str, Field], notes: Notes) -> Schema:
+    schema = Schema(fields)
+    schema._notes = {name: dict(notes[name]) for name in schema if notes.get(name)}
+    return schema
+
+
+def picked(schema: Schema, names: Mapping[str, str]) -> Schema:
+    """Return the fields that have a new name, under it. One that is renamed leaves its struct."""
+    notes = {
+        new: {k: v for k, v in notes_of(schema).get(old, {}).items() if old == new or k == "type"}
+        for old, new in names.items()
+    }
+    return with_notes({new: schema[old] for old, new in names.items()}, notes)
+
+
+def difference(ours: Schema, theirs: Schema, one: str, other: str) -> str | None:
+    """Say in which field two schemas differ, if they do. `one` and `other` say whose they are."""
+    for name in {**ours, **theirs}:
+        a, b = (_described(schema, name) for schema in (ours, theirs))
+        if a != b or ours[name] != theirs[name]:
+            return f"{name!r} is {a} in {one}, and {b}{' with others' * (a == b)} in {other}"
+    return None
+
+
+def _described(schema: Schema, name: str) -> str:
+    if name not in schema:
+        return "missing"
+    field, kind = schema[name], notes_of(schema).get(name, {}).get("type")
+    classes = f" with the classes {some(field.classes)}" if field.classes else ""
+    return f"{'optional ' * field.optional}{field} ({kind or field.encoding}){classes}"
 
 
 def layout_items(text: str) -> list[tuple[str, str]]:

@@ -1,11 +1,13 @@
 """Independent readers and small test sources. Nothing here decodes with recordkit."""
 
 import gzip
+import io
 import json
 import os
 import struct
 import subprocess
 import sys
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -69,6 +71,19 @@ def flip(path, offset, bit=0):
         byte = file.read(1)[0]
         file.seek(offset)
         file.write(bytes([byte ^ 1 << bit]))
+
+
+def saved_array(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def write_tar(path, members):
+    with tarfile.open(path, "w") as archive:
+        for name, content in members.items():
+            (member := tarfile.TarInfo(name)).size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return path
 
 
 def everything(split):

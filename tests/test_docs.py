@@ -1,16 +1,20 @@
 """The examples in the manual run, top to bottom, on small generated inputs."""
 
+import json
 import re
 import shlex
 
+import h5py
 import numpy as np
+import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 import recordkit as rk
 from recordkit.demo import data
 from recordkit.loader import orders
-from tests.oracles import ROOT, ids, run_python
+from tests.oracles import ROOT, ids, run_python, write_tar
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REMOTE = [page for page in PAGES if page.stem in ("stores", "streaming", "clusters")]
@@ -46,6 +50,12 @@ def inputs(tmp_path, monkeypatch):
         Image.new("RGB", (30 + number, 20)).save(tmp_path / "photos" / f"{name}.jpg")
     rows = "".join(f"{n},{n / 7},{n / 3},{'ab'[n % 2]}\n" for n in range(40))
     (tmp_path / "flowers.csv").write_text(f"id,length,width,species\n{rows}")
+    pq.write_table(table := pyarrow.csv.read_csv("flowers.csv"), "flowers.parquet")
+    (tmp_path / "flowers.jsonl").write_text("\n".join(map(json.dumps, table.to_pylist())))
+    with h5py.File("cats.h5", "w") as file:
+        file.update(x=np.zeros((9, 4, 4, 3), "u1"), y=np.arange(9) % 2, classes=["dog", "cat"])
+    photo = (tmp_path / "photos/cat/1.jpg").read_bytes()
+    write_tar("shard-000.tar", {"0001.jpg": photo, "0001.cls": b"1"})
     for folder in "theirs", "titanic", "scans":
         (tmp_path / folder).mkdir()
     (tmp_path / "titanic/train.csv").write_text("age,survived\n22,0\n38,1\n")

@@ -65,7 +65,8 @@ def advice(split: Split, results: Results, cold: bool, stream: bool) -> Iterator
             if mixed
             else "--store pixels does that once"
         )
-        yield f"Images were decoded here. Converting with {cure}."
+        is_small = mixed and view_of(split).store.mean_record_bytes < 50_000
+        yield "Images were decoded here." + f" Converting with {cure}." * (not is_small)
     for name, steps in recipes(split.schema).items():
         yield f"The {name.partition(', ')[2]} is {', '.join(type(step).__name__ for step in steps)}."
     store, memory = view_of(split).store, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

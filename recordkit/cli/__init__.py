@@ -9,7 +9,19 @@ from collections.abc import Sequence
 import click
 
 from recordkit import __version__
-from recordkit.cli import bench, convert, demo, evaluate, head, info, repair, report, train, verify
+from recordkit.cli import (
+    bench,
+    convert,
+    demo,
+    evaluate,
+    export,
+    head,
+    info,
+    repair,
+    report,
+    train,
+    verify,
+)
 from recordkit.cli.printing import NOTES, harmless
 from recordkit.errors import OptionError, RecordkitError
 
@@ -23,7 +35,7 @@ def recordkit() -> None:
     """
 
 
-for _module in (convert, info, head, verify, repair, report, bench, demo, train, evaluate):
+for _module in (convert, info, head, verify, repair, report, export, bench, demo, train, evaluate):
     recordkit.add_command(getattr(_module, _module.__name__.rpartition(".")[2]))
 
 

@@ -14,6 +14,8 @@ from recordkit.cli.source_options import (
     by_split,
     image_options,
     paths_by_split,
+    photo_options,
+    pixel_options,
     selection_options,
     table_options,
 )
@@ -191,18 +193,7 @@ def stego(folders: Any, cover: Any, stego: Any, **options: Any) -> sources.Sourc
 @click.option("--label", metavar="COLUMN", help="The table's column of classes.")
 @table_options
 @image_options
-@click.option(
-    "--shorter-side",
-    type=int,
-    metavar="N",
-    help="Shrink larger photos to this, in proportion, and store JPEG.",
-)
-@click.option(
-    "--jpeg-quality",
-    type=int,
-    metavar="Q",
-    help="Compress every image anew as JPEG. [default: 90, where it shrinks]",
-)
+@photo_options
 def images(path: Any, labels: tuple[str, ...], **options: Any) -> sources.Source:
     """A folder for each class, or a list of `path label` lines.
 
@@ -237,3 +228,47 @@ def tfrecord(files: Any, **options: Any) -> sources.Source:
     Payloads are copied byte for byte, unless fields are picked or renamed.
     """
     return sources.TFRecord(files, **options)
+
+
+_label_option = click.option("--label", metavar="COLUMN", help="The class field.")
+
+
+@_source_command
+@paths_by_split("files", "FILE...")
+@_label_option
+@selection_options
+@pixel_options
+@photo_options
+def parquet(files: Any, **options: Any) -> sources.Source:
+    """Parquet files, or folders of them. Hugging Face's images and class names are kept."""
+    return sources.Parquet(files, **options)
+
+
+@_source_command
+@paths_by_split("files", "FILE...")
+@_label_option
+@selection_options
+@click.option("--encoding", metavar="NAME", help="Such as cp1250 or shift_jis.")
+def jsonl(files: Any, **options: Any) -> sources.Source:
+    """JSON Lines, plain or compressed. Types are inferred from all rows."""
+    return sources.Jsonl(files, **options)
+
+
+@_source_command
+@paths_by_split("files", "FILE...")
+@_label_option
+@selection_options
+def hdf5(files: Any, **options: Any) -> sources.Source:
+    """HDF5 files: a field for each dataset, and a record for each row."""
+    return sources.Hdf5(files, **options)
+
+
+@_source_command
+@paths_by_split("files", "FILE...")
+@_label_option
+@selection_options
+@pixel_options
+@photo_options
+def tar(files: Any, **options: Any) -> sources.Source:
+    """WebDataset shards: members with one stem are a record, and their endings are the fields."""
+    return sources.Tar(files, **options)

@@ -85,6 +85,17 @@ selection_options = _together(
     ),
 )
 
+pixel_options = _together(
+    click.option("--crop", metavar="SIZE", help="Keep the central 256 or HEIGHTxWIDTH pixels."),
+    click.option("--resize", metavar="SIZE", help="Resize, after any crop. This changes values."),
+    click.option("--channels", type=int, help="1 grey, 2 grey and alpha, 3 RGB, 4 RGBA."),
+    click.option(
+        "--store",
+        type=click.Choice(["pixels", "encoded"]),
+        help="[default: pixels for lossless images of one size, else encoded]",
+    ),
+)
+
 image_options = _together(
     click.option(
         "--list",
@@ -94,13 +105,21 @@ image_options = _together(
         callback=pairs,
         help="A text file that names the images of a split. Repeat it for each.",
     ),
-    click.option("--crop", metavar="SIZE", help="Keep the central 256 or HEIGHTxWIDTH pixels."),
-    click.option("--resize", metavar="SIZE", help="Resize, after any crop. This changes values."),
-    click.option("--channels", type=int, help="1 grey, 2 grey and alpha, 3 RGB, 4 RGBA."),
+    pixel_options,
+)
+
+photo_options = _together(
     click.option(
-        "--store",
-        type=click.Choice(["pixels", "encoded"]),
-        help="[default: pixels for lossless images of one size, else encoded]",
+        "--shorter-side",
+        type=int,
+        metavar="N",
+        help="Shrink larger photos to this, in proportion, and store JPEG.",
+    ),
+    click.option(
+        "--jpeg-quality",
+        type=int,
+        metavar="Q",
+        help="Compress every image anew as JPEG. [default: 90, where it shrinks]",
     ),
 )
 

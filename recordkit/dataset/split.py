@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from typing import Any, overload
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from recordkit.columns import Array, Batch, presence
 from recordkit.dataset.shard import Origin
 from recordkit.dataset.view import View
-from recordkit.errors import OptionError
+from recordkit.errors import OptionError, RecordkitError
 from recordkit.format.decode import unpack_bits
 from recordkit.schema import Schema, fixed_shape
 from recordkit.storage.paths import PathLike
@@ -71,6 +72,23 @@ class Split:
         from recordkit.report.grid import show_grid
 
         return show_grid(self, count, transform, seed, file)
+
+    def to_arrow(self) -> Any:
+        """Return all the records as the Arrow table that `recordkit export` would write."""
+        return self._as_table(categorical=False)
+
+    def to_pandas(self) -> Any:
+        """Return all the records as a pandas DataFrame. A class field becomes a categorical."""
+        if not find_spec("pandas"):
+            raise RecordkitError("to_pandas needs pandas. Install it with: pip install pandas")
+        return self._as_table(categorical=True).to_pandas()
+
+    def _as_table(self, categorical: bool) -> Any:
+        import pyarrow
+
+        from recordkit.dataset.as_table import tables_of
+
+        return pyarrow.concat_tables(tables_of(self._view, categorical))
 
     def __repr__(self) -> str:
         return (

@@ -8,7 +8,14 @@ from typing import Any
 from recordkit.errors import DamagedDatasetError, InputError, OptionError, one_of, whole_number
 from recordkit.format import framing
 from recordkit.format.layout import Layout
-from recordkit.schema import MAX_RECORD_BYTES, schema_from_json, schema_to_json, value_count
+from recordkit.schema import (
+    MAX_RECORD_BYTES,
+    notes_of,
+    schema_from_json,
+    schema_to_json,
+    value_count,
+    with_notes,
+)
 from recordkit.storage.paths import Location, reading
 
 FORMAT_VERSION = 1
@@ -106,6 +113,7 @@ def dump_manifest(manifest: Manifest) -> bytes:
         "extras": [asdict(file) for file in manifest.extras],
         "skipped": manifest.skipped,
     }
+    content |= {"table": notes} if (notes := notes_of(layout.schema)) else {}
     body = json.dumps(content, indent=1).removesuffix("\n}").encode() + b",\n"
     return body + _CLOSING % framing.crc32c(body)
 
@@ -158,8 +166,9 @@ def _damaged(path: Location, reason: str) -> DamagedDatasetError:
 def _checked(content: dict[str, Any]) -> Manifest:
     one_of("format_version", content["format_version"], range(1, FORMAT_VERSION + 1))
     rooms = tuple(whole_number("string_bytes", n) for n in content["layout"]["string_bytes"])
+    schema = with_notes(schema_from_json(content["schema"]), content.get("table", {}))
     manifest = Manifest(
-        Layout(schema_from_json(content["schema"]), bool(content["layout"]["fixed"]), rooms),
+        Layout(schema, bool(content["layout"]["fixed"]), rooms),
         {
             check_split_name(name): tuple(map(shard_from_json, split["shards"]))
             for name, split in content["splits"].items()

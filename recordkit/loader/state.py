@@ -30,9 +30,10 @@ def restore_state(pipeline: Pipeline, state: Mapping[str, Any]) -> Span:
     present = dump_state(pipeline, plan.span(0))
     if not isinstance(state, Mapping) or not present.keys() <= state.keys():
         raise InputError("This is not a loader's state. Pass what state_dict() returned.")
+    grouped = any("groups" in str(each["order"]) for each in (state, present))
     remedies = {
         "dataset": "Open the dataset and split that it was saved from, or start without it.",
-        "order": f"Set shuffle and lanes, and for a URL {CAP_SETTING}, as when the state was saved.",
+        "order": f"Set shuffle and {CAP_SETTING if grouped else 'lanes'} as when the state was saved.",
         "order_version": "Use the release of recordkit that saved it, or start without it.",
         "seed": "Pass the saved seed.",
     }

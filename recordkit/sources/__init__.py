@@ -1,8 +1,10 @@
 """What `recordkit.convert` can read."""
 
 from recordkit.sources.arrays import Arrays
+from recordkit.sources.arrow import Jsonl, Parquet, Tar
 from recordkit.sources.binary import Binary
 from recordkit.sources.csv import Csv
+from recordkit.sources.hdf5 import Hdf5
 from recordkit.sources.images import Images
 from recordkit.sources.mnist import Mnist
 from recordkit.sources.records import Records
@@ -10,4 +12,18 @@ from recordkit.sources.source import Source
 from recordkit.sources.stego import Stego
 from recordkit.sources.tfrecord import TFRecord
 
-__all__ = ["Arrays", "Binary", "Csv", "Images", "Mnist", "Records", "Source", "Stego", "TFRecord"]
+__all__ = [
+    "Arrays",
+    "Binary",
+    "Csv",
+    "Hdf5",
+    "Images",
+    "Jsonl",
+    "Mnist",
+    "Parquet",
+    "Records",
+    "Source",
+    "Stego",
+    "TFRecord",
+    "Tar",
+]

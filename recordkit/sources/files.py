@@ -37,6 +37,7 @@ class SplitFiles:
         order = in_usual_order(splits)
         pairs = sorted(zip(splits, paths, strict=True), key=lambda pair: order.index(pair[0]))
         self.splits, self.paths = [split for split, _ in pairs], [path for _, path in pairs]
+        self.doubt = self._found.doubt
         self.files = [InputFile.of(path) for path in self.paths]
 
     def describe(self, traits: Traits, counts: Iterable[int]) -> Traits:

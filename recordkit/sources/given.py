@@ -3,21 +3,35 @@
 from collections.abc import Mapping
 from typing import Any
 
+from recordkit.dataset.split import Split
+from recordkit.dataset.split_names import without_split, words_in
 from recordkit.errors import OptionError
 from recordkit.format.manifest import check_split_name
 from recordkit.sources.arrays import Arrays
+from recordkit.sources.arrow import DataFrames, is_table
 from recordkit.sources.joined import join
+from recordkit.sources.own_split import SplitSource
 from recordkit.sources.source import Source
 
 
 def as_source(given: Any) -> Source:
     if isinstance(given, Source):
         return given
+    if isinstance(given, Split):
+        return SplitSource(given)
+    if is_table(given):
+        return DataFrames(given)
     if not isinstance(given, Mapping) or not given:
         raise OptionError(
-            f"Cannot convert {given!r:.40}. Pass one of recordkit.sources, or a dict of arrays."
+            f"Cannot convert {given!r:.40}. Pass one of recordkit.sources, a table, a Split, or a "
+            "dict of arrays."
         )
-    splits = [name for name, value in given.items() if isinstance(value, Source | Mapping)]
+    splits = [name for name, value in given.items() if isinstance(value, Source | Mapping | Split)]
+    # A DataFrame can also stand for an array, as in {"x": frame, "y": labels}.
+    if all(name in splits or is_table(value) for name, value in given.items()) and (
+        splits or any(words_in(str(name)) for name in given if not without_split(str(name)))
+    ):
+        splits = list(given)
     if not splits:
         return Arrays(given)
     if len(splits) < len(given):
@@ -25,4 +39,4 @@ def as_source(given: Any) -> Source:
             f"{splits[0]!r} is a source, so the dict gives splits, but {min(given.keys() - splits)!r} "
             "is not. Give each split a source, or a dict of arrays."
         )
-    return join({check_split_name(name): as_source(value) for name, value in given.items()})
+    return join({check_split_name(str(name)): as_source(value) for name, value in given.items()})

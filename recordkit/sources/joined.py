@@ -13,7 +13,17 @@ from recordkit.errors import BadRecordError, InputError, OptionError
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import check_split_name
 from recordkit.permutation import inverse
-from recordkit.schema import NUMBERS, Field, Schema, array_dtype, fixed_shape, is_list, value_bytes
+from recordkit.schema import (
+    NUMBERS,
+    Field,
+    Schema,
+    array_dtype,
+    fixed_shape,
+    is_list,
+    notes_of,
+    value_bytes,
+    with_notes,
+)
 from recordkit.sources.labels import find_labels
 from recordkit.sources.source import Source, Traits, digest, split_ranges
 
@@ -58,7 +68,9 @@ class Joined(Source):
             return whole.schema, whole._traits
         if not self._settled:
             names = dict.fromkeys(name for part in self._parts.values() for name in part.schema)
-            schema = Schema({name: self._field(name) for name in names})
+            schema = with_notes(
+                {n: self._field(n) for n in names}, {n: self._note(n) for n in names}
+            )
             self._settled = schema, self._merged_traits(schema)
         return self._settled
 
@@ -75,6 +87,15 @@ class Joined(Source):
     def __getstate__(self) -> dict[str, Any]:
         self._settle()
         return vars(self)
+
+    def _note(self, name: str) -> Mapping[str, Any]:
+        notes = {
+            s: notes_of(p.schema).get(name, {}) for s, p in self._parts.items() if name in p.schema
+        }
+        if len({note.get("type") for note in notes.values()}) > 1:
+            kinds = (f"{note.get('type', 'plain')} in {split}" for split, note in notes.items())
+            raise InputError(f"{name!r} is {' and '.join(kinds)}. Give it one type in all splits.")
+        return next(iter(notes.values()))
 
     def _field(self, name: str) -> Field:
         fields = {s: part.schema[name] for s, part in self._parts.items() if name in part.schema}
@@ -208,7 +229,7 @@ class Joined(Source):
             if field.optional:
                 fitted[presence(name)] = batch.get(presence(name), np.full(count, name in batch))
             if column is None:
-                column = _blank_column(field, count)
+                column = blank_column(field, count)
             elif (split, name) in self._codes:
                 values, codes = self._codes[split, name]
                 column = codes.take(values.searchsorted(column.reshape(-1)), mode="clip")
@@ -236,7 +257,7 @@ def _holding_both(a: Field, b: Field) -> Field | None:
     return Field(dtype, b.shape if is_list(b) else a.shape, encoding=pixels)
 
 
-def _blank_column(field: Field, count: int) -> Any:
+def blank_column(field: Field, count: int) -> Any:
     shape = (value_bytes(field),) if field.dtype == "bits" else fixed_shape(field)
     if field.encoding == "image":
         return blank((count,), np.dtype(object), False)

@@ -79,6 +79,10 @@ class Source(ABC):
     def _prepare(self, skip: bool, limit: int | None) -> None:  # noqa: B027
         """Hear, before all else, whether bad records may be skipped, and how many are wanted."""
 
+    def _doubt(self) -> str:
+        """Return the doubt about its splits, if that is known before anything is read."""
+        return ""
+
     def _layout(self) -> Layout:
         return choose_layout(self.schema, dict(self._traits.longest))
 

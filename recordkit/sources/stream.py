@@ -23,10 +23,10 @@ class Faults(list[str]):
     def __init__(self, skip: bool) -> None:
         self._skip = skip
 
-    def add(self, message: str, remedy: str = "Fix it") -> None:
+    def add(self, message: str, remedy: str = "Fix it", what: str = "rows") -> None:
         if not self._skip:
             raise InputError(
-                f"{message}\n{remedy}, or pass --on-error skip to leave such rows out."
+                f"{message}\n{remedy}, or pass --on-error skip to leave such {what} out."
             )
         self.append(message)
         if len(self) > _MOST_SKIPPED:
@@ -47,6 +47,9 @@ class StreamSource(FrameSource):
 
         A source that stops after `limit` records sets `_stopped_early`.
         """
+
+    def _doubt(self) -> str:
+        return self._files.doubt if hasattr(self, "_files") else ""
 
     def _describe(self) -> Traits:
         """Return what there is to say, once all the records have been read."""

@@ -18,7 +18,7 @@ from recordkit.format.decode import decode
 from recordkit.format.encode import encode
 from recordkit.format.layout import Layout, choose_layout
 from recordkit.format.manifest import check_split_name
-from recordkit.schema import Schema
+from recordkit.schema import difference, picked
 from recordkit.sources.files import SplitPaths
 from recordkit.sources.frames import Frames, FrameSource, FrameSpool, index_table
 from recordkit.sources.selection import Names, Selection, renamed
@@ -52,7 +52,8 @@ class TFRecord(FrameSource):
         first = datasets[0]
         self.schema = first.schema
         for dataset in datasets:
-            _check_mergeable(first, dataset)
+            if found := difference(first.schema, dataset.schema, "one", "the other"):
+                raise InputError(f"{first.path} and {dataset.path} cannot be merged: {found}.")
         layouts = [contents_of(dataset).manifest.layout for dataset in datasets]
         # Equal schemas may list their fields in different orders, which moves them in the record.
         same = all(each == layouts[0] and [*each.schema] == [*self.schema] for each in layouts)
@@ -78,7 +79,7 @@ class TFRecord(FrameSource):
         self._names = {}
         if selection := Selection(fields, drop, rename):
             self._names = selection.apply(list(first.schema))
-            self.schema = Schema({new: first.schema[old] for old, new in self._names.items()})
+            self.schema = picked(first.schema, self._names)
 
     def fingerprint(self) -> str:
         return digest(self._fingerprint, self._traits.splits, *self._names.items())
@@ -129,16 +130,6 @@ def _opened(
         for name, part in dataset.items():
             shards[name] += view_of(part).store.shards
     return datasets, shards, doubt
-
-
-def _check_mergeable(first: Dataset, other: Dataset) -> None:
-    for name in {**first.schema, **other.schema}:
-        ours, theirs = first.schema.get(name), other.schema.get(name)
-        if ours != theirs:
-            raise InputError(
-                f"{first.path} and {other.path} cannot be merged: {name!r} is "
-                f"{ours or 'missing'!r:.200} in one and {theirs or 'missing'!r:.200} in the other."
-            )
 
 
 def _frame_files(shards: list[Shard]) -> Iterator[FrameReader]:

@@ -77,9 +77,10 @@ def train(
         try:
             reason = Loop(settings, learner, scorer, records, held_out, folder, progress).run()
             recipe.model.load_weights(folder.model)
-            for split in [s for s in (held_out, dataset.get("test")) if s is not None] or [records]:
+            for split in (s for s in (held_out, dataset.get("test")) if s is not None):
                 with suppress(NoTargetsError):
                     scores[split.name] = scorer(split)
+            scores = scores or {records.name: scorer(records)}
         finally:
             if progress.kept:
                 baseline = scores.get(held_out.name, {}).get("baseline") if held_out else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from recordkit.permutation import uniform
 from recordkit.schema import Field, Schema, array_dtype, fixed_shape, is_list
 from recordkit.transforms.fitting import Fitting, Function
 from recordkit.transforms.picture import Picture
-from recordkit.transforms.steps import Form, OneStego, Step
+from recordkit.transforms.steps import Form, Normalize, OneStego, Step
 
 
 class Transformer:
@@ -143,7 +144,22 @@ class Transformer:
         channels_first &= pixels.ndim == 3
         picture = Picture(pixels.transpose(1, 2, 0) if channels_first else pixels)
         picture.is_mask, picture.channels_first = name in self.fitting.masks, channels_first
+        stored = self._fields[name].dtype if name in self._fields else ""
+        if stored in ("uint8", "uint16") and pixels.itemsize > 2 and not picture.is_mask:
+            self._check_scale(step, name, pixels, stored)
         return picture
+
+    def _check_scale(self, step: Step, name: str, pixels: Array, stored: str) -> None:
+        """NumPy widens pixels unasked, and `Normalize` scales by their type."""
+        steps = [each for each, _ in self._steps]
+        for later in takewhile(lambda s: isinstance(s, Step), steps[steps.index(step) :]):
+            if isinstance(later, Normalize) and name in self.fitting.targets(later):
+                most = pixels.max() if pixels.dtype.kind == "f" else np.inf
+                if most > 16 * max(1, *later._std):
+                    raise _FunctionError(
+                        f"a function made {name!r} {pixels.dtype}, which Normalize would scale "
+                        f"wrongly. End it with .astype('{stored}'), or give floats from 0 to 1."
+                    )
 
     def _check_named(self, step: Step, record: Batch) -> None:
         """After a function, only the record itself shows whether a step fits."""

@@ -22,6 +22,7 @@ from recordkit.storage.local import exclusive
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import PathLike, location
 from recordkit.text import format_size, plural, some
+from recordkit.write.advice import advice_on
 from recordkit.write.bucket import Bucket
 from recordkit.write.commit import publish
 from recordkit.write.execute import Job
@@ -58,8 +59,10 @@ def convert(
     limit: int | None = None,
     progress: bool | None = None,
 ) -> Dataset:
-    """Write a source, or a dict of arrays, to the folder or URL `output` as sharded TFRecords.
+    """Write a source to the folder or URL `output` as sharded TFRecords.
 
+    That is one of `recordkit.sources`, a dict of arrays, a Split, a pandas or Polars DataFrame, an
+    Arrow table, or a Hugging Face dataset.
     A dict of sources, such as `{"train": a, "test": b}`, gives each its own split.
     The bytes depend only on the source's content and the options, not on where tasks run:
     on `workers` threads, on `executor`, or on the Dask cluster at the address `scheduler`.
@@ -90,21 +93,22 @@ def convert(
         )
     source = as_source(source)
     with open_runner(workers, executor, scheduler, progress) as runner:
-        source._prepare(on_error == "skip", options.limit)
-        traits = source._traits
-        if traits.doubt:
+        if not (doubt := source._doubt()):
+            source._prepare(on_error == "skip", options.limit)
+        if doubt := doubt or source._traits.doubt:
             raise InputError(
-                f"{traits.doubt} Say which split each belongs to, as in train=PATH test=PATH. "
+                f"{doubt} Say which split each belongs to, as in train=PATH test=PATH. "
                 'In Python, pass {"train": source, "test": source}. If none of them is a split, '
                 "give all as train=PATH, and divide that with --split."
             )
+        traits = source._traits
         if traits.faults and on_error == "fail":
             raise InputError(some(traits.faults, 40, "\n") + f"\n{traits.remedy}")
         runner.expect(traits.inputs)
         with _holding(folder) as workspace:
             with shared_with_workers(runner, workspace.work, source):
                 plan = make_plan(source, options, runner)
-            for warning in (*traits.warnings, *plan.warnings):
+            for warning in (*traits.warnings, *plan.warnings, *advice_on(source)):
                 log.warning(warning)
             _run(Job(plan, workspace, runner), resume, overwrite)
             return open_folder(workspace.folder)

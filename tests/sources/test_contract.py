@@ -1,13 +1,18 @@
 """What every source must do."""
 
+import json
 import pickle
 
+import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import recordkit as rk
 from recordkit.demo import data
-from tests.oracles import as_lists, folder_bytes
+from recordkit.sources.given import as_source
+from tests.oracles import as_lists, folder_bytes, write_tar
 
 
 def in_memory(folder, seed):
@@ -55,7 +60,43 @@ def tfrecord(folder, seed):
     return rk.sources.TFRecord(folder / "train*.tfrecord")
 
 
+def rows(seed):
+    return [{"n": n + seed, "text": "x" * n, "list": [1.5] * (n % 9)} for n in range(600)]
+
+
+def parquet(folder, seed):
+    pq.write_table(pa.Table.from_pylist(rows(seed)), folder / "a.parquet", row_group_size=250)
+    return rk.sources.Parquet(folder / "a.parquet")
+
+
+def frame(folder, seed):
+    return as_source(pa.Table.from_pylist(rows(seed)).to_pandas())
+
+
+def jsonl(folder, seed):
+    (folder / "a.jsonl").write_text("\n".join(map(json.dumps, rows(seed))))
+    return rk.sources.Jsonl(folder / "a.jsonl")
+
+
+def hdf5(folder, seed):
+    with h5py.File(folder / "a.h5", "w") as file:
+        file["text"], file["n"] = [row["text"] for row in rows(seed)], np.arange(600) + seed
+        file.create_dataset("x", data=np.ones((600, 99)), compression="gzip")
+    return rk.sources.Hdf5(folder / "a.h5")
+
+
+def tar(folder, seed):
+    members = {f"{row['n']}.txt": row["text"].encode() for row in rows(seed)}
+    return rk.sources.Tar(write_tar(folder / "a.tar", members))
+
+
+def split(folder, seed):
+    return as_source(rk.convert(records(folder, seed), folder, shards=2, overwrite=True)["train"])
+
+
+OF_TABLES = [parquet, jsonl, hdf5, tar]
 MAKERS = [in_memory, npz, mnist, binary, stego, images, csv, records, tfrecord]
+MAKERS += [*OF_TABLES, frame, split]
 
 
 @pytest.mark.parametrize("make", MAKERS)
@@ -86,3 +127,16 @@ def test_the_bytes_depend_on_neither_workers_nor_paths(new_folder, make):
     ]
     assert folder_bytes(outputs[0]) == folder_bytes(outputs[1])
     assert rk.verify(outputs[0]) == []
+
+
+@pytest.mark.parametrize("make", OF_TABLES)
+def test_tables_convert_from_a_store_on_a_cluster_and_export_to_it(
+    new_folder, s3, cluster, cli, make
+):
+    local = rk.convert(make(folder := new_folder(), 0), new_folder(), shards=3)
+    words = make.__name__, s3.put(folder, "in"), "--shards", 3, "--scheduler", cluster.address
+    assert cli("convert", *words, "-o", f"{s3.url}/out")[::2] == (0, "")
+    assert s3.content(f"{s3.url}/out") == folder_bytes(local.path)
+    assert cli("export", f"{s3.url}/out", "-o", f"{s3.url}/back")[0] == 0
+    exported = pq.read_table(pa.BufferReader(s3.content(f"{s3.url}/back")["train.parquet"]))
+    assert exported.to_pylist() == local["train"].to_arrow().to_pylist()

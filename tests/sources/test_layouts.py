@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
+import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +15,7 @@ from PIL import Image
 import recordkit as rk
 from recordkit.format.encode import encode
 from recordkit.format.layout import choose_layout
-from tests.oracles import everything, folder_bytes
+from tests.oracles import everything, folder_bytes, write_tar
 
 # The names of each split's file or folder. Most are those in torchvision's and TFDS's loaders, and in
 # Hugging Face's guide to repositories.
@@ -63,6 +66,11 @@ def write_tfrecord(path, numbers):
     path.write_bytes(encode(layout, {"id": np.array(numbers)}).values.tobytes())
 
 
+def write_hdf5(path, numbers):
+    with h5py.File(path, "w") as file:
+        file["id"] = numbers
+
+
 def write_images(folder, numbers, classes=("cat", "dog"), shift=0):
     for n in numbers:
         (place := folder / classes[n % len(classes)]).mkdir(parents=True, exist_ok=True)
@@ -73,6 +81,14 @@ FILES = {
     "csv": (".csv", write_csv, []),
     "binary": (".bin", lambda path, n: np.array(n, "<i8").tofile(path), ["--layout", "id:int64"]),
     "tfrecord": (".tfrecord", write_tfrecord, []),
+    "parquet": (".parquet", lambda path, n: pq.write_table(pa.table({"id": n}), path), []),
+    "jsonl": (".jsonl", lambda path, n: path.write_text("".join(f'{{"id":{i}}}\n' for i in n)), []),
+    "hdf5": (".h5", write_hdf5, []),
+    "tar": (
+        ".tar",
+        lambda path, n: write_tar(path, {f"{i}.cls": b"%d" % i for i in n}),
+        ["--fields", "cls"],
+    ),
 }
 KINDS = [*FILES, *(f"{kind} in folders" for kind in FILES), "npz", "npy", "npz files"]
 KINDS += ["images", "flat images", "wrapped images", "splits in classes", "stego"]
@@ -212,6 +228,10 @@ def test_a_record_given_in_one_split_is_in_no_other(new_folder, kind, sizes, tes
         "csv": rk.sources.Csv,
         "binary": lambda root: rk.sources.Binary(root, layout="id:int64"),
         "tfrecord": rk.sources.TFRecord,
+        "parquet": rk.sources.Parquet,
+        "jsonl": rk.sources.Jsonl,
+        "hdf5": rk.sources.Hdf5,
+        "tar": lambda root: rk.sources.Tar(root, fields="cls"),
         "images": rk.sources.Images,
         "stego": lambda root: rk.sources.Stego(root / "cover", root / "stego"),
     }[kind]
@@ -219,7 +239,7 @@ def test_a_record_given_in_one_split_is_in_no_other(new_folder, kind, sizes, tes
     for name, numbers in parts.items():
         lay_out(kind, root := new_folder(), {"part": numbers})
         sources[name] = make(root)
-    if mixed and kind in FILES:
+    if mixed and kind in FILES and kind != "tar":
         sources["val"] = {"id": np.array(parts["val"])} | (
             {"y": np.ones(sizes[1], int)} if kind == "csv" else {}
         )
@@ -275,14 +295,19 @@ def test_sources_of_different_kinds_get_one_class_map(here):
     assert [*rk.convert({"train": [1, 2], "test": [3, 4]}, "fields").schema] == ["train", "test"]
 
 
-@pytest.mark.parametrize("kind", [*FILES, "npz"])
+@pytest.mark.parametrize("kind", [*(kind for kind in FILES if kind != "tar"), "npz"])
 def test_columns_are_picked_and_renamed(here, cli, kind):
     columns = {"a1": np.arange(3), "a2": np.arange(3) + 3, "b": np.arange(3) + 6}
     np.savez("a.npz", rate=100, **columns)
     np.column_stack([*columns.values()]).tofile("a.bin")
     Path("a.csv").write_text("a1,a2,b\n0,3,6\n1,4,7\n2,5,8\n")
     rk.convert(columns, "made", split="train=1", shuffle=False)
+    pq.write_table(table := pa.table(columns), "a.parquet")
+    table.to_pandas().to_json("a.jsonl", orient="records", lines=True)
+    with h5py.File("a.hdf5", "w") as file:
+        file.update(columns)
     words = {
+        kind: [kind, f"a.{kind}"],
         "npz": ["arrays", "a.npz"],
         "binary": ["binary", "a.bin", "--layout", "a1:int64,a2:int64,b:int64"],
         "csv": ["csv", "a.csv"],
@@ -314,3 +339,32 @@ def test_brackets_in_a_path_are_no_pattern(here):
     for pattern in "d[1]/*.bin", "d[1]/a[2]*", "d*/a[2].bin":
         assert rk.sources.Binary(pattern, layout="n:uint8").take(np.arange(1))["n"] == [13]
     assert rk.sources.Binary("d[0-9]/*", layout="n:uint8").take(np.arange(1))["n"] == [9]
+
+
+def test_what_may_be_a_mistake_is_pointed_out(here, cli):
+    Path("a.csv").write_text("y,Usage\n<=50K,Training\n<=50K.,PublicTest\n")
+    errors = cli("convert", "csv", "a.csv", "--label", "y", "-o", "a")[2]
+    assert "'<=50K' and '<=50K.'" in errors and "'Usage' seems to give" in errors
+    write_images(Path("digits"), range(3), ["1", "2", "10"])
+    assert "sorted as text" in cli("convert", "images", "digits", "-o", "b")[2]
+
+
+def test_a_stray_table_is_named_before_any_is_read(here, cli):
+    lay_out("csv", Path("in"), numbered_parts(["train", "test"]))
+    Path("in/gender_submission.csv").write_text("other\n1\n")
+    assert "train=PATH" in cli("convert", "csv", "in", "--label", "y", "-o", "a")[2]
+
+
+def test_lists_of_bare_paths_and_a_wrapped_split_with_no_classes(here, cli):
+    write_images(Path("food"), range(2))
+    Path("train.txt").write_text("cat/0\ndog/1\n")
+    words = "convert", "images", "food", "--list", "train=train.txt"
+    assert "--label folder" in cli(*words, "-o", "a")[1]
+    cli(*words, "--label", "folder", "-o", "b")
+    write_images(Path("seg_pred"), [7], ["seg_pred"])
+    cli("convert", "images", "train=food", "pred=seg_pred", "-o", "c")
+    assert (
+        rk.open("b").schema["label"].classes
+        == rk.open("c").schema["label"].classes
+        == ("cat", "dog")
+    )

@@ -172,3 +172,16 @@ def test_show_draws_each_record_as_it_is_transformed(tmp_path):
         assert {(255, 0, 0), (0, 0, 255)} <= found and ((0, 255, 0) in found) == green
     with Image.open(tmp_path / "grid.png") as saved:
         assert drawn._repr_png_() and np.array_equal(saved, drawn)
+
+
+@pytest.mark.parametrize("factor", [np.int64(1), 1.1])
+def test_pixels_that_a_function_has_widened_are_not_normalized_wrongly(tmp_path, factor):
+    split = rk.convert({"image": np.full((2, 4, 4), 51, "u1")}, tmp_path, split="train=1")["train"]
+
+    def first(function):
+        steps = [lambda r, _: {"image": function(r["image"])}, T.Normalize(0, 1, fields="image")]
+        return next(iter(rk.Loader(split, 2, transform=steps)))["image"]
+
+    with pytest.raises(rk.RecordkitError, match=r"astype\('uint8'\)"):
+        first(lambda image: image * factor)
+    assert np.allclose(first(lambda image: image / 255), 0.2)

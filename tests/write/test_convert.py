@@ -17,6 +17,11 @@ from tests.oracles import every_kind, everything, flip, folder_bytes, run_python
 ARRAYS = {"id": np.arange(50)}
 
 
+def slow_to_seek(source):
+    (source,) = source._parts.values() if isinstance(source, rk.sources.Arrays) else [source]
+    source._traits = replace(source._traits, slow_to_seek=True)
+
+
 def test_processes_write_the_same_bytes_as_threads(new_folder):
     arrays = {"x": np.random.default_rng(0).random((500, 9))}
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
@@ -41,7 +46,7 @@ def test_the_scatter_stage_writes_the_same_bytes(new_folder, monkeypatch, option
     source.columns["kind"][[5, 50]] = 9
     source.columns["__has_kind__"][[5, 50]] = True
     direct = rk.convert(source, new_folder(), shards=4, on_error="skip", **options)
-    source._traits = replace(source._traits, slow_to_seek=True)
+    slow_to_seek(source)
     scattered = rk.convert(source, new_folder(), shards=4, on_error="skip", **options)
     assert folder_bytes(scattered.path) == folder_bytes(direct.path)
     assert sum(map(len, direct.values())) == options.get("limit", 300) - 2
@@ -52,7 +57,7 @@ def test_the_scatter_stage_writes_the_same_bytes(new_folder, monkeypatch, option
 def test_any_number_of_passes_gives_the_direct_bytes(new_folder, count, parts, most_runs, shards):
     source = rk.sources.Arrays({"id": np.arange(count)})
     direct = rk.convert(source, new_folder(), shards=shards)
-    source._traits = replace(source._traits, slow_to_seek=True)
+    slow_to_seek(source)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stages, "RUN_BYTES", 1000 * count // parts)
         patch.setattr(stages, "MOST_RUNS", most_runs)
@@ -68,7 +73,7 @@ def test_a_damaged_run_is_never_used(tmp_path, monkeypatch, offset):
 
     monkeypatch.setattr(stages, "write_run", write_and_damage)
     source = rk.sources.Arrays({"x": np.zeros((99, 9), "u1")})
-    source._traits = replace(source._traits, slow_to_seek=True)
+    slow_to_seek(source)
     with pytest.raises(rk.RecordkitError, match="temporary file"):
         rk.convert(source, tmp_path)
 

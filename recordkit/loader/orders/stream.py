@@ -55,7 +55,7 @@ class StreamOrder(Order):
             yield (
                 f"world_size {world_size} does not divide lanes {self._lanes}, so each rank reads "
                 f"{excess} times the bytes that it needs. "
-                f"Pass lanes={-(-self._lanes // world_size) * world_size} on every rank."
+                f"In a new run, pass lanes={-(-self._lanes // world_size) * world_size} on every rank."
             )
         if self.view.store.in_source_order:
             yield (

@@ -78,7 +78,7 @@ def _data_offset(path: Location, member: zipfile.ZipInfo) -> int:
         return int(member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4))))
 
 
-def _read_header(file: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def read_header(file: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     start = file.read(8)
     if not start.startswith(NPY_MAGIC) or len(start) < 8:
         raise InputError(f"{where} is not a .npy array. Save it with numpy.save or numpy.savez.")
@@ -95,17 +95,17 @@ def _read_header(file: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, np
             f"{where} holds pickled Python objects, which are not safe to load. "
             "Save it as numbers or strings."
         )
-    if not shape or min(shape) < 1 or not dtype.itemsize:
-        raise InputError(
-            f"{where} has the shape {shape}, so it has no records. Save a row for each."
-        )
     return shape, fortran, dtype
 
 
 def _read_array(
     file: IO[bytes], where: str, size: int, place: tuple[InputFile, int] | None
 ) -> Table:
-    shape, fortran, dtype = _read_header(file, where)
+    shape, fortran, dtype = read_header(file, where)
+    if not shape or min(shape) < 1 or not dtype.itemsize:
+        raise InputError(
+            f"{where} has the shape {shape}, so it has no records. Save a row for each."
+        )
     start, needed = file.tell(), math.prod(shape) * dtype.itemsize
     if size - start != needed:
         advice = "The file is cut short" if size - start < needed else "More was saved after it"

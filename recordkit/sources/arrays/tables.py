@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.columns import Array, Batch, Ints, presence
+from recordkit.columns import Array, Batch, Ints, Ragged, offsets_of, presence
 from recordkit.errors import BadRecordError, InputError, OptionError
-from recordkit.schema import Field, Schema, value_count
+from recordkit.schema import Field, Schema, fixed_shape, is_list, value_count
 from recordkit.sources.arrays.npy import named_arrays
 from recordkit.sources.labels import find_labels
 from recordkit.sources.python_values import is_missing, not_for_numpy
@@ -61,8 +61,13 @@ class TableSource(Source):
         has = _is_text(values)
         return {name: self._column(name, np.where(has, values, "")), presence(name): has}
 
-    def _column(self, name: str, values: Array) -> Array:
+    def _column(self, name: str, values: Array) -> Array | Ragged:
         field = self.schema[name]
+        if is_list(field):
+            nothing = np.empty((0, *fixed_shape(field)), field.dtype)
+            return Ragged(
+                np.concatenate([nothing, *values]), offsets_of(np.array([*map(len, values)]))
+            )
         if name in self._labels:
             return self._labels[name].encode(values)
         if field.dtype != "bits":
@@ -120,6 +125,14 @@ def _field(name: str, table: Table) -> Field:
             others = (item for chunk in table.chunks() for item in chunk[~_is_text(chunk)])
             if all(map(is_missing, others)) and not all(issubclass(k, str) for k in kinds):
                 return Field("string", optional=True)
+        if kinds == {np.ndarray} and len(table.shape) == 1:
+            found = {(item.dtype, item.shape[1:]) for chunk in table.chunks() for item in chunk}
+            if (
+                len(found) == 1
+                and (first := next(table.chunks())[0]).ndim
+                and first.dtype.kind in "biuf"
+            ):
+                return Field(first.dtype, (None, *first.shape[1:]))
         dtype = next((t for t in (str, bytes) if all(issubclass(k, t) for k in kinds)), None)
         if dtype is None:
             raise InputError(

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,7 +35,8 @@ class Images(Source):
     as the folder that they refer to. Images with no classes at all get no `label`.
 
     `labels` is a CSV file that names each image, and `label` its column of classes. Its other columns
-    become fields. To give that file options of its own, pass a `Csv`.
+    become fields. To give that file options of its own, pass a `Csv`. With lists that hold only paths,
+    `label="folder"` takes each image's class from its folder.
 
     `shorter_side` shrinks larger photos and stores them as JPEG, at `jpeg_quality` or 90.
     """
@@ -58,11 +60,13 @@ class Images(Source):
         given = path if isinstance(path, Mapping) else {"": path}
         roots = [(split, root) for split, paths in given.items() for root in locations(paths)]
         listed = _lists(roots, lists or {})
-        if (label and labels is None) or (listed and labels is not None):
+        if (label not in (None, "folder") and labels is None) or (listed and labels is not None):
             raise OptionError("--label names a column of --labels, which goes with a folder alone.")
         faults: Faults = defaultdict(list)
         if listed:
             entries, passed_over = from_lists(listed, faults), 0
+            if label:
+                entries = [replace(e, label=location(e.path).parent.name) for e in entries]
             splits = Splits.named([split for split, *_ in listed], [str(f) for _, f, _ in listed])
         else:
             listing = list_splits(path)
@@ -84,10 +88,12 @@ class Images(Source):
             problems = some(every_kind_first(faults), 20, "\n")
             raise InputError(f"{problems}\n{path} gives no images. Check the path.".lstrip())
 
-        field, notes, warnings = treatment.settle(found, passed_over)
+        field, notes, warnings = treatment.settle(Counter(f.header for f in found), passed_over)
         self._names = Names([entry.name for entry in kept])
         self._images = ImageColumn(found, treatment, field)
-        others, codes = _labels([entry.label for entry in kept], numbered=bool(listed))
+        others, codes = _labels(
+            [entry.label for entry in kept], numbered=bool(listed and not label)
+        )
         self._labels = MemoryTable(codes)
         described = self._table.keep(kept) if self._table else Traits()
         others |= self._table.fields if self._table else {}
@@ -95,6 +101,14 @@ class Images(Source):
         if others and not self._table and (codes < 0).any():
             notes.append(
                 f"{plural(int((codes < 0).sum()), 'image')} without a class: label is optional."
+            )
+        if listed and not others and len({location(e.path).parent for e in kept}) > 1:
+            notes.append(
+                "The lists give no classes. To take each image's folder, pass --label folder."
+            )
+        elif not others:
+            notes.append(
+                "The images have no classes. To take them from a table, pass --labels FILE."
             )
         self._traits = Traits(
             inputs=[*(str(each[1]) for each in (*roots, *listed)), *described.inputs],

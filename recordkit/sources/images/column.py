@@ -60,27 +60,13 @@ class ImageColumn:
         block = buffers.empty((len(rows) * as_pixels, *shape), self._field.dtype)
 
         def one(i: int) -> tuple[bytes, Array | None]:
-            file = files[i]
-            data = file.start(file.size)
             try:
-                header, original = formats.decode(data, strict=True)
+                data, pixels = stored(files[i].start(files[i].size), self._treatment, self._field)
             except ImageError as error:
-                raise InputError(f"{file.path}: {error}.") from None
-            pixels = self._treated(original)
+                raise InputError(f"{files[i].path}: {error}.") from None
             if as_pixels:
                 block[i] = pixels
-                return b"", None
-            if self._treatment.wants_jpeg and pixels.dtype == np.uint8:
-                if not self._treatment.keeps_file(header):
-                    grey = header.channels < 3  # Readers repeat it.
-                    quality = self._treatment.jpeg_quality or JPEG_QUALITY
-                    data = _as_jpeg(pixels[..., :1] if grey else pixels, quality, file.path)
-                return data, None
-            # Readers add channels as `with_channels` does, so a file with fewer can stay as it is.
-            same = pixels.shape[:2] == original.shape[:2] and pixels.dtype == original.dtype
-            narrower = header.channels in (1, pixels.shape[2]) or pixels.shape[2] == 4
-            keep = header.portable and same and narrower and not self._treatment.crop
-            return data if keep else png.encode(pixels), pixels if keep_pixels else None
+            return data, pixels if keep_pixels and not as_pixels else None
 
         places = range(len(rows))
         if self._medium.has_latency:
@@ -94,19 +80,34 @@ class ImageColumn:
             return block, block
         return object_array([data for data, _ in loaded]), [pixels for _, pixels in loaded]
 
-    def _treated(self, pixels: Array) -> Array:
-        if self._treatment.crop:
-            pixels = cropped(pixels, self._treatment.crop)
-        pixels = with_channels(pixels, self._field.shape[2] or 0)
-        pixels = resized(pixels, self._treatment.size_of((pixels.shape[0], pixels.shape[1])))
-        return np.ascontiguousarray(pixels, self._field.dtype)
+
+def stored(data: bytes, treatment: Treatment, field: Field) -> tuple[bytes, Array | None]:
+    """Decode a file whole. Return the file to store, if the field holds files, and exact pixels."""
+    header, original = formats.decode(data, strict=True)
+    pixels = cropped(original, treatment.crop) if treatment.crop else original
+    pixels = with_channels(pixels, field.shape[2] or 0)
+    pixels = resized(pixels, treatment.size_of((pixels.shape[0], pixels.shape[1])))
+    pixels = np.ascontiguousarray(pixels, field.dtype)
+    if field.encoding == "pixels":
+        return b"", pixels
+    if treatment.wants_jpeg and pixels.dtype == np.uint8:
+        if not treatment.keeps_file(header):
+            grey = header.channels < 3  # Readers repeat it.
+            quality = treatment.jpeg_quality or JPEG_QUALITY
+            data = _as_jpeg(pixels[..., :1] if grey else pixels, quality)
+        return data, None
+    # Readers add channels as `with_channels` does, so a file with fewer can stay as it is.
+    same = pixels.shape[:2] == original.shape[:2] and pixels.dtype == original.dtype
+    narrower = header.channels in (1, pixels.shape[2]) or pixels.shape[2] == 4
+    keep = header.portable and same and narrower and not treatment.crop
+    return data if keep else png.encode(pixels), pixels
 
 
-def _as_jpeg(pixels: Array, quality: int, path: str) -> bytes:
+def _as_jpeg(pixels: Array, quality: int) -> bytes:
     import simplejpeg
 
     if max(pixels.shape) > _LONGEST_JPEG_SIDE:
-        raise InputError(f"{path}: JPEG cannot hold a side of over {_LONGEST_JPEG_SIDE:,} pixels.")
+        raise ImageError(f"JPEG cannot hold a side of over {_LONGEST_JPEG_SIDE:,} pixels")
     colours = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
     data: bytes = simplejpeg.encode_jpeg(
         np.ascontiguousarray(pixels), quality, *colours, fastdct=False

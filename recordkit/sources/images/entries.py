@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, takewhile
 
 from recordkit.dataset.split_names import Splits, words_in
 from recordkit.sources.images.folders import Listing, name_as_text, without_ending
@@ -33,7 +33,8 @@ def from_folders(listing: Listing, faults: Faults, classes: bool) -> tuple[list[
     found = listing.splits(names := list(listing.images))
     groups: dict[str, dict[str, list[str]]] = defaultdict(dict)  # By split, each name's folders.
     # Folders above the splits that hold everything are wrappers.
-    shared = os.path.commonprefix([name.split("/")[: found.level or 0] for name in names])
+    above = zip(*(name.split("/")[: found.level or 0] for name in names), strict=False)
+    shared = [*takewhile(lambda folders: len(set(folders)) == 1, above)]
     for name, split in zip(names, found.of or [""] * len(names), strict=True):
         folders = name.split("/")[:-1]
         if found.of and not split:
@@ -65,7 +66,9 @@ def _wrappers(groups: Mapping[str, Sequence[list[str]]]) -> dict[str, int]:
         return tops.pop() if len(tops) == 1 else None
 
     def wraps(split: str, folder: str) -> bool:
-        if _NO_CLASS.fullmatch(folder) or ({*words_in(split)} & {*words_in(folder)}):
+        if _NO_CLASS.fullmatch(folder) or (
+            split in re.split(r"[\W_]+", folder) or {*words_in(split)} & {*words_in(folder)}
+        ):
             # Unless it is a class of another split too, as `train` can be.
             return not any(len(t) > 1 and folder in t for t in tops_elsewhere(split))
         inner = (path[depths[split] + 1 :] for path in groups[split])

@@ -97,17 +97,18 @@ class Treatment:
                 except ImageError as error:
                     if whole or not kind or "limit" in str(error):
                         raise InputError(f"{path}: {error}.") from None
-        if self.crop and (header.height < self.crop[0] or header.width < self.crop[1]):
-            raise InputError(
-                f"{path}: it is {header.height}x{header.width}, smaller than the crop."
-            )
+        if misfit := self.misfit(header):
+            raise InputError(f"{path}: {misfit}.")
         return Found(file, header)
 
+    def misfit(self, header: Header) -> str | None:
+        small = self.crop and (header.height < self.crop[0] or header.width < self.crop[1])
+        return f"it is {header.height}x{header.width}, smaller than the crop" if small else None
+
     def settle(
-        self, found: Sequence[Found], passed_over: int
+        self, kinds: Counter[Header], passed_over: int = 0
     ) -> tuple[Field, list[str], list[str]]:
         """Return the field that holds all these images without loss, with notes and warnings."""
-        kinds = Counter(image.header for image in found)
         sizes = {self.size_of(header.shape[:2]) for header in kinds}
         counts = {header.channels for header in kinds}
         alpha = any(n % 2 == 0 for n in counts)
@@ -134,7 +135,7 @@ class Treatment:
         field = Field(
             dtype, (*size, channels), encoding="image" if store == "encoded" else "pixels"
         )
-        remarks = Counter(image.header.remark for image in found if image.header.remark)
+        remarks = Counter(header.remark for header in kinds.elements() if header.remark)
         notes = [f"{plural(count, 'image')}: {remark}." for remark, count in remarks.items()]
         notes += self._changes(kinds, as_jpeg)
         if None in size:

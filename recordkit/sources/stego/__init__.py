@@ -70,7 +70,9 @@ class Stego(Source):
             raise InputError(some(faults, 40, "\n") + "\nNo pair is left to convert.")
 
         images = [image for _, found in pairs for image in found]
-        field, notes, warnings = treatment.settle(images, sum(f.passed_over for f in folders))
+        field, notes, warnings = treatment.settle(
+            Counter(i.header for i in images), sum(f.passed_over for f in folders)
+        )
         fields = ["cover", "stego", *(f"stego_{n}" for n in range(2, len(roots)))]
         self.schema = Schema({"name": Field("string")} | dict.fromkeys(fields, field))
         self._names = Names([pair.name for pair, _ in pairs])

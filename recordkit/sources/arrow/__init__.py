@@ -1,0 +1,171 @@
+"""Sources that come as Arrow tables: Parquet, JSON Lines, tar archives and DataFrames.
+
+Arrow takes a while to import, so the readers are imported when a source is first used.
+"""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from recordkit.columns import Batch
+from recordkit.format.layout import Layout
+from recordkit.images.resize import Size
+from recordkit.sources.arrow.parts import Part, Wanted
+from recordkit.sources.files import SplitFiles, SplitPaths
+from recordkit.sources.images.treatment import Treatment
+from recordkit.sources.selection import Names, Selection
+from recordkit.sources.source import Arguments, Traits, split_ranges
+from recordkit.sources.stream import Faults, StreamSource
+
+_PARQUET = re.compile(r"(?i).*\.(parquet|parq|pq)$")
+_JSON_LINES = re.compile(r"(?i)(?!dataset_infos?\.).*\.(jsonl|ndjson|json)(\.\w{2,4})?$")
+_TAR = re.compile(r"(?i).*\.(tar(\.\w{2,4})?|tgz)$")
+
+
+class _ArrowSource(StreamSource):
+    _files: SplitFiles
+
+    def _choose(self, options: Mapping[str, Any]) -> None:
+        self._selection = Selection(*map(options.get, ("fields", "drop", "rename")))
+        self._label = options.get("label")
+        pixels = "crop", "resize", "channels", "store", "shorter_side", "jpeg_quality"
+        self._treatment = Treatment(*map(options.get, pixels))
+
+    @abstractmethod
+    def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
+        """Return the files or tables, split by split."""
+
+    def _read(self, faults: Faults, limit: int | None) -> tuple[Layout, Iterable[Batch]]:
+        from recordkit.sources.arrow.passes import Passes
+
+        wanted = Wanted(self._selection, self._label)
+        self._passes = Passes(self._parts(wanted, faults), wanted, self._treatment, faults, limit)
+        self._stopped_early = self._passes.stopped_early
+        return self._passes.layout, self._passes.batches()
+
+    def _describe(self) -> Traits:
+        traits = Traits(notes=self._passes.notes, warnings=self._passes.warnings)
+        return self._files.describe(traits, self._passes.counts)
+
+
+class Parquet(_ArrowSource):
+    """A field for each column of Parquet files. The members of a struct get dotted names.
+
+    Hugging Face's images and class names are kept. `label` makes a class field. `fields` and `drop`
+    pick columns by name or pattern, and `rename` maps old names to new ones. The other options are
+    those of `Images`. The files are read when the source is first used.
+    """
+
+    def __init__(
+        self,
+        files: SplitPaths,
+        *,
+        label: str | None = None,
+        fields: Names = None,
+        drop: Names = None,
+        rename: Mapping[str, str] | None = None,
+        crop: Size | None = None,
+        resize: Size | None = None,
+        channels: int | None = None,
+        store: str | None = None,
+        shorter_side: int | None = None,
+        jpeg_quality: int | None = None,
+    ) -> None:
+        self._arguments = Arguments.of(locals(), "files")
+        self._choose(locals())
+        self._files = SplitFiles(files, _PARQUET)
+
+    def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
+        from recordkit.sources.arrow.parquet import parquet_parts
+
+        return parquet_parts(self._files, wanted)
+
+
+class Jsonl(_ArrowSource):
+    """A field for each key of JSON Lines files, plain or compressed, with types from all the rows.
+
+    The members of an object get dotted names. `label` makes a class field. `fields` and `drop` pick
+    keys by name or pattern, and `rename` maps old names to new ones.
+    """
+
+    def __init__(
+        self,
+        files: SplitPaths,
+        *,
+        label: str | None = None,
+        fields: Names = None,
+        drop: Names = None,
+        rename: Mapping[str, str] | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        self._arguments = Arguments.of(locals(), "files")
+        self._choose(locals())
+        self._files, self._encoding = SplitFiles(files, _JSON_LINES), encoding
+
+    def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
+        from recordkit.sources.arrow.json_lines import json_parts
+
+        return json_parts(self._files, self._encoding, wanted, faults)
+
+
+class Tar(_ArrowSource):
+    """WebDataset shards: members with one stem are a record, and their endings are the fields.
+
+    The stem is the field `name`. Images become image fields, `cls` a class number, `txt` and `json`
+    text, and `npy` an array. Anything else stays bytes. The options are those of `Parquet`.
+    """
+
+    def __init__(
+        self,
+        files: SplitPaths,
+        *,
+        label: str | None = None,
+        fields: Names = None,
+        drop: Names = None,
+        rename: Mapping[str, str] | None = None,
+        crop: Size | None = None,
+        resize: Size | None = None,
+        channels: int | None = None,
+        store: str | None = None,
+        shorter_side: int | None = None,
+        jpeg_quality: int | None = None,
+    ) -> None:
+        self._arguments = Arguments.of(locals(), "files")
+        self._choose(locals())
+        self._files = SplitFiles(files, _TAR)
+
+    def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
+        from recordkit.sources.arrow.tar import tar_parts
+
+        return tar_parts(self._files, wanted, faults)
+
+
+class DataFrames(_ArrowSource):
+    """A table in memory, or one for each split."""
+
+    def __init__(self, frames: Any) -> None:
+        self._arguments = Arguments.of(locals(), "frames")
+        self._choose({})
+        self._frames_given = frames if isinstance(frames, Mapping) else {"": frames}
+
+    def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
+        from recordkit.sources.arrow.dataframes import frame_part
+
+        return [frame_part(split, frame) for split, frame in self._frames_given.items()]
+
+    def _describe(self) -> Traits:
+        counts = dict(zip(self._frames_given, self._passes.counts, strict=True))
+        return Traits(
+            splits=split_ranges(counts),
+            origins={split: f"the table given for {split}" for split in counts if split},
+            notes=self._passes.notes,
+            warnings=self._passes.warnings,
+        )
+
+
+def is_table(value: Any) -> bool:
+    """Say whether this is a DataFrame, an Arrow table or a Hugging Face dataset."""
+    marks = "__arrow_c_stream__", "itertuples", "collect_schema", "with_format"
+    is_column = isinstance(value, Mapping) or type(value).__name__ in ("Series", "ChunkedArray")
+    return not is_column and any(hasattr(type(value), mark) for mark in marks)

@@ -1,0 +1,133 @@
+"""The type of each key in JSON rows, widened as more rows are seen."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from recordkit.errors import InputError
+from recordkit.sources.arrow.parts import MAX_DEPTH, ColumnPath, Wanted, dotted
+
+EXACT = 2**53  # Up to here, float64 holds every whole number.
+MAX_KEYS = 2000
+
+_KEYS_IF_UNWANTED = 100
+_NUMBERS = "int64", "uint64", "double"  # Each takes the place of those before it.
+_WORDS = {"bool": "true or false", "string": "text"} | dict.fromkeys(_NUMBERS, "a number")
+
+
+class Misfit(Exception):
+    def __init__(self, message: str, remedy: str = "Fix it, leave the key out with --drop") -> None:
+        super().__init__(message)
+        self.remedy = remedy
+
+
+class Types:
+    """A kind is None, the name of an Arrow type, a list of one kind, or a dict of kinds."""
+
+    def __init__(self, wanted: Wanted) -> None:
+        self._wanted, self._kinds = wanted, dict[str, Any]()
+        self.schema, self.count = pa.schema([]), 0
+
+    def admit(self, row: Any) -> None:
+        """Widen the types for a row, or raise. An unwanted value that does not fit becomes null."""
+        if not isinstance(row, dict):
+            raise Misfit(f"it is {_word(_kind_of(row))}, not an object", "Fix it")
+        kinds = self._merged(self._kinds, row, (), 0)
+        if kinds is not self._kinds and (count := _keys(kinds)) > MAX_KEYS:
+            key = max(kinds, key=lambda key: _keys(kinds[key]))
+            where = f"Most are in {key!r}: leave it out with --drop."
+            raise InputError(
+                f"The rows have over {MAX_KEYS:,} different keys, the limit. "
+                + (where if 2 * _keys(kinds[key]) > count else "Pick some with --fields.")
+            )
+        self._kinds = kinds
+
+    def settle(self) -> Any:
+        """Bring `schema` up to date, and return it."""
+        self.count, schema = _keys(self._kinds), pa.schema(list(_arrow(self._kinds)))
+        self.schema = self.schema if schema == self.schema else schema
+        return self.schema
+
+    def _merged(self, kind: Any, value: Any, path: ColumnPath, depth: int) -> Any:
+        """Return the very same `kind` if the value fits it already."""
+        if value is None:
+            return kind
+        own = _kind_of(value)
+        if depth > MAX_DEPTH:
+            raise Misfit(f"{path[0]!r} is nested over {MAX_DEPTH} deep, the limit")
+        if kind is not None and _word(kind) != _word(own):
+            raise Misfit(f"{dotted(path)!r} is {_word(own)}, and {_word(kind)} in other places")
+        if isinstance(value, dict):
+            return self._with_members({} if kind is None else kind, value, path, depth)
+        if isinstance(value, list):
+            inner = first = kind and kind[0]
+            for item in value:
+                inner = self._merged(inner, item, path, depth + 1)
+            return kind if kind and inner is first else [inner]
+        if own == "string":
+            _check_text(value, path)
+        if own in _NUMBERS:
+            own = max(own, kind or own, key=_NUMBERS.index)
+            least, most = {"int64": (-(2**63), 2**63), "uint64": (0, 2**64)}.get(
+                own, (-EXACT, EXACT + 1)
+            )
+            if isinstance(value, int) and not least <= value < most:
+                raise Misfit(
+                    f"{dotted(path)!r} is {value}, and no type holds that and its other values"
+                )
+        return kind if kind == own else own
+
+    def _with_members(self, kinds: Any, value: Any, path: ColumnPath, depth: int) -> Any:
+        changed: dict[str, Any] = {}
+        for key, member in list(value.items()):
+            _check_text(key, path)
+            own, before = (*path, key), kinds.get(key)
+            if (
+                key not in kinds
+                and len(kinds) + len(changed) >= _KEYS_IF_UNWANTED
+                and not self._wanted.inside(own)
+            ):
+                del value[key]
+                continue
+            try:
+                after = self._merged(before, member, own, depth + 1)
+            except Misfit:
+                if self._wanted.inside(own):
+                    raise
+                after, value[key] = before, None
+            if after is not before or key not in kinds:
+                changed[key] = after
+        return kinds | changed if changed else kinds
+
+
+def _check_text(text: str, path: ColumnPath) -> None:
+    if not text.isascii() and text.encode(errors="ignore").decode() != text:
+        raise Misfit(
+            f"{dotted(path) or 'a key'!r} holds half of a surrogate pair, which is not text"
+        )
+
+
+def _kind_of(value: Any) -> Any:
+    if type(value) is int:
+        return "int64" if value < 2**63 else "uint64"
+    return {bool: "bool", float: "double", str: "string"}.get(type(value), value)
+
+
+def _word(kind: Any) -> str:
+    if isinstance(kind, dict | list):
+        return "an object" if isinstance(kind, dict) else "a list"
+    return _WORDS.get(kind, "null")
+
+
+def _keys(kind: Any) -> int:
+    if isinstance(kind, dict):
+        return len(kind) + sum(map(_keys, kind.values()))
+    return _keys(kind[0]) if isinstance(kind, list) else 0
+
+
+def _arrow(kind: Any) -> Any:
+    if isinstance(kind, dict):
+        return pa.struct({key: _arrow(inner) for key, inner in kind.items()})
+    return (
+        pa.list_(_arrow(kind[0])) if isinstance(kind, list) else pa.type_for_alias(kind or "null")
+    )

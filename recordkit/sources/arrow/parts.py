@@ -1,0 +1,72 @@
+"""What a reader of tables gives, and what it is told."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, TypeAlias
+
+from recordkit.errors import InputError
+from recordkit.sources.selection import Selection
+
+ColumnPath: TypeAlias = tuple[str, ...]  # The structs around a column, and its own name.
+
+BATCH_BYTES = 8_000_000
+BATCH_CELLS = 2_000_000
+MAX_DEPTH = 32
+MAX_ROW_BYTES = 256_000_000
+
+
+class BadFileError(InputError):
+    """A whole file cannot be used. `--on-error skip` leaves it out."""
+
+    def __init__(self, message: str, remedy: str = "Copy or save it again") -> None:
+        super().__init__(message)
+        self.remedy = remedy
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file, or a table in memory. Its record batches may differ in their columns and types."""
+
+    name: str
+    split: str
+    batches: Callable[[], Iterator[Any]]
+    once: bool = False  # Reading it again costs more than spooling it, or is not possible.
+    sparse: bool = False  # A column that it lacks is just missing values.
+    key: str | None = None  # The column that says more than a row's number does.
+    # By column, as Hugging Face describes them. Reading may add to it.
+    features: Mapping[str, Any] = field(default_factory=dict)
+
+
+def dotted(path: ColumnPath) -> str:
+    """Return a column's name. Names such as `__index_level_0__` are kept for our own columns."""
+    name = ".".join(path)
+    return name.strip("_") or "_" if len(name) > 3 and name[:2] == name[-2:] == "__" else name
+
+
+class Wanted:
+    """Says of each column, before all of them are known, whether it may be kept."""
+
+    def __init__(self, selection: Selection, label: str | None) -> None:
+        self.selection, self.label = selection, label and selection.original(label)
+        self.names: dict[str, None] = {}  # Of all the columns that have been met.
+        self._fields = [*map(selection.original, selection.fields)]
+        self._known: dict[ColumnPath, bool] = {}
+
+    def column(self, path: ColumnPath) -> bool:
+        self.names[dotted(path)] = None
+        return self.inside(path)
+
+    def inside(self, path: ColumnPath) -> bool:
+        """Say whether this column, or anything in this struct, may be kept."""
+        if path not in self._known:
+            name, around = dotted(path), [dotted(path[:n]) for n in range(1, len(path) + 1)]
+            dropped = any(
+                pattern in around or ({*"*?"} & {*pattern} and fnmatchcase(name, pattern))
+                for pattern in self.selection.drop
+            )
+            self._known[path] = not dropped and any(
+                fnmatchcase(name, p) or f"{name}.".startswith(f"{p}.") or p.startswith(f"{name}.")
+                for p in ([*self._fields, self.label or ""] if self._fields else ["*"])
+            )
+        return self._known[path]

@@ -1,0 +1,206 @@
+"""HDF5 datasets as tables. Plain ones are read where they lie, and the others are spooled once."""
+
+import itertools
+import math
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recordkit.columns import Array, Ints
+from recordkit.errors import InputError, RecordkitError
+from recordkit.sources.hdf5.items import ItemTable
+from recordkit.storage.input_file import InputFile
+from recordkit.storage.paths import reading, unreadable
+from recordkit.storage.spool import Spool
+from recordkit.storage.tables import (
+    CACHED_SPOOL,
+    CHUNK_BYTES,
+    ChainedTable,
+    FileTable,
+    SpoolTable,
+    Table,
+    is_slow_to_seek,
+)
+from recordkit.text import format_size
+
+MAX_DATASETS = 10_000
+MAX_CHUNK_BYTES = 2_000_000_000
+_MOST_UNWRITTEN_BYTES = 1_000_000_000
+_SLAB_BYTES = 128_000_000
+_ITEMS_AT_ONCE = 1024
+
+
+class Found(NamedTuple):
+    """A dataset, or one member of its compound type."""
+
+    file: InputFile
+    name: str
+    member: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    items: Any  # Where values vary in length: str, bytes, or the dtype of a list.
+    offset: int | None  # Where it lies in the file, if it lies there as NumPy would hold it.
+
+    @property
+    def kind(self) -> str:
+        items = getattr(self.items, "__name__", None) or (self.items and f"lists of {self.items}")
+        return f"{items or self.dtype.name}{list(self.shape[1:]) or ''}"
+
+
+@contextmanager
+def _opened(file: InputFile, name: str = "") -> Iterator[Any]:
+    try:
+        import h5py
+    except ImportError:
+        raise RecordkitError("Reading HDF5 needs h5py. Install it with: pip install h5py") from None
+    with reading(file.path), file.open() as stream:
+        try:
+            source = file.path if file.medium.can_map else stream
+            with h5py.File(source, "r", locking=False) as opened:
+                yield opened
+        except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
+            if isinstance(error, OSError) and error.errno:
+                raise unreadable(file.path, error) from None
+            what = f"{name!r} cannot be read" if name else "it is not a whole HDF5 file"
+            raise InputError(f"{file.path}: {what} ({error}). Copy it again.") from None
+        finally:
+            file.check()
+
+
+def datasets_in(file: InputFile) -> dict[str, Found | str]:
+    """Return each dataset, or why it cannot be a field. Links to other files are not followed."""
+    found: dict[str, Found | str] = {}
+
+    def visit(name: str, node: Any) -> None:
+        if hasattr(node, "shape"):
+            for member, dtype in _members(node.dtype):
+                found[".".join([str(name), *member])] = _described(file, node, member, dtype)
+        if len(found) > MAX_DATASETS:
+            raise InputError(f"{file.path} has over {MAX_DATASETS:,} datasets, the limit.")
+
+    with _opened(file) as opened:
+        opened.visititems(visit)
+    if not found:
+        raise InputError(f"{file.path} holds no datasets.")
+    return found
+
+
+def _members(dtype: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for name in dtype.names or ():
+        yield from _members(dtype[name], (*path, name))
+    if not dtype.names:
+        yield path, dtype
+
+
+def _described(file: InputFile, dataset: Any, member: tuple[str, ...], dtype: Any) -> Found | str:
+    import h5py
+
+    if not dataset.shape or not dataset.size:
+        return "has no rows"
+    if dataset.is_virtual or dataset.external:
+        return "lies in other files"
+    shape, dtype = (*dataset.shape, *dtype.shape), dtype.base
+    text, items = h5py.check_string_dtype(dtype), h5py.check_vlen_dtype(dtype)
+    if text:
+        items = str
+    if (items is None and dtype.kind not in "biufc") or (
+        items is not None and not text and len(shape) > 1
+    ):
+        return f"holds values of a kind that no field can hold ({dtype})"
+    size = dataset.size * dataset.dtype.itemsize
+    if size > _MOST_UNWRITTEN_BYTES + 10_000 * dataset.id.get_storage_size():
+        return f"would take {format_size(size)}, and hardly any of that was ever written"
+    if math.prod(dataset.chunks or (1,)) * dataset.dtype.itemsize > MAX_CHUNK_BYTES:
+        return f"has chunks of over {format_size(MAX_CHUNK_BYTES)}, the limit"
+    plain = not member and items is None and dataset.id.get_type() == h5py.h5t.py_create(dtype)
+    offset = dataset.id.get_offset() if plain and dataset.id.get_storage_size() == size else None
+    if offset is not None and offset + size > file.size:
+        return "reaches past the end of the file"
+    dtype = np.dtype(dtype.str if items is None else object)
+    return Found(file, dataset.name, member, shape, dtype, items, offset)
+
+
+class Hdf5Table(Table):
+    """The datasets of one name in several files. Nothing is read until rows are asked for."""
+
+    def __init__(self, parts: Sequence[Found]) -> None:
+        self._parts, self._lock, self._table = parts, threading.Lock(), list[Table]()
+        self.shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
+        self.dtype = parts[0].dtype
+
+    @property
+    def slow_to_seek(self) -> bool:
+        files = [part.file for part in self._parts if part.offset is not None]
+        large = sum(part.file.size for part in self._parts) > CACHED_SPOOL
+        large |= self.row_bytes * len(self) > CACHED_SPOOL
+        return is_slow_to_seek(files or [self._parts[0].file] * large, self.row_bytes, len(self))
+
+    def fingerprint(self) -> object:
+        return [(part.file.identity(), part.name, part.member) for part in self._parts]
+
+    def take(self, rows: Ints) -> Array:
+        return self._loaded().take(rows)
+
+    def chunks(self) -> Iterator[Array]:
+        if not self.dtype.hasobject:
+            return super().chunks()
+        starts = range(0, len(self), _ITEMS_AT_ONCE)
+        return (self._run(start, min(start + _ITEMS_AT_ONCE, len(self))) for start in starts)
+
+    def _loaded(self) -> Table:
+        with self._lock:
+            if not self._table and (first := self._parts[0]).items is not None:
+                slabs = (slab for part in self._parts for slab in _slabs(part))
+                self._table.append(ItemTable(slabs, self.shape, first.items))
+            elif not self._table:
+                tables = [*map(_numbers, self._parts)]
+                self._table.append(ChainedTable(tables) if tables[1:] else tables[0])
+        return self._table[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._loaded()
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+
+def _read(part: Found, dataset: Any, place: Any) -> Array:
+    values = dataset[place]
+    for name in part.member:
+        values = values[name]
+    return np.ascontiguousarray(values, part.dtype)
+
+
+def _slabs(part: Found) -> Iterator[Array]:
+    """Yield runs of whole rows that end where chunks end, so that each chunk is read once."""
+    with _opened(part.file, part.name) as opened:
+        dataset = opened[part.name]
+        row_bytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
+        most = CHUNK_BYTES // row_bytes if part.items is None else _ITEMS_AT_ONCE
+        rows = dataset.chunks[0] if dataset.chunks else 1
+        step = max(1, most // rows) * rows
+        for start in range(0, len(dataset), step):
+            yield _read(part, dataset, slice(start, start + step))
+
+
+def _numbers(part: Found) -> Table:
+    if part.offset is not None:
+        return FileTable(part.file, part.offset, part.shape, part.dtype)
+    row_bytes = math.prod(part.shape[1:]) * part.dtype.itemsize
+    with _opened(part.file, part.name) as opened:
+        dataset = opened[part.name]
+        if not dataset.chunks or dataset.chunks[0] * row_bytes <= _SLAB_BYTES:
+            slabs = (slab.reshape(-1).view(np.uint8) for slab in _slabs(part))
+            return SpoolTable(Spool(slabs), part.shape, part.dtype)
+        # Tall, narrow chunks: put each in its place. Writing zeros first finds a full disk.
+        pieces, rest = divmod(part.shape[0] * row_bytes, CHUNK_BYTES)
+        spool = Spool([*itertools.repeat(bytes(CHUNK_BYTES), pieces), bytes(rest)])
+        whole = np.memmap(os.fspath(spool.path), part.dtype, "r+", shape=part.shape)
+        for place in dataset.iter_chunks():
+            whole[place] = _read(part, dataset, place)
+        return SpoolTable(spool, part.shape, part.dtype)

@@ -1,0 +1,36 @@
+"""One of our own Splits, to be written anew."""
+
+from recordkit.columns import Batch, Ints
+from recordkit.dataset.split import Split, view_of
+from recordkit.format.layout import Layout
+from recordkit.sources.source import Source, Traits, digest
+from recordkit.storage.tables import CACHED_SPOOL
+
+
+class SplitSource(Source):
+    def __init__(self, split: Split) -> None:
+        self._split, self.schema, store = split, split.schema, view_of(split).store
+        small = (
+            store.mean_record_bytes < 16_000 and store.mean_record_bytes * len(store) > CACHED_SPOOL
+        )
+        self._traits = Traits(
+            inputs=split.files,
+            longest=dict(zip(store.layout.others, store.layout.string_bytes, strict=False)),
+            slow_to_seek=small or store.compressed or store.cached,
+            record_bytes=store.mean_record_bytes,
+        )
+
+    def __len__(self) -> int:
+        return len(self._split)
+
+    def take(self, rows: Ints) -> Batch:
+        return view_of(self._split).columns(rows, list(self.schema), decode=False)
+
+    def fingerprint(self) -> str:
+        return digest(self.schema, view_of(self._split).identity)
+
+    def _layout(self) -> Layout:
+        return view_of(self._split).store.layout
+
+    def _values(self, name: str, rows: Ints) -> Batch:
+        return view_of(self._split).columns(rows, [name], decode=False)
