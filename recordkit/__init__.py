@@ -2,6 +2,7 @@
 
 from recordkit import sources
 from recordkit.columns import Ragged
+from recordkit.dataset.combine import concat, mix
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.opening import open_dataset as open
 from recordkit.dataset.pairs import unpair
@@ -13,7 +14,7 @@ from recordkit.schema import Field, Schema
 from recordkit.verify import verify
 from recordkit.write.convert import convert
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "DamagedDatasetError",
@@ -25,7 +26,9 @@ __all__ = [
     "RecordkitError",
     "Schema",
     "Split",
+    "concat",
     "convert",
+    "mix",
     "open",
     "repair",
     "sources",

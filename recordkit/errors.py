@@ -30,6 +30,10 @@ class UnknownNameError(OptionError, KeyError):
         return str(self.args[0])  # KeyError would put the whole message in quotes.
 
 
+class OutOfRangeError(OptionError, IndexError):
+    """There is no record with this number."""
+
+
 class SourceChangedError(InputError):
     """An input file changed during a conversion. Skipping records cannot make up for that."""
 

@@ -5,7 +5,9 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -34,7 +36,7 @@ from recordkit.write.convert import convert
 log = logging.getLogger("recordkit")
 
 _DEFLATE_REACH = 1 << 15
-_SHARD_NAME = re.compile(r"(.+)-\d{5,}-of-(\d{5,7})\.tfrecord(\.gz)?")
+_SHARD_NAME = re.compile(r"(.+)-(\d{5,7})-of-(\d{5,7})\.tfrecord(\.gz)?")
 
 
 @dataclass(frozen=True)
@@ -47,30 +49,48 @@ class _Input:
 def repair(path: Paths, output: PathLike, *, overwrite: bool = False) -> Dataset:
     """Write every intact record of a dataset, or of any TFRecords, to a new dataset.
 
-    Splits and order stay as they were. What was lost is logged, and listed under `skipped` in the
+    Splits, order and versions stay as they were. What was lost is logged, and listed under `skipped` in the
     new manifest.
     """
-    layout, trusted, splits, lost = _find_inputs(path)
-    inputs = [each.path for group in splits.values() for each in group]
-    if absolute_paths(output)[0].resolve() in {file.parent.resolve() for file in inputs}:
+    versions, trusted, lost = _find_inputs(path)
+    every = [each for _, splits in versions for group in splits.values() for each in group]
+    if absolute_paths(output)[0].resolve() in {each.path.parent.resolve() for each in every}:
         raise OptionError(
             f"{output} holds the input, and repair never touches that. Choose another folder."
         )
-    source = _Salvage(splits, layout, trusted, lost)
-    compression = "gzip" if source.compressed else None
-    dataset = convert(
-        source, output, shuffle=False, compression=compression, overwrite=overwrite, on_error="skip"
-    )
+    sources, told = [], 0
+    for number, (layout, splits) in enumerate(versions, 1):
+        with suppress(_NothingIntactError):
+            sources.append(source := _Salvage(splits, layout, trusted, lost))
+            source._traits, told = replace(source._traits, faults=lost[told:]), len(lost)
+            continue
+        if len(versions) > 1:
+            lost.append(f"Version {number} has no intact record, so later ones get lower numbers.")
+    if not sources:
+        raise DamagedDatasetError("No record is intact, so there is nothing to save.")
+    source._traits = replace(source._traits, faults=[*source._traits.faults, *lost[told:]])
+    options: dict[str, Any] = {"compression": "gzip" if source.compressed else None}
+    options |= {"shuffle": False, "on_error": "skip"}
+    dataset = convert(sources[0], output, overwrite=overwrite, **options)
+    for later in sources[1:]:
+        dataset = convert(later, output, append=True, **options)
     if lost:
-        promised = [each.records for group in splits.values() for each in group]
+        promised = [each.records for each in every]
         of = "an unknown number" if None in promised else f"{sum(filter(None, promised)):,}"
-        saved = plural(len(source), "record")
+        saved = plural(sum(map(len, sources)), "record")
         log.warning(f"Saved {saved} of {of}. The new {MANIFEST} lists the losses under `skipped`.")
     return dataset
 
 
-def _find_inputs(path: Paths) -> tuple[Layout | None, bool, dict[str, list[_Input]], list[str]]:
-    """Return the layout if any is known, whether it is beyond doubt, the files, and early losses."""
+class _NothingIntactError(Exception):
+    pass
+
+
+_Added: TypeAlias = tuple[Layout | None, dict[str, list[_Input]]]
+
+
+def _find_inputs(path: Paths) -> tuple[list[_Added], bool, list[str]]:
+    """Return each version's layout, if known, and files; whether that is beyond doubt; and losses."""
     first = absolute_paths(path)[0]
     folder = first.parent if first.name == MANIFEST else first
     try:
@@ -79,19 +99,20 @@ def _find_inputs(path: Paths) -> tuple[Layout | None, bool, dict[str, list[_Inpu
             inputs = {
                 n: [_Input(p, found.promised.get(p)) for p in ps] for n, ps in found.splits.items()
             }
-            return None, False, inputs, []
+            return [(None, inputs)], False, []
         manifest = read_manifest(found / MANIFEST)
     except (DamagedDatasetError, InputError) as error:
         unfinished = (folder / WORK_FOLDER).exists() and not (folder / MANIFEST).exists()
         splits = _by_name(folder) if folder.is_dir() and not unfinished else {}
         if not splits or (isinstance(error, InputError) and _is_undamaged(folder / MANIFEST)):
             raise
-        return _layout_in(folder / MANIFEST), False, splits, [f"{MANIFEST} could not be used."]
-    splits = {
-        n: [_Input(found / s.name, s.records, s) for s in group]
-        for n, group in manifest.splits.items()
-    }
-    return manifest.layout, True, splits, []
+        return [(_layout_in(folder / MANIFEST), splits)], False, [f"{MANIFEST} could not be used."]
+    versions: list[_Added] = []
+    for number in range(1, manifest.version + 1):
+        added = manifest.added_by(number).items()
+        splits = {n: [_Input(found / s.name, s.records, s) for s in group] for n, group in added}
+        versions.append((manifest.layout_of(number), splits))
+    return versions, True, []
 
 
 def _is_undamaged(manifest: Location) -> bool:
@@ -106,10 +127,12 @@ def _by_name(folder: Location) -> dict[str, list[_Input]]:
         None, (_SHARD_NAME.fullmatch(path.name) for path in in_order(folder.iterdir()))
     )
     splits: dict[str, list[_Input]] = defaultdict(list)
-    for split, count, ending in dict.fromkeys(match.groups("") for match in matches):
-        names = (
-            f"{split}-{n:0{len(count)}d}-of-{count}.tfrecord{ending}" for n in range(int(count))
-        )
+    ends: dict[tuple[str, str, str], int] = {}  # Appended shards count on past the total.
+    for split, number, count, ending in (match.groups("") for match in matches):
+        key = split, count, ending
+        ends[key] = max(ends.get(key, int(count)), int(number) + 1)
+    for (split, count, ending), end in ends.items():
+        names = (f"{split}-{n:0{len(count)}d}-of-{count}.tfrecord{ending}" for n in range(end))
         splits[split] += [_Input(folder / name, None) for name in names]
     return dict(sorted(splits.items(), key=lambda item: item[0] != "train"))
 
@@ -149,7 +172,7 @@ class _Salvage(FrameSource):
         self, splits: dict[str, list[_Input]], layout: Layout | None, trusted: bool, lost: list[str]
     ) -> None:
         self._guess, self._trusted, self._lost = layout, trusted, lost
-        self._feature_counts, manifest_lost = FeatureCounts(), bool(lost)
+        self._feature_counts, manifest_lost = FeatureCounts(), bool(lost) and not trusted
         every = [each for group in splits.values() for each in group]
         input_files = {each.path: InputFile.of(each.path) for each in every if each.path.is_file()}
         kinds = {each.path: _compression(each, input_files.get(each.path)) for each in every}
@@ -171,7 +194,7 @@ class _Salvage(FrameSource):
                 total += counts[each.path]
             ranges[name] = range(start, total)
         if not total:
-            raise DamagedDatasetError("No record is intact, so there is nothing to save.")
+            raise _NothingIntactError
         files, at, index = [], 0, InputFile.of(places.path)
         for path, count in counts.items() if not self.compressed else ():
             if count:

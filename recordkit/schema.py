@@ -140,6 +140,10 @@ def _check_classes(field: Field) -> None:
         raise OptionError(f"The classes of a {field} must be 1 to {most:,} different names.")
 
 
+def with_classes(field: Field, classes: Iterable[str]) -> Field:
+    return Field(field.dtype, classes=classes, optional=field.optional)
+
+
 def fixed_shape(field: Field) -> tuple[int, ...]:
     """Return the dimensions that do not vary."""
     return tuple(n for n in field.shape if n is not None)
@@ -242,13 +246,13 @@ def picked(schema: Schema, names: Mapping[str, str]) -> Schema:
 def difference(ours: Schema, theirs: Schema, one: str, other: str) -> str | None:
     """Say in which field two schemas differ, if they do. `one` and `other` say whose they are."""
     for name in {**ours, **theirs}:
-        a, b = (_described(schema, name) for schema in (ours, theirs))
+        a, b = (described(schema, name) for schema in (ours, theirs))
         if a != b or ours[name] != theirs[name]:
             return f"{name!r} is {a} in {one}, and {b}{' with others' * (a == b)} in {other}"
     return None
 
 
-def _described(schema: Schema, name: str) -> str:
+def described(schema: Schema, name: str) -> str:
     if name not in schema:
         return "missing"
     field, kind = schema[name], notes_of(schema).get(name, {}).get("type")

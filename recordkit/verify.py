@@ -13,7 +13,7 @@ from recordkit.format import framing, scan, spans
 from recordkit.format.checksums import checksum_fault, file_fault, size_fault
 from recordkit.format.decode import decode
 from recordkit.format.layout import Layout
-from recordkit.format.manifest import MANIFEST, FileInfo, ShardInfo, read_manifest
+from recordkit.format.manifest import MANIFEST, WORK_FOLDER, FileInfo, ShardInfo, read_manifest
 from recordkit.parallel.runner import Call, Runner, Tick, open_runner
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.medium import medium_of
@@ -74,11 +74,17 @@ def audit(path: Paths, runner: Runner) -> Audit:
         manifest = read_manifest(folder / MANIFEST)
     except DamagedDatasetError as error:
         return Audit([Fault(MANIFEST, str(error).partition(": ")[2])], 0, 0)
-    tasks = [Call(s.records, _check_shard, folder, s, manifest.layout) for s in manifest.shards]
+    tasks = [
+        Call(shard.records, _check_shard, folder, shard, layout)
+        for name, shards in manifest.splits.items()
+        for shard, layout in zip(shards, manifest.layouts[name], strict=True)
+    ]
     records = sum(map(len, tasks))
     runner.expect([str(folder / MANIFEST)])
     found = runner.run("verifying", tasks, records, waits=medium_of(folder).has_latency)
-    found += [_whole_file(folder, file) for file in manifest.extras]
+    extras = [fault for file in manifest.extras for fault in _whole_file(folder, file)]
+    # An append replaces these files just before the manifest.
+    found += [] if extras and (folder / WORK_FOLDER / "recipe.json").exists() else [extras]
     return Audit([fault for faults in found for fault in faults], records, len(tasks))
 
 

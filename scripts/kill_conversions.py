@@ -1,8 +1,9 @@
 """Kill conversions at random instants. None may open half-done, and all must resume exactly.
 
-Run it as: python -m scripts.kill_conversions [KILLS [SEED]]
+Run it as: python -m scripts.kill_conversions [KILLS [SEED]] [--append]
 """
 
+import logging
 import os
 import random
 import shutil
@@ -16,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import recordkit as rk
+from recordkit.demo.data import write_pairs
 from tests.oracles import every_kind, folder_bytes
 
 
@@ -34,6 +36,13 @@ def start(source: rk.sources.Source, out: Path, **options: object) -> int:
         finally:
             os._exit(0)
     return child
+
+
+def kill(child: int, seconds: float, chance: random.Random) -> bool:
+    """Say whether the child was still running."""
+    time.sleep(chance.uniform(0, seconds * 1.1))
+    os.kill(child, signal.SIGKILL)
+    return os.WIFSIGNALED(os.waitpid(child, 0)[1])
 
 
 def main(kills: int = 200, seed: int = 0) -> Counter[str]:
@@ -57,10 +66,7 @@ def main(kills: int = 200, seed: int = 0) -> Counter[str]:
             shutil.rmtree(out, ignore_errors=True)
             if overwrite := chance.random() < 0.5:
                 shutil.copytree(root / "old", out)
-            child = start(source, out, overwrite=overwrite, **options)
-            time.sleep(chance.uniform(0, seconds * 1.1))
-            os.kill(child, signal.SIGKILL)
-            killed = os.WIFSIGNALED(os.waitpid(child, 0)[1])
+            killed = kill(start(source, out, overwrite=overwrite, **options), seconds, chance)
             case[3] *= 1.03 if killed else 0.8  # Keep the instants spread over a whole run.
             try:
                 rk.open(out)
@@ -77,5 +83,44 @@ def main(kills: int = 200, seed: int = 0) -> Counter[str]:
     return outcomes
 
 
+def kill_appends(kills: int = 200, seed: int = 0) -> Counter[str]:
+    chance, outcomes = random.Random(seed), Counter[str]()
+    with tempfile.TemporaryDirectory() as scratch:
+        root, cases = Path(scratch), []
+        rk.convert({"x": np.arange(99)}, root / "numbers", shards=3)
+        write_pairs(root / "images", {"train": 20}, 8)
+        rk.convert(rk.sources.Images(root / "images"), root / "files")
+        write_pairs(root / "images/more", {"train": 20}, 8)
+        for old, source, options in [
+            (
+                "numbers",
+                rk.sources.Arrays({"x": np.arange(99, 30_000)}),
+                {"append": True, "shards": 6},
+            ),
+            ("files", rk.sources.Images(root / "images"), {"update": True, "shards": 4}),
+        ]:
+            whole, started = shutil.copytree(root / old, root / f"{old}-whole"), time.perf_counter()
+            os.waitpid(start(source, whole, **options), 0)
+            cases.append([root / old, source, options, whole, time.perf_counter() - started])
+        out = root / "out"
+        while outcomes.total() - outcomes["finished first"] < kills:
+            old, source, options, whole, seconds = case = chance.choice(cases)
+            shutil.rmtree(out, ignore_errors=True)
+            killed = kill(start(source, shutil.copytree(old, out), **options), seconds, chance)
+            case[4] *= 1.03 if killed else 0.8
+            state = {1: "before", 2: "after"}[rk.open(out).version]
+            expected = published(old if state == "before" else whole)
+            assert published(out)["manifest.json"] == expected["manifest.json"]
+            assert rk.verify(out) == [], "A file of the manifest is not there whole."
+            rk.convert(source, out, resume=True, **options)
+            assert folder_bytes(out) == folder_bytes(whole), "Records were lost or doubled."
+            outcomes[
+                f"{next(iter(options))}: opened as {state}" if killed else "finished first"
+            ] += 1
+    return outcomes
+
+
 if __name__ == "__main__":
-    print(dict(main(*map(int, sys.argv[1:]))))
+    logging.disable()
+    numbers = [int(word) for word in sys.argv[1:] if word != "--append"]
+    print(dict((kill_appends if "--append" in sys.argv else main)(*numbers)))

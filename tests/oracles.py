@@ -184,11 +184,37 @@ def every_kind(count=60, seed=0):
     return Columns({name: field for name, (field, _) in fields.items()}, columns)
 
 
+def labelled(folder, first, count, **options):
+    """Return a split of uneven classes. Longer numbers have longer names, and so another layout."""
+    numbers = first + np.arange(count)
+    arrays = {
+        "id": numbers,
+        "label": np.minimum(numbers % 10, [*[0] * 6, 1, 1, 1, 2] * (count // 10)),
+    }
+    arrays |= {"group": numbers // 2, "name": [*map(str, numbers)]}
+    arrays["image"] = np.random.default_rng(first).integers(0, 256, (count, 2, 3), "u1")
+    source = rk.sources.Arrays(arrays, label="label")
+    return rk.convert(source, folder, split="train=1", shuffle=False, shards=3, **options)["train"]
+
+
+# Views of two such splits, of 60 records each. These have 46 records.
+VIEWS = {
+    "select": lambda a, b: b.select(np.random.default_rng(0).permutation(60)[:46]),
+    "filter": lambda a, b: a.filter(lambda batch: batch["id"] >= 14, ["id"]),
+    "fold": lambda a, b: a[:58].folds(5, stratify="label")[0][0],
+    "balance": lambda a, b: a.filter(lambda batch: batch["label"] < 2)[:46].balance("label"),
+    "concat": lambda a, b: rk.concat([b[:20], a[3:29]]),
+    "mix": lambda a, b: rk.mix([a, b[:9]], [0.7, 0.3], 46),
+    "nested": lambda a, b: rk.concat(
+        [rk.mix([a.balance("label"), rk.mix([b, a[::2]], length=25)], length=40), b.folds(10)[3][1]]
+    ),
+}
+
+
 def check_guarantees(load, split, worlds, sizes, remainder, stop, shuffle=True, lanes=96):
     """Run an epoch on `worlds[0]` ranks; then stop at the share `stop`, and go on with `worlds[1]`."""
     ordering = {"shuffle": shuffle, "seed": 5, "lanes": lanes}
     order = ids(rk.Loader(split, 1000, **ordering))
-    position = {record: at for at, record in enumerate(order)}
 
     def ranks(phase, left, state=None):
         world, size = worlds[phase], sizes[phase]
@@ -209,18 +235,19 @@ def check_guarantees(load, split, worlds, sizes, remainder, stop, shuffle=True, 
         assert [len(loader) for loader in loaders] == [steps] * world
         return loaders
 
-    def delivered(steps, size):
+    def delivered(steps, size, start=0):
         found = []
         for step in steps:
             records = []
-            for rank, batch in enumerate(step):
+            for batch in step:
                 values = np.asarray(batch["id"])
                 assert 0 < len(values) <= size if remainder == "keep" else len(values) == size
                 mine = values[np.asarray(batch["__mask__"])] if remainder == "pad" else values
-                records += mine.tolist()
-                if shuffle == "stream":  # It deals positions to ranks in turn.
-                    assert all(position[record] % len(step) == rank for record in mine)
-            found += sorted(records, key=position.get) if shuffle == "stream" else records
+                records.append(mine.tolist())
+            owners = [rank for rank, mine in enumerate(records) for _ in mine]
+            if shuffle == "stream":  # It deals positions to ranks in turn.
+                owners = [(start + len(found) + n) % len(step) for n in range(len(owners))]
+            found += [records[rank].pop(0) for rank in owners]
         return found
 
     def expected(start, phase):
@@ -238,7 +265,7 @@ def check_guarantees(load, split, worlds, sizes, remainder, stop, shuffle=True, 
     (state,) = {json.dumps(loader.state_dict()) for loader in loaders}
     assert seen == order[: len(seen)]
     if loaders := ranks(1, len(order) - len(seen), json.loads(state)):
-        assert delivered(zip(*loaders, strict=True), sizes[1]) == expected(len(seen), 1)
+        assert delivered(zip(*loaders, strict=True), sizes[1], len(seen)) == expected(len(seen), 1)
 
 
 def run_ranks(script, *arguments):

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 
 import h5py
 import numpy as np
@@ -50,6 +51,7 @@ def inputs(tmp_path, monkeypatch):
         Image.new("RGB", (30 + number, 20)).save(tmp_path / "photos" / f"{name}.jpg")
     rows = "".join(f"{n},{n / 7},{n / 3},{'ab'[n % 2]}\n" for n in range(40))
     (tmp_path / "flowers.csv").write_text(f"id,length,width,species\n{rows}")
+    shutil.copy("flowers.csv", "more-flowers.csv")
     pq.write_table(table := pyarrow.csv.read_csv("flowers.csv"), "flowers.parquet")
     (tmp_path / "flowers.jsonl").write_text("\n".join(map(json.dumps, table.to_pylist())))
     with h5py.File("cats.h5", "w") as file:

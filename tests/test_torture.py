@@ -5,12 +5,16 @@ import ast
 from tests.oracles import run_python
 
 
-def outcomes(script, count):
-    return ast.literal_eval(run_python("-m", f"scripts.{script}", count))
+def outcomes(script, *words):
+    return ast.literal_eval(run_python("-m", f"scripts.{script}", *words))
 
 
 def test_killed_conversions_never_open_in_part_and_resume_to_the_same_bytes():
     assert outcomes("kill_conversions", 20)["did not open"] > 0
+
+
+def test_killed_appends_open_as_before_or_after_and_resume_to_the_same_bytes():
+    assert any("before" in state for state in outcomes("kill_conversions", 20, "--append"))
 
 
 def test_damage_is_found_never_read_and_repaired_around():

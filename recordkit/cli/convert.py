@@ -53,6 +53,8 @@ _OPTIONS = [
     click.option("--workers", type=int, metavar="N", help="Threads. They never change the bytes."),
     scheduler_option,
     click.option("--resume", is_flag=True, help="Finish OUT, or rebuild its damaged shards."),
+    click.option("--append", is_flag=True, help="Add the records to the dataset in OUT."),
+    click.option("--update", is_flag=True, help="Add only the image files that OUT does not have."),
     click.option("--overwrite", is_flag=True, help="Replace the dataset in OUT."),
     click.option(
         "--on-error",

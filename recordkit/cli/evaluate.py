@@ -17,7 +17,7 @@ from recordkit.storage.paths import local_path, location
 from recordkit.text import table
 from recordkit.train.folder import RunFolder
 from recordkit.train.problem import eval_split
-from recordkit.train.settings import settle
+from recordkit.train.settings import as_trained_on, settle
 
 _MOST_CLASSES_SHOWN = 30
 
@@ -43,7 +43,7 @@ def evaluate(
         raise InputError(
             f"The dataset is no longer at {saved.dataset}. Give its place with --dataset."
         )
-    data = open_dataset(dataset or saved.dataset)
+    data = as_trained_on(open_dataset(dataset or saved.dataset), saved)
     settings, problem = settle(data, {}, saved)
     records = data[split] if split else data.get("test") or eval_split(data) or main_split(data)
     with quiet_tensorflow():

@@ -1,5 +1,8 @@
 """`recordkit info`."""
 
+from collections import Counter
+from typing import Any
+
 import click
 
 from recordkit.cli.printing import (
@@ -15,8 +18,9 @@ from recordkit.dataset.dataset import contents_of, main_split
 from recordkit.dataset.opening import open_dataset
 from recordkit.dataset.split import view_of
 from recordkit.format import tfds
+from recordkit.format.manifest import Manifest
 from recordkit.schema import schema_to_json
-from recordkit.text import plural, printable
+from recordkit.text import plural, printable, table
 
 
 @click.command()
@@ -37,17 +41,34 @@ def info(path: tuple[str, ...], as_code: bool, as_json: bool) -> None:
     if contents.is_foreign:
         has_metadata = (dataset.path / tfds.INFO).exists()
         no_tfds = None if has_metadata else "it has no metadata. Use `convert tfrecord`"
+    versions = _versions(contents.manifest)
     if as_code:
         click.echo(snippet(dataset))
     elif as_json:
         content = {"schema": schema_to_json(dataset.schema), "splits": split_figures(dataset)}
         remarks = {"skipped": skipped, "tfds_obstacle": no_tfds, "opaque": contents.why_opaque}
-        echo_json(content | remarks)
+        echo_json(content | remarks | {"versions": versions})
     else:
         click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
+        if len(versions) > 1:
+            rows = [
+                [str(v["version"]), *(f"{v['records'].get(s, 0):,}" for s in dataset)]
+                for v in versions
+            ]
+            click.echo("\n" + table([["version", *dataset], *rows]))
         if contents.why_opaque:
             click.echo(f"The records are opaque: {printable(contents.why_opaque)}.")
         if skipped:
             click.echo(f"The conversion skipped {plural(len(skipped), 'bad input')}: see --json.")
         if no_tfds:
             click.echo(f"TFDS cannot read this dataset: {no_tfds}.")
+
+
+def _versions(manifest: Manifest) -> list[dict[str, Any]]:
+    records, found = Counter[str](), []
+    for number in range(1, manifest.version + 1):
+        records.update(
+            {n: sum(s.records for s in added) for n, added in manifest.added_by(number).items()}
+        )
+        found.append({"version": number, "records": dict(records)})
+    return found

@@ -17,7 +17,7 @@ from recordkit.errors import HOW_TO_RESUME, OptionError
 from recordkit.storage.local import exclusive
 from recordkit.storage.paths import local_path
 from recordkit.train.folder import RunFolder
-from recordkit.train.settings import settle
+from recordkit.train.settings import as_trained_on, settle
 
 _COUNT = click.IntRange(1, 2**31 - 1)
 
@@ -69,6 +69,8 @@ def train(
         saved = folder.settings() if resume else None
         if saved is None:
             folder.check_free(overwrite)
+        else:
+            data = as_trained_on(data, saved)
         settings, problem = settle(data, options | {"x": inputs or None}, saved)
         try:
             with quiet_tensorflow():

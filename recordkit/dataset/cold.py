@@ -11,15 +11,17 @@ from itertools import pairwise
 import numpy as np
 
 from recordkit import buffers
-from recordkit.columns import Ints, Ragged, offsets_of
+from recordkit.columns import Array, Ints, Ragged, offsets_of
 from recordkit.dataset.fetched import Fetched, fitting
 from recordkit.dataset.shard import ByShard, Shard
 from recordkit.errors import StoreError
+from recordkit.format import spans
 from recordkit.parallel.threads import ordered_map
 from recordkit.storage.local import disk_reads
 
 _THREADS = 8  # Each keeps many small reads under way, or one large one.
 _TASK_BYTES = 8_000_000
+_SMALL_GAP, _MOST_WASTE = 4096, 4
 
 
 class ColdShards:
@@ -54,7 +56,7 @@ class ColdShards:
             (shard, a, b), before = task, disk_reads()
             if stop and stop.is_set():
                 raise StoreError("The reading was stopped.")
-            shard.read_spans(starts[a:b], ends[a:b], frames[offsets[a] : offsets[b]])
+            _read(shard, starts[a:b], ends[a:b], frames[offsets[a] : offsets[b]])
             return disk_reads() - before
 
         cuts = offsets.searchsorted(np.arange(0, offsets[-1], _TASK_BYTES))
@@ -67,3 +69,15 @@ class ColdShards:
         ]
         self.may_be_cold = sum(ordered_map(read, tasks, _THREADS, ahead=len(tasks))) > 0
         return Fetched(rows, Ragged(frames, offsets), False)
+
+
+def _read(shard: Shard, starts: Ints, ends: Ints, out: Array) -> None:
+    """Read through small gaps, which a subset of small records has between nearly all of them."""
+    gaps = np.append(starts[1:] - ends[:-1], 0)
+    gaps[gaps > _SMALL_GAP] = 0
+    if np.count_nonzero(gaps) < len(gaps) // 16 + 1 or gaps.sum() > _MOST_WASTE * len(out):
+        shard.read_spans(starts, ends, out)
+        return
+    places = offsets_of(ends + gaps - starts)
+    shard.read_spans(starts, ends + gaps, wider := buffers.empty((int(places[-1]),)))
+    out[:] = spans.cut(wider, places[:-1], places[1:] - gaps).values

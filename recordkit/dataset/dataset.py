@@ -2,13 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+from recordkit.dataset.rows import Stepped
 from recordkit.dataset.shard import Origin, Shard
 from recordkit.dataset.shard_set import ShardSet
-from recordkit.dataset.split import Split
+from recordkit.dataset.split import Split, view_of
 from recordkit.dataset.view import View
-from recordkit.errors import DamagedDatasetError, UnknownNameError
+from recordkit.errors import (
+    DamagedDatasetError,
+    InputError,
+    OptionError,
+    UnknownNameError,
+    whole_number,
+)
 from recordkit.format.manifest import MANIFEST, Manifest, read_manifest
 from recordkit.schema import Schema
 from recordkit.storage.paths import Location
@@ -37,10 +45,18 @@ class Dataset(Mapping[str, Split]):
             for shard in shards:
                 status = listed.get(shard.info.name)
                 shard.check_size(status.st_size if status else None)
-            store = ShardSet(
-                manifest.layout, shards, origin, manifest.options.get("shuffle") is False
+            in_order = all(
+                options.get("shuffle") is False
+                for options in (manifest.options, *(v.options for v in manifest.versions))
             )
-            self._splits[name] = Split(name, View(store, range(len(store))))
+            recipe = _store_of, (origin, name)
+            store = ShardSet(manifest.layouts[name], shards, self.schema, in_order, recipe)
+            self._splits[name] = Split(name, View(store, Stepped(range(len(store)))))
+
+    @property
+    def version(self) -> int:
+        """1 after the conversion, and one more after each append."""
+        return self._contents.manifest.version
 
     @property
     def schema(self) -> Schema:
@@ -66,35 +82,59 @@ class Dataset(Mapping[str, Split]):
         return self._origin.open, ()
 
 
+def _store_of(origin: Origin, name: str) -> ShardSet:
+    return view_of(origin.open()[name]).store
+
+
 @dataclass(frozen=True)
 class Folder:
-    """A dataset's folder, and the checksum at the end of the manifest that it held."""
+    """A dataset's folder, the checksum at the end of the manifest that it held, and its version."""
 
     path: Location
     seal: bytes | None
+    version: int = 1
 
     def check_unchanged(self, shard: Location) -> None:
         # Overwriting removes the manifest before it touches a shard. So a shard that was opened
-        # before this check passes belongs to the same dataset.
-        if _seal(self.path) != self.seal:
+        # before this check passes belongs to the same dataset. An append changes no shard.
+        if (seal := seal_of(self.path)) != self.seal and not (
+            seal and self.seal and checksum_in(self.seal) in _earlier_checksums(self.path, seal)
+        ):
             raise DamagedDatasetError(
                 f"{self.path}: the dataset was replaced or moved after it was opened. Open it again."
             )
 
     def open(self) -> Dataset:
         self.check_unchanged(self.path)
-        manifest = read_manifest(self.path / MANIFEST)
+        return self._opened(read_manifest(self.path / MANIFEST))
+
+    def _opened(self, manifest: Manifest) -> Dataset:
         self.check_unchanged(self.path)
-        return Dataset(self.path, Contents(manifest), self)
+        return Dataset(self.path, Contents(manifest.as_of(self.version)), self)
 
 
-def _seal(folder: Location) -> bytes | None:
+def seal_of(folder: Location) -> bytes | None:
     return last_bytes(folder / MANIFEST, 16)
 
 
-def open_folder(folder: Location) -> Dataset:
+def checksum_in(seal: bytes) -> str:
+    return seal[-12:-4].decode(errors="replace")
+
+
+@lru_cache(maxsize=64)
+def _earlier_checksums(folder: Location, seal: bytes) -> set[str | None]:
+    try:
+        return {version.crc32c for version in read_manifest(folder / MANIFEST).versions}
+    except (DamagedDatasetError, InputError):
+        return set()
+
+
+def open_folder(folder: Location, version: int | None = None) -> Dataset:
     """Open the dataset whose manifest is in a folder, given by its absolute path."""
-    return Folder(folder, _seal(folder)).open()
+    seal, manifest = seal_of(folder), read_manifest(folder / MANIFEST)
+    if version is not None and whole_number("version", version, 1) > manifest.version:
+        raise OptionError(f"{folder} has no version {version}. Its latest is {manifest.version}.")
+    return Folder(folder, seal, version or manifest.version)._opened(manifest)
 
 
 def contents_of(dataset: Dataset) -> Contents:

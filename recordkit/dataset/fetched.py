@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from recordkit.columns import Ints, Ragged
+from recordkit.columns import Ints, Ragged, run_numbers
 
 
 class Fetched:
@@ -16,6 +16,10 @@ class Fetched:
         places = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
         self._firsts, self._places = np.append(-1, rows[places]), np.append(0, places)
         self._ends = np.append(0, np.append(places[1:], len(rows)))
+
+    @property
+    def rows(self) -> Ints:
+        return run_numbers(self._firsts, self._ends - self._places)
 
     def places_of(self, rows: Ints) -> Ints:
         """Return where each row's frame is, or -1."""

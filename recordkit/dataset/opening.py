@@ -55,15 +55,21 @@ def locate(paths: Paths) -> Location | Collection:
     return folders[0] if folders else find_files(given)
 
 
-def open_dataset(path: Paths) -> Dataset:
+def open_dataset(path: Paths, *, version: int | None = None) -> Dataset:
     """Open a dataset at a path or URL. A missing shard, or one of the wrong size, is an error at once.
 
     Other people's TFRecords open too: files, patterns, a folder, or a TFDS folder. Their schema is
     inferred from all records, and their index is built once and cached outside their folder.
+
+    `version` opens a dataset as it was before later appends. The conversion is version 1.
     """
     found = locate(path)
     if isinstance(found, Collection) and found.doubt:
         log.warning(
             f"{found.doubt} All open as train. To keep a split apart, open its files alone."
         )
-    return open_foreign(found) if isinstance(found, Collection) else open_folder(found)
+    if not isinstance(found, Collection):
+        return open_folder(found, version)
+    if version not in (None, 1):
+        raise OptionError(f"{found.root} is not a recordkit dataset, so it has only version 1.")
+    return open_foreign(found)

@@ -95,7 +95,8 @@ class Shard:
         self, info: ShardInfo, folder: Location, origin: Origin, listed: Mapping[str, Status]
     ) -> None:
         self.listed = listed  # The folder's files when the dataset was opened, if a store said.
-        self.info, self.path, self._origin = info, folder / info.name, origin
+        self.info, self.path, self.origin = info, folder / info.name, origin
+        self.is_remote = not medium_of(self.path).can_map
         self._mapping: _Mapping | None = None
         self._as_opened = self._sound_index = b""
         self._watched: tuple[bytes, ...] = ()  # The dataset's files that have been mapped,
@@ -113,7 +114,7 @@ class Shard:
         for copy in self.copies:
             copy.forget()
             self._mapping = None
-        self._origin.check_unchanged(self.path)
+        self.origin.check_unchanged(self.path)
         where = "" if record is None else f"record {record}: "
         return DamagedDatasetError(f"{self.path}: {where}{reason}. {REMEDY}")
 
@@ -172,7 +173,7 @@ class Shard:
             reason = "it is damaged, or the shard comes from another conversion"
             raise self.damage(reason, self.info.records - 1)
         if not self.copies:  # In a store, no dataset is ever swapped for another.
-            self._origin.check_unchanged(self.path)
+            self.origin.check_unchanged(self.path)
 
     def _mapped(self) -> _Mapping:
         if mapping := self._mapping:
@@ -272,7 +273,7 @@ class Shard:
             file, self.info.compression, limit=self.info.raw_bytes, recover=False
         ):
             if not count and not self.copies:  # The file is open by now.
-                self._origin.check_unchanged(self.path)
+                self.origin.check_unchanged(self.path)
             if isinstance(part, scan.Gap):
                 raise self.damage(part.reason, count)
             count += len(part.frames)

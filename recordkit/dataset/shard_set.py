@@ -3,22 +3,22 @@
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from recordkit import buffers, native
 from recordkit.columns import Array, Batch, Ints, Ragged, concatenate, offsets_of, presence
-from recordkit.dataset.cold import ColdShards
 from recordkit.dataset.fetched import Fetched, find_rows
-from recordkit.dataset.ranged import RangedShards
+from recordkit.dataset.fetchers import fetcher_for
 from recordkit.dataset.shard import Origin, Shard, check_unwritten
 from recordkit.dataset.windows import WindowCache
 from recordkit.errors import BadRecordError, DamagedDatasetError
 from recordkit.format import framing, spans
 from recordkit.format.decode import SlotColumns, decode_others
-from recordkit.format.layout import Layout
+from recordkit.format.layout import Layout, common_layout
 from recordkit.permutation import inverse
-from recordkit.storage.medium import medium_of
+from recordkit.schema import Schema
 
 _PIECE_BYTES = 2_100_000
 _MOST_MAPS = 64  # Held by one call of the kernel. Each may hold a descriptor.
@@ -28,22 +28,39 @@ class ShardSet:
     """Gathers any rows. What it returns shares no memory with the files."""
 
     def __init__(
-        self, layout: Layout, shards: Sequence[Shard], origin: Origin, in_source_order: bool
+        self,
+        layouts: Sequence[Layout],
+        shards: Sequence[Shard],
+        schema: Schema,
+        in_source_order: bool,
+        recipe: tuple[Any, ...],
     ) -> None:
+        """`layouts` has one for each shard. `recipe` is how it pickles."""
         self.in_source_order = in_source_order  # False too where that is not known.
-        self.layout, self.shards, self.origin = layout, tuple(shards), origin
+        self.layouts, self.shards, self._recipe = tuple(layouts), tuple(shards), recipe
+        self.layout = common_layout(schema, layouts)
+        kinds = {layout.geometry: layout for layout in layouts}
+        self._kinds = list(kinds.values())
+        self._kind_of = np.array([[*kinds].index(layout.geometry) for layout in layouts])
         infos = [shard.info for shard in shards]
         self.starts = offsets_of(np.array([info.records for info in infos]))
         self.compressed = any(info.compression for info in infos)
-        self.cached = not medium_of(shards[0].path).can_map
+        self.cached = any(shard.is_remote for shard in shards)
         self.mean_record_bytes = sum(info.raw_bytes for info in infos) // len(self)
         sizes = {info.record_bytes for info in infos}
         self._size = sizes.pop() if len(sizes) == 1 else None
         self.even = self._size is not None
         self._windows = WindowCache()
-        by_shard = partial(_by_shard, self.shards, self.starts)
-        self.fetcher = RangedShards(self.shards, by_shard) if self.cached else ColdShards(by_shard)
-        self._by_shard = by_shard
+        self._by_shard = partial(_by_shard, self.shards, self.starts)
+        self.fetcher = fetcher_for(self.shards, self.starts, self._by_shard)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
+
+    @property
+    def origin(self) -> Origin:
+        """That of the first shard."""
+        return self.shards[0].origin
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -61,14 +78,36 @@ class ShardSet:
         Those in `as_float` come as float32 where that saves a pass. With `held`, no map or copy of
         a shard is read: rows come from there, or else are fetched by themselves.
         """
-        slots = SlotColumns(self.layout, names, len(rows), as_float)
-        if not slots.others and not self.compressed:
-            self._fill(rows, self.layout.frame_size, tuple(slots.columns.values()), check_crc, held)
+        how = names, check_crc, as_float, held
+        if len(self._kinds) == 1 or not len(rows):
+            return self._columns(self.layout, rows, *how)
+        # Each layout is read in its own, fastest way.
+        kinds = self._kind_of[self.starts.searchsorted(rows, "right") - 1]
+        groups = {kind: np.flatnonzero(kinds == kind) for kind in np.unique(kinds).tolist()}
+        parts = [
+            self._columns(self._kinds[kind], rows[places], names, check_crc, (), held)
+            for kind, places in groups.items()
+        ]
+        order = inverse(np.concatenate([*groups.values()]))
+        return {key: concatenate([part[key] for part in parts])[order] for key in parts[0]}
+
+    def _columns(
+        self,
+        layout: Layout,
+        rows: Ints,
+        names: Sequence[str],
+        check_crc: bool,
+        as_float: Collection[str],
+        held: Sequence[Fetched] | None,
+    ) -> Batch:
+        slots = SlotColumns(layout, names, len(rows), as_float)
+        if not slots.others and not self.compressed and (self._size or held is None):
+            self._fill(rows, layout.frame_size, tuple(slots.columns.values()), check_crc, held)
             return slots.finish()
         places = np.argsort(rows)  # Read in file order, and restore the order asked for in copying.
         rows = rows[places]
         # Fixed records are gathered, checked and copied a piece at a time, while it is in the cache.
-        in_pieces = self.layout.fixed and held is None
+        in_pieces = layout.fixed and held is None
         step = max(1, _PIECE_BYTES // self.mean_record_bytes if in_pieces else len(rows))
         others = []
         for start in range(0, max(1, len(rows)), step):
@@ -76,7 +115,7 @@ class ShardSet:
             frames = self._checked(rows[piece], check_crc, held)
             slots.fill(frames, places[piece])
             try:
-                others.append(decode_others(self.layout, frames, slots.others))
+                others.append(decode_others(layout, frames, slots.others))
             except BadRecordError as error:
                 raise self.damage(rows[piece][error.index], f"it {error.reason}") from None
         batch, order = slots.finish(), inverse(places)
@@ -112,6 +151,10 @@ class ShardSet:
         """Return an error that names the shard which holds a row, and the record in it."""
         number = int(np.searchsorted(self.starts, row, "right")) - 1
         return self.shards[number].damage(reason, int(row - self.starts[number]))
+
+    def place(self, row: int) -> str:
+        number = int(np.searchsorted(self.starts, row, "right")) - 1
+        return f"record {row - self.starts[number]} of {self.shards[number].path}"
 
     def _fill(
         self,
@@ -172,6 +215,16 @@ class ShardSet:
         if len(parts) == 1:
             return parts[0]
         return spans.take(concatenate(parts), inverse(np.concatenate([each[2] for each in found])))
+
+
+def united(stores: Sequence[ShardSet]) -> ShardSet:
+    """Return stores of one schema, end to end."""
+    if len(stores) == 1:
+        return stores[0]
+    layouts = [layout for store in stores for layout in store.layouts]
+    shards = [shard for store in stores for shard in store.shards]
+    in_order = any(store.in_source_order for store in stores)
+    return ShardSet(layouts, shards, stores[0].layout.schema, in_order, (united, (stores,)))
 
 
 def _by_shard(

@@ -1,28 +1,32 @@
 """A split: a sequence of records with random access."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any, overload
 
 import numpy as np
 
-from recordkit.columns import Array, Batch, presence
-from recordkit.dataset.shard import Origin
+from recordkit.columns import Array, Batch, Ints, Ragged, concatenate, count_rows, presence
+from recordkit.dataset.rows import Balanced, Rows, Stepped
+from recordkit.dataset.sampling import chosen_records, codes_of, fold_numbers
 from recordkit.dataset.view import View
-from recordkit.errors import OptionError, RecordkitError
+from recordkit.errors import OptionError, RecordkitError, whole_number
 from recordkit.format.decode import unpack_bits
-from recordkit.schema import Schema, fixed_shape
+from recordkit.parallel.threads import ordered_map, usable_cores
+from recordkit.schema import Schema, fixed_shape, is_image, value_count
 from recordkit.storage.paths import PathLike
 
 BLOCK_BYTES = 4_000_000  # Read at a time: large enough to hide Python, small enough for the cache.
+_MOST_AT_ONCE, _USUAL_IMAGE_BYTES = 1 << 16, 500_000
 
 
 class Split:
     """The records of one split. It pickles small, and may be used after a fork.
 
     `split[7]` is a dict of values, with None for a missing one. `split[[7, 3]]` is a batch.
-    `split[1000:2000]` is a Split. Every read checks its CRCs.
+    `split[1000:2000]` is a Split. `split["label"]` is one whole column, in which missing values are
+    masked. Every read checks its CRCs.
     """
 
     def __init__(self, name: str, view: View) -> None:
@@ -36,22 +40,24 @@ class Split:
     @property
     def files(self) -> list[str]:
         """The shards that hold the records, in order, ready for `tf.data.TFRecordDataset`."""
-        return [str(shard.path) for shard in self._view.shards]
+        return list(dict.fromkeys(str(shard.path) for shard in self._view.shards))
 
     def __len__(self) -> int:
-        return len(self._view.rows)
+        return len(self._view)
 
     @overload
     def __getitem__(self, index: slice) -> "Split": ...
     @overload
     def __getitem__(self, index: int | Sequence[int] | Array) -> Batch: ...
-    def __getitem__(self, index: Any) -> "Split | Batch":
+    @overload
+    def __getitem__(self, index: str) -> Any: ...
+    def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             if index.step is not None and index.step < 1:
                 raise OptionError("A slice of a split must go forwards. Index with a list instead.")
-            return Split(self.name, View(self._view.store, self._view.rows[index]))
+            return Split(self.name, self._view.picked(index))
         if isinstance(index, str):
-            raise TypeError(f"A split is indexed by record number. Try split[0][{index!r}].")
+            return self._column(index)
         if np.ndim(index) == 0:
             return self.__getitems__([operator.index(index)])[0]
         return self._batch(index)
@@ -61,6 +67,65 @@ class Split:
         for start in range(0, len(self), step):
             rows = range(len(self))[start : start + step]
             yield from records_of(self.schema, self._batch(rows, in_order=True))
+
+    def select(self, rows: Sequence[int] | Array) -> "Split":
+        """Return a view of the records with these numbers, in this order, or of those a mask marks."""
+        records = chosen_records(rows, len(self))
+        if not len(records):
+            raise OptionError(
+                f"No record of {self.name!r} is chosen, and a view needs at least one."
+            )
+        return Split(self.name, self._view.picked(records))
+
+    def filter(
+        self, keep: Callable[[Batch], Any], fields: str | Sequence[str] | None = None
+    ) -> "Split":
+        """Return a view of the records that pass a test. `keep` gives a bool for each of a batch.
+
+        It is called now, and only once for each record. Name the `fields` that it needs, so that
+        no others are decoded.
+        """
+        masks = [np.zeros(0, bool)]
+        for batch in self._batches([fields] if isinstance(fields, str) else fields or self.schema):
+            masks.append(mask := np.asarray(keep(batch)))
+            if mask.dtype != bool or mask.shape != (count_rows(batch),):
+                raise OptionError(
+                    f"The filter gave {mask.dtype}{list(mask.shape)} for {count_rows(batch):,} records. "
+                    "It must give a bool for each, as lambda batch: batch['label'] < 5 does."
+                )
+        return self.select(np.concatenate(masks))
+
+    def balance(self, field: str) -> "Split":
+        """Return a view of about the same length in which each value of `field` is equally frequent.
+
+        Rare classes repeat, and each epoch goes on through the common ones where the last stopped.
+        Records that lack the field are left out.
+        """
+        codes = self._codes(field)
+        if not len(records := np.flatnonzero(codes >= 0)):
+            raise OptionError(f"No record of {self.name!r} has a value of {field!r}.")
+        by_class = self._view.stored_rows(records[np.argsort(codes[records], kind="stable")])
+        return Split(
+            self.name, View(self._view.store, Balanced(by_class, np.bincount(codes[records])))
+        )
+
+    def folds(
+        self, count: int, seed: int = 0, stratify: str | None = None, group_by: str | None = None
+    ) -> list[tuple["Split", "Split"]]:
+        """Return `count` pairs of views, (train, held_out). Each record is held out once.
+
+        `stratify` names a field to spread evenly, and `group_by` one whose equal values stay
+        together. So do the repeats of a record in a view.
+        """
+        if whole_number("count", count, 2) > len(self):
+            raise OptionError(f"{len(self):,} records cannot fill {count} folds. Ask for fewer.")
+        classes = np.zeros(len(self), np.int64) if stratify is None else self._codes(stratify)
+        groups = None if group_by is None else self._codes(group_by)
+        if groups is None and self._view.span is None:
+            rows = self._view.stored_rows(np.arange(len(self)))
+            groups = rows if len(np.unique(rows)) < len(rows) else None
+        folds = fold_numbers(count, whole_number("seed", seed), classes, groups)
+        return [(self.select(folds != n), self.select(folds == n)) for n in range(count)]
 
     def show(
         self, count: int = 18, *, transform: Any = None, seed: int = 0, file: PathLike | None = None
@@ -96,7 +161,44 @@ class Split:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._view.store.origin, self.name, self._view.rows)
+        return _reopen, (self._view.store, self.name, self._view.rows)
+
+    def _batches(self, fields: Iterable[str]) -> Iterator[Batch]:
+        """Yield some fields of all the records, in order."""
+        view, chosen = self._view, Schema({name: self.schema[name] for name in fields})
+        delivered = sum(
+            _USUAL_IMAGE_BYTES if is_image(f) and None in f.shape else 4 * value_count(f)
+            for f in chosen.values()
+        )
+        stored = view.store.mean_record_bytes // (8 if view.store.layout.fixed else 1)
+        step = max(1, min(_MOST_AT_ONCE, BLOCK_BYTES // max(1, stored, delivered // 4)))
+
+        def read(start: int) -> Batch:
+            return unpacked(
+                chosen, view.columns(np.arange(start, min(start + step, len(self))), [*chosen])
+            )
+
+        starts = range(0, max(1, len(self)), step)
+        # Compressed shards must be read forwards.
+        return (
+            map(read, starts)
+            if view.store.compressed
+            else ordered_map(read, starts, usable_cores())
+        )
+
+    def _column(self, name: str) -> Any:
+        batches = list(self._batches([name]))
+        column = concatenate([batch[name] for batch in batches])
+        if not self.schema[name].optional or isinstance(column, Ragged):
+            return column
+        gaps = ~np.concatenate([batch[presence(name)] for batch in batches])
+        mask = np.broadcast_to(gaps.reshape(-1, *[1] * (column.ndim - 1)), column.shape)
+        return np.ma.MaskedArray(column, mask.copy())
+
+    def _codes(self, name: str) -> Ints:
+        if self.schema[name].shape not in ((), (1,)):
+            raise OptionError(f"{name!r} is {self.schema[name]}, and this needs a single value.")
+        return codes_of(self._column(name))
 
     def _batch(self, index: Any, in_order: bool = False) -> Batch:
         indices = np.asarray(index)
@@ -148,5 +250,7 @@ def unpacked(schema: Schema, batch: Batch) -> Batch:
     }
 
 
-def _reopen(origin: Origin, name: str, rows: range) -> Split:
-    return Split(name, View(view_of(origin.open()[name]).store, rows))
+def _reopen(store: Any, name: str, rows: Rows | range) -> Split:
+    if isinstance(rows, range):  # Releases up to 0.3 pickled the dataset's origin, and a range.
+        store, rows = view_of(store.open()[name]).store, Stepped(rows)
+    return Split(name, View(store, rows))

@@ -10,6 +10,7 @@ import numpy as np
 from recordkit.columns import Batch, Ints
 from recordkit.dataset.decode_images import decoded
 from recordkit.dataset.fetched import Fetched
+from recordkit.dataset.rows import Listed, Rows, Sorted, Stepped
 from recordkit.dataset.shard import Shard
 from recordkit.dataset.shard_set import ShardSet
 from recordkit.errors import BadRecordError
@@ -19,10 +20,11 @@ from recordkit.schema import is_image
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Record `i` of the split is row `rows[i]` of the store."""
+    """Record `i` of the split is row `rows.take(i, epoch)` of the store."""
 
     store: ShardSet
-    rows: range
+    rows: Rows
+    epoch: int = 0
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -31,32 +33,52 @@ class View:
     def identity(self) -> str:
         """The same for the same records in the same order, wherever the dataset is moved."""
         content = [(s.info.records, s.info.bytes, s.info.crc32c) for s in self.store.shards]
-        rows = self.rows.start, len(self), self.rows.step
-        return hashlib.blake2b(repr((content, rows)).encode(), digest_size=8).hexdigest()
+        return hashlib.blake2b(repr((content, self.rows.key())).encode(), digest_size=8).hexdigest()
+
+    @property
+    def span(self) -> range | None:
+        """The rows, if this is a whole split or a slice of one."""
+        return self.rows.range if isinstance(self.rows, Stepped) else None
 
     @cached_property
     def shard_numbers(self) -> slice:
-        """The store's shards that hold the records."""
-        if not self.rows:
-            return slice(0, 0)
-        first, last = np.searchsorted(self.store.starts, [self.rows[0], self.rows[-1]], "right")
+        """The store's shards that may hold the records."""
+        if not self.span:
+            return slice(0, len(self.store.shards) if len(self) else 0)
+        first, last = np.searchsorted(self.store.starts, [self.span[0], self.span[-1]], "right")
         return slice(int(first) - 1, int(last))
 
     @property
     def shards(self) -> Sequence[Shard]:
         return self.store.shards[self.shard_numbers]
 
-    def records_before(self, stored_rows: Ints) -> Ints:
-        """Return how many of the records lie before each of these rows of the store."""
-        return np.clip(-((self.rows.start - stored_rows) // self.rows.step), 0, len(self))
+    def at(self, epoch: int) -> "View":
+        return View(self.store, self.rows, epoch) if self.rows.varies else self
 
-    @property
-    def is_dense(self) -> bool:
-        """Whether neighbouring records are neighbours in the shards too."""
-        return self.rows.step == 1
+    def in_runs(self) -> "View":
+        """Return each epoch's records in an order in which neighbours are stored close together."""
+        rows = self.rows.as_runs()
+        return self if rows is self.rows else View(self.store, rows or Sorted(self.rows, True))
+
+    def ascending(self) -> "View":
+        """Return each epoch's records in the order of the store."""
+        return self if self.rows.is_ascending else View(self.store, Sorted(self.rows, False))
+
+    def records_before(self, stored_rows: Ints) -> Ints:
+        """Return how many of the records of an ascending view lie before each of these rows."""
+        rows = self.rows.of_epoch(self.epoch) if isinstance(self.rows, Sorted) else self.rows
+        return rows.before(stored_rows)
 
     def stored_rows(self, records: Ints) -> Ints:
-        return self.rows.start + records * self.rows.step
+        return self.rows.take(records, self.epoch)
+
+    def picked(self, records: Ints | slice) -> "View":
+        """Return some of the records, as they are in this epoch."""
+        if isinstance(records, slice):
+            if self.span is not None:
+                return View(self.store, Stepped(self.span[records]))
+            records = np.arange(*records.indices(len(self)))
+        return View(self.store, Listed(self.stored_rows(records)))
 
     def sizes(self, records: Ints, held: Sequence[Fetched] | None = None) -> Ints:
         """Return the bytes that each record takes in its shard, before compression."""

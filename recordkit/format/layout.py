@@ -1,5 +1,6 @@
 """Where each field lies in a record. Stored datasets depend on every byte decided here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -95,6 +96,12 @@ class Layout:
         return {n: f for n, f in self.schema.items() if n not in self.slots.fields}
 
     @cached_property
+    def geometry(self) -> tuple[object, ...]:
+        """Equal for layouts of like fields whose values lie in the same places."""
+        places = ((name, place.start, place.stop) for name, place in self.slots.places.items())
+        return (*places, self.frame_size, self.string_bytes) if self.fixed else ()
+
+    @cached_property
     def features_size(self) -> int:
         """In the fixed layout, the size of the features when every string is at its longest."""
         rooms = zip(self.others, self.string_bytes, strict=True)
@@ -125,3 +132,19 @@ def choose_layout(schema: Schema, longest: dict[str, int]) -> Layout:
     """Return the fixed layout if it can serve. `longest` bounds string fields, in UTF-8 bytes."""
     rooms = tuple(longest[name] for name in schema if name in longest)
     return Layout(schema, True, rooms) if _can_be_fixed(schema, rooms) else Layout(schema, False)
+
+
+def common_layout(schema: Schema, layouts: Sequence[Layout]) -> Layout:
+    """Return a layout that the records of all these have. `schema` may name more classes."""
+    if all(each is layouts[0] for each in layouts) and layouts[0].schema is schema:
+        return layouts[0]
+    same = Layout(schema, layouts[0].fixed, layouts[0].string_bytes)
+    return (
+        same if all(each.geometry == same.geometry for each in layouts) else Layout(schema, False)
+    )
+
+
+def string_rooms(layouts: Sequence[Layout]) -> dict[str, int]:
+    """Return a bound on each string field in records of these layouts, if they all give one."""
+    rooms = [dict(zip(each.others, each.string_bytes, strict=False)) for each in layouts]
+    return {name: max(each[name] for each in rooms) for name in rooms[0]} if all(rooms) else {}

@@ -2,18 +2,22 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from recordkit.errors import DamagedDatasetError, InputError, OptionError, one_of, whole_number
 from recordkit.format import framing
-from recordkit.format.layout import Layout
+from recordkit.format.layout import Layout, common_layout
 from recordkit.schema import (
     MAX_RECORD_BYTES,
     notes_of,
     schema_from_json,
     schema_to_json,
     value_count,
+    with_classes,
     with_notes,
 )
 from recordkit.storage.paths import Location, reading
@@ -63,12 +67,77 @@ class ShardInfo(FileInfo):
 
 
 @dataclass(frozen=True)
+class Version:
+    """What the dataset was after its conversion, or after an append. Lists only ever grow."""
+
+    shards: dict[str, int]  # How many each split had,
+    classes: dict[str, int]  # and each class field.
+    skipped: int
+    fixed: bool  # The layout of the shards that it added.
+    string_bytes: Sequence[int]
+    options: dict[str, Any]
+    crc32c: str | None = None  # The checksum of its manifest, once a later one has replaced that.
+
+
+@dataclass(frozen=True)
 class Manifest:
     layout: Layout
     splits: dict[str, tuple[ShardInfo, ...]]
     options: dict[str, Any] = field(default_factory=dict)  # Those that decide the bytes.
     extras: tuple[FileInfo, ...] = ()  # Files for other tools.
     skipped: tuple[str, ...] = ()
+    versions: tuple[Version, ...] = ()  # None are listed until there are two.
+
+    @property
+    def version(self) -> int:
+        return max(1, len(self.versions))
+
+    def layout_of(self, number: int) -> Layout:
+        """Return the layout of the shards that a version added, with the classes that it had."""
+        if not self.versions:
+            return self.layout
+        version, schema = self.versions[number - 1], self.layout.schema
+        fields = {
+            name: with_classes(each, each.classes[: version.classes[name]])
+            if each.classes
+            else each
+            for name, each in schema.items()
+        }
+        return Layout(
+            with_notes(fields, notes_of(schema)), version.fixed, tuple(version.string_bytes)
+        )
+
+    @cached_property
+    def layouts(self) -> dict[str, list[Layout]]:
+        """By split, the layout of each shard."""
+        found: dict[str, list[Layout]] = {name: [] for name in self.splits}
+        counts = [v.shards for v in self.versions] or [{n: len(s) for n, s in self.splits.items()}]
+        for number, shards in enumerate(counts, 1):
+            layout = self.layout_of(number)
+            for name, count in shards.items():
+                found[name] += [layout] * (count - len(found[name]))
+        return found
+
+    def added_by(self, number: int) -> dict[str, tuple[ShardInfo, ...]]:
+        """Return the shards that a version added."""
+        if not self.versions:
+            return self.splits
+        before = self.versions[number - 2].shards if number > 1 else {}
+        counts = self.versions[number - 1].shards.items()
+        return {n: added for n, end in counts if (added := self.splits[n][before.get(n, 0) : end])}
+
+    def as_of(self, number: int) -> "Manifest":
+        """Return the dataset as it was. The files for other tools describe only the latest."""
+        if number == self.version:
+            return self
+        version, layouts = self.versions[number - 1], [*map(self.layout_of, range(1, number + 1))]
+        return Manifest(
+            common_layout(layouts[-1].schema, layouts),
+            {name: self.splits[name][:count] for name, count in version.shards.items()},
+            self.options,
+            skipped=self.skipped[: version.skipped],
+            versions=self.versions[:number],
+        )
 
     @property
     def shards(self) -> list[ShardInfo]:
@@ -89,6 +158,12 @@ def check_split_name(name: object) -> str:
     if name.lower() == "all":
         raise OptionError("A split cannot be called 'all': TFDS keeps that name. Try 'train'.")
     return name
+
+
+def first_count(shards: Sequence[ShardInfo]) -> int:
+    """Return the total in the names of a split's shards. Appends leave it as it was."""
+    match = re.search(r"-of-(\d{1,9})\.", shards[0].name)
+    return int(match[1]) if match else len(shards)
 
 
 def shard_from_json(shard: dict[str, Any]) -> ShardInfo:
@@ -113,6 +188,7 @@ def dump_manifest(manifest: Manifest) -> bytes:
         "extras": [asdict(file) for file in manifest.extras],
         "skipped": manifest.skipped,
     }
+    content |= {"versions": [*map(asdict, manifest.versions)]} if manifest.versions else {}
     content |= {"table": notes} if (notes := notes_of(layout.schema)) else {}
     body = json.dumps(content, indent=1).removesuffix("\n}").encode() + b",\n"
     return body + _CLOSING % framing.crc32c(body)
@@ -176,6 +252,7 @@ def _checked(content: dict[str, Any]) -> Manifest:
         dict(content["options"]),
         tuple(FileInfo(**file) for file in content["extras"]),
         tuple(map(str, content["skipped"])),
+        tuple(Version(**version) for version in content.get("versions", ())),
     )
     for file in manifest.files:
         whole_number("bytes", file.bytes)
@@ -183,8 +260,10 @@ def _checked(content: dict[str, Any]) -> Manifest:
             raise OptionError(f"{file.name!r} is not the name of a file inside the folder")
     if len({file.name for file in manifest.files}) < len(manifest.files):
         raise OptionError("it lists a file twice")
-    for shard in manifest.shards:
-        _check_shard(shard, manifest.layout)
+    _check_versions(manifest)
+    for name, shards in manifest.splits.items():
+        for shard, layout in zip(shards, manifest.layouts[name], strict=True):
+            _check_shard(shard, layout)
     for name, shards in manifest.splits.items():
         total = sum(shard.records for shard in shards)
         if not 0 < total <= MAX_RECORDS or total != content["splits"][name]["records"]:
@@ -197,6 +276,16 @@ def _checked(content: dict[str, Any]) -> Manifest:
         if each.encoding != "image" and value_count(each) > room:
             raise OptionError(f"{name!r} is {each}, far more than any shard holds")
     return manifest
+
+
+def _check_versions(manifest: Manifest) -> None:
+    counts = [version.shards for version in manifest.versions]
+    for earlier, later in pairwise([*counts, {n: len(s) for n, s in manifest.splits.items()}]):
+        if not earlier or any(whole_number("shards", n, 1) > later[s] for s, n in earlier.items()):
+            raise OptionError("its versions do not agree with its splits")
+    layouts = [*map(manifest.layout_of, range(1, manifest.version + 1))]
+    if manifest.layout.geometry != common_layout(manifest.layout.schema, layouts).geometry:
+        raise OptionError("its versions do not agree with its layout")
 
 
 def _check_shard(shard: ShardInfo, layout: Layout) -> None:

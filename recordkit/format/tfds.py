@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from recordkit.format.manifest import ShardInfo
+from recordkit.format.manifest import ShardInfo, first_count
 from recordkit.schema import Field, Schema, value_bytes
 
 INFO, FEATURES = "dataset_info.json", "features.json"
@@ -46,7 +46,9 @@ def describe(schema: Schema, splits: Mapping[str, Sequence[ShardInfo]]) -> dict[
                 "name": name,
                 "numBytes": str(sum(shard.bytes for shard in shards)),
                 "shardLengths": [str(shard.records) for shard in shards],
-                "filepathTemplate": "{SPLIT}-{SHARD_X_OF_Y}.tfrecord",
+                "filepathTemplate": "{SPLIT}-{SHARD_X_OF_Y}.tfrecord"
+                if first_count(shards) == len(shards)
+                else f"{{SPLIT}}-{{SHARD_INDEX}}-of-{first_count(shards):05d}.tfrecord",
             }
             for name, shards in splits.items()
         ],

@@ -79,6 +79,7 @@ class Pipeline:
         heavy = has_files or options.transform or size
         self.blocks_ahead = 0 if options.threads == 0 else 2 if heavy else options.threads or 0
         self.order = choose_order(self.view, options)
+        self.view = self.order.view  # The same records, perhaps in an order that suits it better.
         self.streams = self.view.store.cached and self.order.in_runs  # Shards are then not copied.
         self.plan = BlockPlan(len(split), options, self.steps_in(options.block_bytes))
         self._ahead: tuple[Block, Ints] | None = None
@@ -176,7 +177,7 @@ class Pipeline:
         if block.steps == 1 or self.view.store.even:
             return [block]
         sizes, most = (
-            self.view.sizes(records, held).reshape(block.steps, -1).sum(1),
+            self.view.at(block.epoch).sizes(records, held).reshape(block.steps, -1).sum(1),
             self.options.block_bytes,
         )
         if sizes.sum() <= _UNEVEN * most:
@@ -204,7 +205,7 @@ class Pipeline:
         positions: Callable[[], Ints],
         held: Sequence[Fetched] | None,
     ) -> Batch:
-        options, view, transformer = self.options, self.view, self.transformer
+        options, view, transformer = self.options, self.view.at(epoch), self.transformer
         how = options.check_crc, options.image_size, () if transformer else options.as_float, held
         decode = options.decode and bool(options.image_size or not transformer)
         if transformer and not len(records):  # Only a record shows what a function makes of it.
@@ -215,6 +216,8 @@ class Pipeline:
 
         def name_of(row: int) -> str:
             name = f" ({batch['name'][row]!r})" if "name" in batch else ""
+            if view.span is None:
+                return f"{view.store.place(int(view.stored_rows(records)[row]))}{name}"
             return f"record {records[row]} of {self.split.name!r}{name}"
 
         try:

@@ -97,13 +97,16 @@ class _AheadReader(Reader):
         return np.sort(pipeline.order.records(epoch, mine))
 
     def _load(self, epoch: int, start: int, positions: range) -> list[Fetched]:
-        view, records = self.pipeline.view, self._needed(epoch, start, positions)
+        view, records = self.pipeline.view.at(epoch), self._needed(epoch, start, positions)
         most_bytes = _UNEVEN * max(STRETCH_BYTES, len(records) * view.store.mean_record_bytes)
         if not len(records):
             return []
         with unforked():
             rows = view.stored_rows(records)
-            return [view.store.fetcher.fetch(rows, view.is_dense, most_bytes, self._stop)]
+            if view.span is None:  # They may come in any order, and more than once.
+                rows = np.sort(rows, kind="stable")
+                rows = rows[np.diff(rows, prepend=-1) > 0]
+            return [view.store.fetcher.fetch(rows, view.rows.is_dense, most_bytes, self._stop)]
 
     def _loaded(self, block: Block) -> list[Fetched]:
         """Wait for the stretches that hold a block."""

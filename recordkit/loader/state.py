@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from recordkit.dataset.dataset import Folder
+from recordkit.dataset.split import view_of
 from recordkit.errors import InputError, whole_number
 from recordkit.loader.blocks import Span
 from recordkit.loader.pipeline import Pipeline
@@ -14,21 +16,33 @@ def dump_state(pipeline: Pipeline, rest: Span) -> dict[str, Any]:
     """Return what is left of an iteration, with all that gives it meaning, for JSON."""
     plan, options = pipeline.plan, pipeline.options
     unusual = rest.until != plan.usual_end(rest.epoch)
-    return {
-        "dataset": pipeline.view.identity,
-        "order": pipeline.order.name,
-        "order_version": ORDER_VERSION,
-        "seed": options.seed if options.shuffle else None,
-        "epoch": rest.epoch,
-        "position": rest.position,
-    } | ({"until": rest.until} if unusual else {})
+    versions = _versions(pipeline)
+    return (
+        {
+            "dataset": view_of(pipeline.split).identity,
+            "order": pipeline.order.name,
+            "order_version": ORDER_VERSION,
+            "seed": options.seed if options.shuffle else None,
+            "epoch": rest.epoch,
+            "position": rest.position,
+        }
+        | ({"until": rest.until} if unusual else {})
+        | ({"versions": versions} if max(versions) > 1 else {})
+    )
+
+
+def _versions(pipeline: Pipeline) -> list[int]:
+    """Return the version of each dataset that the split is made from."""
+    origins = (shard.origin for shard in pipeline.view.store.shards)
+    folders = dict.fromkeys((o.path, o.version) for o in origins if isinstance(o, Folder))
+    return [version for _, version in folders] or [1]
 
 
 def restore_state(pipeline: Pipeline, state: Mapping[str, Any]) -> Span:
     """Return what a state has left to read, if the state means the same for this pipeline."""
     plan, options = pipeline.plan, pipeline.options
     present = dump_state(pipeline, plan.span(0))
-    if not isinstance(state, Mapping) or not present.keys() <= state.keys():
+    if not isinstance(state, Mapping) or not present.keys() - {"versions"} <= state.keys():
         raise InputError("This is not a loader's state. Pass what state_dict() returned.")
     grouped = any("groups" in str(each["order"]) for each in (state, present))
     remedies = {
@@ -37,6 +51,10 @@ def restore_state(pipeline: Pipeline, state: Mapping[str, Any]) -> Span:
         "order_version": "Use the release of recordkit that saved it, or start without it.",
         "seed": "Pass the saved seed.",
     }
+    now = _versions(pipeline)
+    if isinstance(saved := state.get("versions", [1] * len(now)), list) and saved != now:
+        calls = " and ".join(f"recordkit.open(path, version={version})" for version in saved)
+        remedies["dataset"] = f"If the data has been appended to since, open it as it was: {calls}."
     for key, remedy in remedies.items():
         if state[key] != present[key]:
             raise InputError(

@@ -163,7 +163,9 @@ class Joined(Source):
         notes, warnings = [], []
         for split, traits in each.items():
             for file in traits.inputs:
-                if owners.setdefault(file, split) != split and not self._origins:
+                if owners.setdefault(file, split) != split and not (
+                    self._origins or traits.shares_inputs
+                ):
                     raise OptionError(
                         f"{file} is given for {owners[file]} and {split}. Choose one."
                     )
@@ -171,7 +173,10 @@ class Joined(Source):
                 warnings.append(f"{split} gets all of its source: {', '.join(traits.splits)}.")
             if lacking := [name for name in schema if name not in self._parts[split].schema]:
                 notes.append(f"{split} has no {', '.join(lacking)}, which is stored as missing.")
-        if len({id(part) for part in self._parts.values()}) < len(each):
+        sources = {
+            p.fingerprint() if each[s].shares_inputs else id(p) for s, p in self._parts.items()
+        }
+        if len(sources) < len(each):
             raise OptionError("One source is given for two splits. Give each its own.")
         bounded = (n for n, f in schema.items() if all(n in t.longest for t in each.values()))
         every = each.values()

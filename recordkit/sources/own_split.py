@@ -2,7 +2,7 @@
 
 from recordkit.columns import Batch, Ints
 from recordkit.dataset.split import Split, view_of
-from recordkit.format.layout import Layout
+from recordkit.format.layout import string_rooms
 from recordkit.sources.source import Source, Traits, digest
 from recordkit.storage.tables import CACHED_SPOOL
 
@@ -15,7 +15,8 @@ class SplitSource(Source):
         )
         self._traits = Traits(
             inputs=split.files,
-            longest=dict(zip(store.layout.others, store.layout.string_bytes, strict=False)),
+            shares_inputs=True,
+            longest=string_rooms(store.layouts),
             slow_to_seek=small or store.compressed or store.cached,
             record_bytes=store.mean_record_bytes,
         )
@@ -28,9 +29,6 @@ class SplitSource(Source):
 
     def fingerprint(self) -> str:
         return digest(self.schema, view_of(self._split).identity)
-
-    def _layout(self) -> Layout:
-        return view_of(self._split).store.layout
 
     def _values(self, name: str, rows: Ints) -> Batch:
         return view_of(self._split).columns(rows, [name], decode=False)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from recordkit.columns import Batch, Ints, Ragged
 from recordkit.format.encode import encode
 from recordkit.format.layout import Layout, choose_layout
@@ -18,6 +20,7 @@ class Traits:
     """What our own sources can tell a conversion beyond their records."""
 
     inputs: Sequence[str] = ()  # The files read, which the output must not replace.
+    shares_inputs: bool = False  # Another source may take other records from the same files.
     splits: Mapping[str, range] = field(default_factory=dict)  # The source's own.
     origins: Mapping[str, str] = field(default_factory=dict)  # Where each of those is, in words.
     doubt: str = ""  # Why it may have splits that were not found: an error, unless they are given.
@@ -59,6 +62,8 @@ class Source(ABC):
     schema: Schema
     _traits = Traits()
     _arguments: Arguments | None = None
+    _infers_types = False  # From the values, so that a few rows may give narrower ones.
+    _names_files = False  # The field `name` says which file each record came from.
     _is_spooled = False  # Workers may get its records through temporary files.
 
     @abstractmethod
@@ -78,6 +83,14 @@ class Source(ABC):
 
     def _prepare(self, skip: bool, limit: int | None) -> None:  # noqa: B027
         """Hear, before all else, whether bad records may be skipped, and how many are wanted."""
+
+    def _expecting(self, schema: Schema) -> "Source":
+        """Return a source that reads its text as these types, where it would otherwise guess."""
+        return self
+
+    def _changed_at(self, rows: Ints) -> Ints:
+        """Return when the input of each row last changed, or a far later time if that is not known."""
+        return np.full(len(rows), np.iinfo(np.int64).max)
 
     def _doubt(self) -> str:
         """Return the doubt about its splits, if that is known before anything is read."""

@@ -106,21 +106,23 @@ def _records(
     mine = view_of(pipeline.split[start : start + count])
     if not count:
         return tf.data.Dataset.from_tensor_slices(tf.constant([], tf.string)).batch(size)
-    if mine.rows.step != 1:
-        raise OptionError("The graph engine cannot read a slice with a step. Use engine='indexed'.")
+    if not mine.span or mine.span.step != 1:
+        raise OptionError(
+            "The graph engine cannot read a view, or a slice with a step. Use engine='indexed'."
+        )
     span, shard_set = mine.shard_numbers, mine.store
     shards, starts = shard_set.shards[span], shard_set.starts[span]
     for shard in shards:
         shard.check()
     sizes = np.array([shard.info.records for shard in shards])
-    skips = np.maximum(mine.rows.start - starts, 0)
+    skips = np.maximum(mine.span.start - starts, 0)
     watched = int(np.clip(shard_set.mean_record_bytes, *_WATCHED_BYTES))
     files = tf.data.Dataset.from_tensor_slices(
         (
             [os.fsencode(str(shard.path)) for shard in shards],
             [(shard.info.compression or "").upper() for shard in shards],
             skips,
-            np.minimum(mine.rows.stop - starts, sizes) - skips,
+            np.minimum(mine.span.stop - starts, sizes) - skips,
             np.array([shard.info.bytes for shard in shards]),
             np.array([_start_hash(str(shard.path), watched) for shard in shards]),
         )

@@ -69,7 +69,7 @@ def load(
         raise OptionError("transform and decode=False need engine='indexed'.")
     if engine == "auto":
         # Someone else's gzip may have several members, and TensorFlow can stop at the first.
-        ours = isinstance(store.origin, Folder)
+        ours = isinstance(store.origin, Folder) and pipeline.view.span is not None
         engine = (
             "graph" if store.compressed and ours and not (store.cached or in_python) else "indexed"
         )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.dataset import Dataset, open_folder
 from recordkit.dataset.split import view_of
 from recordkit.errors import InputError, OptionError, one_of
 from recordkit.train.problem import TASKS, Problem, find_problem, train_split
@@ -38,6 +38,7 @@ class Settings:
     monitor: str
     keep: int
     shuffle: str = "exact"
+    version: int = 1  # Of the dataset.
 
     def records_in_a_batch(self, problem: Problem) -> int:
         return max(1, self.batch_size // problem.examples_in_a_record)
@@ -58,6 +59,7 @@ def settle(
     defaults["model"] = next(name for name, task in TASKS.items() if task == problem.task)
     chosen = defaults | chosen
     chosen |= {"dataset": str(dataset.path), "records": view_of(train).identity, "y": problem.y}
+    chosen["version"] = dataset.version
     chosen["x"] = None if problem.task == "pairs" else list(problem.x)
     one_of("--monitor", chosen["monitor"], ("loss", problem.metric))
 
@@ -70,7 +72,7 @@ def settle(
     for name, before in asdict(saved).items() if saved else ():
         if name == "records" and before != settings.records:
             raise InputError(f"The run was begun on other records than those of {dataset.path}.")
-        if name not in (*_LIMITS, "dataset") and before != getattr(settings, name):
+        if name not in (*_LIMITS, "dataset", "version") and before != getattr(settings, name):
             raise OptionError(
                 f"The run was begun with --{name.replace('_', '-')} {before or 'at its default'}, "
                 f"not {getattr(settings, name)}. Leave the option out to resume, or pass --overwrite."
@@ -85,3 +87,8 @@ def _model_file(model: str) -> str:
     if not os.path.isfile(file):
         raise OptionError(f"{file}: no such file. Check the path in --model.")
     return f"{os.path.abspath(file)}:{function}"
+
+
+def as_trained_on(dataset: Dataset, saved: Settings) -> Dataset:
+    """Return a run's dataset without what has been appended to it since."""
+    return open_folder(dataset.path, saved.version) if dataset.version > saved.version else dataset

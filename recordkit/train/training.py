@@ -88,6 +88,7 @@ def train(
     timed = progress.seconds > 0
     summary = {
         "model": settings.model,
+        "dataset_version": settings.version,
         "device": device,
         "metric": problem.metric,
         "steps": progress.step,

@@ -28,7 +28,7 @@ def advice_on(source: Source) -> Iterator[str]:
                 if len({word for value in set(values) for word in words_in(value)}) > 1:
                     yield (
                         f"The column {name!r} seems to give each record's split, and is not used for "
-                        "that. To divide by it, see 'Splits in a column' in docs/splits.md."
+                        "that. To divide by it, see 'Splits in a column' in docs/views.md."
                     )
 
 

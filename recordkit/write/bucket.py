@@ -1,6 +1,6 @@
 """An output URL during a conversion. With no rename, shards go straight to their final names.
 
-Nothing there is ever replaced, so the manifest alone commits, and no journal is needed.
+No shard there is ever replaced, so the manifest alone commits, and no journal is needed.
 """
 
 import json
@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from recordkit.dataset.dataset import checksum_in, seal_of
 from recordkit.errors import OptionError
 from recordkit.format.manifest import MANIFEST, OUR_FILE
 from recordkit.format.scan import read_chunks
 from recordkit.storage.spool import Spool
 from recordkit.storage.url import Url
-from recordkit.write.workspace import RECIPE, Workspace
+from recordkit.write.workspace import APPENDS_TO, RECIPE, Workspace
 
 
 class Bucket(Workspace[Url]):
@@ -43,10 +44,19 @@ class Bucket(Workspace[Url]):
         self._owner = os.urandom(8).hex()
         (self.work / RECIPE).create(json.dumps(recipe | {"owner": self._owner}).encode())
         self._check_owner()
-        if self.finished:  # Another began and ended since the folder was seen to be empty.
+        if self._is_overtaken():  # Another began and ended since the folder was looked at.
             self.work.remove_all([self.work / RECIPE])
             raise self._taken()
         self.work.remove_all(file for file in self.work.files_below() if file.name != RECIPE)
+
+    def _is_overtaken(self) -> bool:
+        return seal_of(self.folder) != self.seal if self.seal else self.finished
+
+    def take_over(self) -> None:
+        raise OptionError(
+            f"Another append is writing to {self.folder}, or was stopped. Run that one with --resume. "
+            f"If it is certainly not running, you can instead remove {self.work}."
+        )
 
     def _is_owner(self) -> bool:
         return not self._owner or (self.recipe() or {}).get("owner") == self._owner
@@ -80,7 +90,7 @@ class Bucket(Workspace[Url]):
             (self.folder / name).upload(Path(copy.path))
 
     def commit(self, moves: dict[str, str]) -> None:
-        if self.finished:
+        if self._is_overtaken():
             raise OptionError(f"Another conversion has finished {self.folder}. {self.afresh}")
         self._check_owner()  # A store with no conditional write lets a later claim replace ours.
         for staged, name in (moves | {MANIFEST: MANIFEST}).items():
@@ -88,6 +98,9 @@ class Bucket(Workspace[Url]):
         self.abandon()
 
     def finish_commit(self) -> bool:
-        if begun := self.finished and self.recipe() is not None:
+        recipe, seal = self.recipe(), seal_of(self.folder)
+        if begun := bool(
+            seal and recipe is not None and recipe.get(APPENDS_TO) != checksum_in(seal)
+        ):
             self.abandon()
         return begun

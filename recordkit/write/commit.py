@@ -1,14 +1,23 @@
 """Give staged shards their final names, and write the files that describe them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 from recordkit.format import tfds
 from recordkit.format.checksums import describe
-from recordkit.format.layout import Layout
-from recordkit.format.manifest import MANIFEST, FileInfo, Manifest, ShardInfo, dump_manifest
+from recordkit.format.layout import Layout, common_layout
+from recordkit.format.manifest import (
+    MANIFEST,
+    FileInfo,
+    Manifest,
+    ShardInfo,
+    Version,
+    dump_manifest,
+    first_count,
+)
 from recordkit.write.plan import Plan
 from recordkit.write.shard_file import shard_ending
 from recordkit.write.workspace import Workspace
@@ -16,20 +25,35 @@ from recordkit.write.workspace import Workspace
 Staged = Mapping[str, Sequence[ShardInfo]]  # By split.
 
 
-def shard_stem(split: str, number: int, count: int) -> str:
-    """Return a shard's file name, less its ending."""
+@dataclass(frozen=True)
+class Earlier:
+    """A dataset before an append: its manifest, and the checksum of that."""
+
+    manifest: Manifest
+    crc32c: str
+
+
+def shard_stem(split: str, number: int, count: int, earlier: Earlier | None = None) -> str:
+    """Return a shard's file name, less its ending.
+
+    Appended shards count on, and keep the split's first total: TFDS needs one pattern for them all.
+    """
+    if earlier and (old := earlier.manifest.splits.get(split)):
+        number, count = number + len(old), first_count(old)
     width = max(5, len(str(count)))
     return f"{split}-{number:0{width}d}-of-{count:0{width}d}"
 
 
-def name_shards(staged: Staged) -> tuple[dict[str, tuple[ShardInfo, ...]], dict[str, str]]:
+def name_shards(
+    staged: Staged, earlier: Earlier | None = None
+) -> tuple[dict[str, tuple[ShardInfo, ...]], dict[str, str]]:
     """Return the shards under their final names, and the final name of each staged file."""
     splits = {}
     moves: dict[str, str] = {}
     for split, shards in staged.items():
         named = []
         for number, shard in enumerate(shards):
-            stem = shard_stem(split, number, len(shards))
+            stem = shard_stem(split, number, len(shards), earlier)
             moves |= {file.name: stem + Path(file.name).suffix for file in shard.files}
             moves[shard.name] = stem + shard_ending(shard.compression)
             index, text = (
@@ -48,12 +72,47 @@ def stage_extras(workspace: Workspace[Any], layout: Layout, splits: Staged) -> t
     return tuple(describe(name, content) for name, content in files.items())
 
 
-def publish(workspace: Workspace[Any], plan: Plan, staged: Staged, skipped: Sequence[str]) -> None:
-    """Make the staged shards the folder's dataset."""
-    splits, moves = name_shards(staged)
-    extras = stage_extras(workspace, plan.layout, splits)
+def publish(
+    workspace: Workspace[Any],
+    plan: Plan,
+    staged: Staged,
+    skipped: Sequence[str],
+    earlier: Earlier | None,
+) -> None:
+    """Make the staged shards the folder's dataset, or add them to it."""
+    splits, moves = name_shards(staged, earlier)
+    manifest = Manifest(plan.layout, splits, plan.options.to_json(), skipped=tuple(skipped))
+    manifest = _grown(earlier, manifest) if earlier else manifest
+    extras = stage_extras(workspace, manifest.layout, manifest.splits)
     moves |= {file.name: file.name for file in extras}
-    manifest = Manifest(plan.layout, splits, plan.options.to_json(), extras, tuple(skipped))
     workspace.check_replaceable([MANIFEST, *moves.values()], plan.source._traits.inputs)
-    workspace.stage(MANIFEST, dump_manifest(manifest))
+    workspace.stage(MANIFEST, dump_manifest(replace(manifest, extras=extras)))
     workspace.commit(moves)
+
+
+def _grown(earlier: Earlier, added: Manifest) -> Manifest:
+    old = earlier.manifest
+    names = {**old.splits, **added.splits}
+    both = Manifest(
+        common_layout(
+            added.layout.schema, [*map(old.layout_of, range(1, old.version + 1)), added.layout]
+        ),
+        {name: old.splits.get(name, ()) + added.splits.get(name, ()) for name in names},
+        old.options,
+        skipped=old.skipped + tuple(filterfalse({*old.skipped}.__contains__, added.skipped)),
+    )
+    *first, last = old.versions or [_version(old, old)]
+    return replace(
+        both, versions=(*first, replace(last, crc32c=earlier.crc32c), _version(both, added))
+    )
+
+
+def _version(whole: Manifest, added: Manifest) -> Version:
+    return Version(
+        {name: len(shards) for name, shards in whole.splits.items()},
+        {name: len(field.classes) for name, field in whole.layout.schema.items() if field.classes},
+        len(whole.skipped),
+        added.layout.fixed,
+        added.layout.string_bytes,
+        added.options,
+    )

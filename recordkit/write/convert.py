@@ -1,40 +1,32 @@
 """`recordkit.convert`: from a source to a finished dataset."""
 
 import errno
-import logging
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from recordkit.dataset.dataset import Dataset, open_folder
-from recordkit.errors import HOW_TO_RESUME, InputError, OptionError, RecordkitError, StoreError
-from recordkit.format import tfds
-from recordkit.format.manifest import MANIFEST, ShardInfo
+from recordkit.dataset.opening import own_folder
+from recordkit.errors import HOW_TO_RESUME, InputError, OptionError, RecordkitError
+from recordkit.format.manifest import MANIFEST, read_manifest
 from recordkit.parallel.runner import open_runner
 from recordkit.parallel.sharing import shared_with_workers
 from recordkit.sources.given import as_source
 from recordkit.sources.source import Source
 from recordkit.storage.local import exclusive
 from recordkit.storage.medium import medium_of
-from recordkit.storage.paths import PathLike, location
-from recordkit.text import format_size, plural, some
-from recordkit.write.advice import advice_on
+from recordkit.storage.paths import PathLike, absolute, location
+from recordkit.text import some
+from recordkit.write.append import Append
 from recordkit.write.bucket import Bucket
-from recordkit.write.commit import publish
 from recordkit.write.execute import Job
 from recordkit.write.options import check_options
 from recordkit.write.plan import make_plan
 from recordkit.write.resume import check_same, mend
-from recordkit.write.shard_file import shard_ending
-from recordkit.write.shard_task import Receipt
+from recordkit.write.run import recipe_of, run, warn_of
 from recordkit.write.splits import SplitSpec
-from recordkit.write.workspace import LocalFolder, Workspace
-
-log = logging.getLogger("recordkit")
+from recordkit.write.workspace import APPENDS_TO, LocalFolder, Workspace
 
 
 def convert(
@@ -58,6 +50,8 @@ def convert(
     on_error: str = "fail",
     limit: int | None = None,
     progress: bool | None = None,
+    append: bool = False,
+    update: bool = False,
 ) -> Dataset:
     """Write a source to the folder or URL `output` as sharded TFRecords.
 
@@ -69,6 +63,9 @@ def convert(
     The folder does not open as a dataset until every shard is on disk. The options are those of
     `recordkit convert`; `progress=None` shows a bar only on a terminal. Warnings go to the logger
     "recordkit".
+
+    `append` adds the records to the dataset in `output`, as a new version. `update` adds only the
+    image files that it does not have yet, and converts as usual if there is no dataset.
     """
     options = check_options(
         split=split,
@@ -85,13 +82,28 @@ def convert(
     )
     if resume and overwrite:
         raise OptionError("Give --resume or --overwrite, not both.")
-    folder = location(output)
+    if overwrite and (append or update):
+        raise OptionError(
+            "--overwrite replaces a dataset, and --append and --update add to one. Choose."
+        )
+    folder, append = location(output), append and not update
     if overwrite and not medium_of(folder).can_rename:
         raise OptionError(
             f"--overwrite cannot replace {folder} safely, since an object store has no rename. "
             + Bucket.afresh
         )
     source = as_source(source)
+    if update and not source._names_files:
+        raise OptionError(
+            "--update is for folders of images, whose records are named for their files. "
+            "For other sources, give just the new files, with --append."
+        )
+    if append:
+        if not own_folder(absolute(folder)):
+            raise OptionError(
+                f"{folder} is no dataset to append to. Convert without --append first."
+            )
+        source = source._expecting(read_manifest(folder / MANIFEST).layout.schema)
     with open_runner(workers, executor, scheduler, progress) as runner:
         if not (doubt := source._doubt()):
             source._prepare(on_error == "skip", options.limit)
@@ -106,11 +118,13 @@ def convert(
             raise InputError(some(traits.faults, 40, "\n") + f"\n{traits.remedy}")
         runner.expect(traits.inputs)
         with _holding(folder) as workspace:
-            with shared_with_workers(runner, workspace.work, source):
-                plan = make_plan(source, options, runner)
-            for warning in (*traits.warnings, *plan.warnings, *advice_on(source)):
-                log.warning(warning)
-            _run(Job(plan, workspace, runner), resume, overwrite)
+            if append or (update and workspace.finished):
+                Append(source, options, workspace, runner).run(update, resume)
+            else:
+                with shared_with_workers(runner, workspace.work, source):
+                    plan = make_plan(source, options, runner)
+                warn_of(plan)
+                _run(Job(plan, workspace, runner), resume, overwrite)
             return open_folder(workspace.folder)
 
 
@@ -134,8 +148,10 @@ def _holding(folder: Any) -> Iterator[Workspace[Any]]:
 
 def _run(job: Job, resume: bool, overwrite: bool) -> None:
     plan, workspace = job.plan, job.workspace
-    recipe = plan.options.to_json() | {"source": plan.source.fingerprint()}
-    saved = workspace.recipe() if resume else None
+    recipe, saved = recipe_of(plan), workspace.recipe()
+    if saved and APPENDS_TO in saved and not overwrite:
+        raise OptionError(f"{workspace.folder} holds an unfinished append. Run that with --resume.")
+    saved = saved if resume else None
     # A commit that was begun is always carried through, whatever has become of its source.
     committed = (resume or overwrite) and workspace.finish_commit()
     if saved is not None:
@@ -147,69 +163,4 @@ def _run(job: Job, resume: bool, overwrite: bool) -> None:
         return
     if saved is None and not overwrite:
         workspace.check_empty()
-    names = [stem + shard_ending(plan.options.compression) for stem in job.planned_names.values()]
-    names += [] if plan.options.compression else tfds.describe(plan.source.schema, {})
-    workspace.check_replaceable([MANIFEST, *names], plan.source._traits.inputs)
-    if saved is None:
-        workspace.start(recipe)
-    workspace.remove_leftovers()
-
-    receipts = {} if saved is None else job.finished()
-    missing = [spec for spec in plan.shards if spec not in receipts]
-    try:
-        _check_room(job, sum(len(spec.places) for spec in missing))
-        receipts |= dict(zip(missing, job.write(missing), strict=True))
-        _finish(job, [receipts[spec] for spec in plan.shards])
-    except InputError:
-        # The cure is another source or other options, with which no staged shard could be reused.
-        if saved is None:
-            workspace.abandon()
-        raise
-    except StoreError as error:
-        raise StoreError(f"{error} {HOW_TO_RESUME}") from None
-
-
-def _check_room(job: Job, records: int) -> None:
-    shards = 0 if job.plan.options.compression else records * job.plan.record_bytes
-    runs = len(job.plan) * (job.plan.record_bytes + 16) if job.scatters and records else 0
-    # Where sizes are only sampled, refuse only what is far beyond the room.
-    needed = (shards + runs) // (1 if job.plan.layout.fixed else 2)
-    free = job.workspace.free_bytes()
-    if free is not None and needed > free:
-        staging = f", {format_size(runs)} of it only while shuffling" if runs else ""
-        raise InputError(
-            f"The conversion needs about {format_size(shards + runs)}{staging}, and "
-            f"{job.workspace.folder} has {format_size(free)} free. Free some space, or write elsewhere."
-        )
-
-
-def _finish(job: Job, receipts: Sequence[Receipt]) -> None:
-    traits = job.plan.source._traits
-    staged: dict[str, list[ShardInfo]] = defaultdict(list)
-    observed: dict[str, list[dict[str, list[int]]]] = defaultdict(list)
-    for spec, receipt in zip(job.plan.shards, receipts, strict=True):
-        if receipt.shard:
-            staged[spec.split].append(receipt.shard)
-            observed[spec.split].append(receipt.observed)
-    skipped = [*traits.faults, *(message for receipt in receipts for message in receipt.skipped)]
-    if not staged:
-        raise InputError("Every record was skipped:\n" + some(skipped, 5, "\n"))
-    publish(job.workspace, job.plan, staged, skipped)
-    notes, warnings = job.plan.source._review(
-        {
-            split: {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            for split, parts in observed.items()
-        }
-    )
-    for split in sorted({spec.split for spec in job.plan.shards} - staged.keys()):
-        warnings.append(f"Every record of {split!r} was skipped, so there is no such split.")
-    # Faults with no remedy are the losses of a repair, which reports them itself.
-    if skipped and (traits.remedy or len(skipped) > len(traits.faults)):
-        listed = some(skipped, 5, "\n")
-        warnings.append(
-            f"Skipped {plural(len(skipped), 'bad input')}, listed in {MANIFEST}:\n{listed}"
-        )
-    for note in (*job.plan.notes, *traits.notes, *notes):
-        log.info(note)
-    for warning in warnings:
-        log.warning(warning)
+    run(job, recipe, saved is not None)

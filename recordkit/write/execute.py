@@ -15,7 +15,7 @@ from recordkit.parallel.sharing import shared_with_workers
 from recordkit.permutation import Stretch
 from recordkit.storage.medium import Medium, medium_of
 from recordkit.storage.paths import Location, remove_tree
-from recordkit.write.commit import shard_stem
+from recordkit.write.commit import Earlier, shard_stem
 from recordkit.write.fetch import Fetch
 from recordkit.write.plan import Plan, Pool, ShardSpec
 from recordkit.write.scatter.stages import Merge, Skipped, Stage, scatter
@@ -30,6 +30,7 @@ class Job:
     plan: Plan
     workspace: Workspace[Any]
     runner: Runner
+    earlier: Earlier | None = None  # The dataset that it adds to.
 
     @cached_property
     def _medium(self) -> Medium:
@@ -49,7 +50,10 @@ class Job:
     def planned_names(self) -> dict[ShardSpec, str]:
         """The name of each shard, less its ending, unless some shard turns out empty."""
         counts = Counter(spec.split for spec in self.plan.shards)
-        return {s: shard_stem(s.split, s.number, counts[s.split]) for s in self.plan.shards}
+        return {
+            s: shard_stem(s.split, s.number, counts[s.split], self.earlier)
+            for s in self.plan.shards
+        }
 
     def _receipt(self, spec: ShardSpec) -> Location:
         path: Location = self.workspace.work / f"{spec.key}.receipt"

@@ -1,8 +1,9 @@
 """The plan: which rows of the source go to which shard. It depends only on content and options."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 
@@ -89,8 +90,13 @@ class Plan:
         return sum(map(len, self.pools))
 
 
-def make_plan(source: Source, options: Options, runner: Runner) -> Plan:
-    """Decide the splits, the order and the shards."""
+Divide: TypeAlias = Callable[..., tuple[Pool, dict[str, int]]]
+
+
+def make_plan(
+    source: Source, options: Options, runner: Runner, divide: Divide | None = None
+) -> Plan:
+    """Decide the splits, the order and the shards. An append has its own way to `divide` records."""
     if not len(source):
         raise InputError("The source has no records.")
     traits, layout = source._traits, source._layout()
@@ -122,12 +128,13 @@ def make_plan(source: Source, options: Options, runner: Runner) -> Plan:
                 f"To keep them whole, pass --split {traits.named_for}=1."
             )
         ranges = tuple(rows for name, rows in whole.items() if name not in kept)
-        parts.append(_divide(source, ranges, shares, options, record_bytes, runner))
+        parts.append((divide or _divide)(source, ranges, shares, options, record_bytes, runner))
     for name, rows in kept.items():
         key = ("write", options.seed, name) if options.shuffle else None
         parts.append((Pool((rows,), key), {name: len(rows)}))
 
-    notes = _origins(traits.origins, [name for name in own if name not in kept], shares, kept)
+    divided = [name for name in own if name not in kept]
+    notes = _origins(traits.origins, divided, [*parts[0][1]] if shares else [], kept)
     largest = max(size for _, sizes in parts for size in sizes.values())
     shards = []
     for pool, (_, sizes) in enumerate(parts):
@@ -153,7 +160,7 @@ def _mixed(divided: list[str], shares: Shares) -> list[str]:
 
 
 def _origins(
-    origins: Mapping[str, str], divided: list[str], shares: Shares | None, kept: Iterable[str]
+    origins: Mapping[str, str], divided: list[str], shares: list[str], kept: Iterable[str]
 ) -> tuple[str, ...]:
     """Say where each split came from."""
     places = {name: origins.get(name, f"the source's own {name}") for name in (*divided, *kept)}
@@ -178,10 +185,19 @@ def _divide(
     if name is None or (source.schema[name] and len(sizes) == 1):
         return pool, sizes
     assign = assign_grouped if options.group_by else assign_stratified
-    owners = assign(_codes(source, pool, name, record_bytes, runner), list(sizes.values()), seed)
-    visit = np.arange(len(pool)) if seed is None else shuffled(len(pool), "write", seed)
+    values, has = field_values(source, pool, name, record_bytes, runner)
+    codes = np.where(has, np.unique(values, return_inverse=True)[1], -1)  # Missing is a value too.
+    return listed_pool(ranges, assign(codes, list(sizes.values()), seed), list(sizes), seed)
+
+
+def listed_pool(
+    ranges: tuple[range, ...], owners: Ints, splits: list[str], seed: int | None
+) -> tuple[Pool, dict[str, int]]:
+    """Return a pool and its sizes, given each member's place among the splits."""
+    visit = np.arange(len(owners)) if seed is None else shuffled(len(owners), "write", seed)
     listed = visit[np.argsort(owners[visit], kind="stable")]
-    return Pool(ranges, None, listed), dict(zip(sizes, np.bincount(owners).tolist(), strict=True))
+    sizes = zip(splits, np.bincount(owners).tolist(), strict=False)
+    return Pool(ranges, None, listed), {name: size for name, size in sizes if size}
 
 
 def _read_field(
@@ -195,8 +211,10 @@ def _read_field(
     return np.array(batch[name]).reshape(-1), present
 
 
-def _codes(source: Source, pool: Pool, name: str, record_bytes: int, runner: Runner) -> Ints:
-    """Return a number for each member, equal where the field is equal. Missing is a value too."""
+def field_values(
+    source: Source, pool: Pool, name: str, record_bytes: int, runner: Runner
+) -> tuple[Array, Array]:
+    """Return one field of all the members, and which of them have it."""
     field = source.schema[name]
     if field.shape not in ((), (1,)):
         raise OptionError(f"Cannot stratify or group by {name!r}: {field} is not a single value.")
@@ -204,8 +222,7 @@ def _codes(source: Source, pool: Pool, name: str, record_bytes: int, runner: Run
     parts = (members[at : at + step] for at in members[::step])
     tasks = (Call(len(part), _read_field, source, name, pool.ranges, part) for part in parts)
     values, present = zip(*runner.run("grouping", tasks, len(pool)), strict=True)
-    codes = np.unique(np.concatenate(values), return_inverse=True)[1]
-    return np.where(np.concatenate(present), codes, -1)
+    return np.concatenate(values), np.concatenate(present)
 
 
 def _sample_size(source: Source, layout: Layout, parts: dict[str, range]) -> int:

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -50,9 +51,14 @@ def mend(job: Job) -> None:
     worked out again, without being written, and must have the checksum in the manifest.
     """
     workspace = job.workspace
-    folder, manifest = workspace.folder, workspace.manifest()
-    check_same(manifest.options, job.plan.options.to_json(), folder)
-    if manifest.layout != job.plan.layout:
+    folder, latest = workspace.folder, workspace.manifest()
+    number = job.earlier.manifest.version + 1 if job.earlier else 1
+    manifest = replace(latest, splits=latest.added_by(number))
+    options = latest.versions[number - 1].options if latest.versions else latest.options
+    check_same(options, job.plan.options.to_json(), folder)
+    if latest.layout_of(number) != job.plan.layout:
+        raise _other_source(folder)
+    if job.earlier and len(job.plan) < sum(shard.records for shard in manifest.shards):
         raise _other_source(folder)
     workspace.start(None)
     try:
@@ -62,7 +68,7 @@ def mend(job: Job) -> None:
             if shard := receipt.shard:
                 staged[spec.split].append(shard)
                 specs |= {file.name: spec for file in shard.files}
-        splits, moves = name_shards(staged)
+        splits, moves = name_shards(staged, job.earlier)
         if splits != manifest.splits:
             raise _other_source(folder)
         checks = [Call(file.bytes, _is_damaged, folder, file) for file in manifest.files]
@@ -70,7 +76,7 @@ def mend(job: Job) -> None:
         damaged = {file.name: file for file in compress(manifest.files, found)}
         moves = {name: final for name, final in moves.items() if final in damaged}
         receipts = job.write(list(dict.fromkeys(specs[name] for name in moves)))
-        extras = stage_extras(workspace, manifest.layout, splits)
+        extras = stage_extras(workspace, latest.layout, latest.splits)
         moves |= {file.name: file.name for file in extras if file.name in damaged}
         made = [*extras, *(file for r in receipts if r.shard for file in r.shard.files)]
         for file in (file for file in made if file.name in moves):

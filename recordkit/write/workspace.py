@@ -24,6 +24,9 @@ from recordkit.text import some
 Where = TypeVar("Where", Path, Url)
 
 RECIPE, _JOURNAL = "recipe.json", "journal.json"
+APPENDS_TO = (
+    "appends_to"  # In the recipe of an append, the checksum of the manifest that it began on.
+)
 _HARMLESS = (".DS_Store", "Thumbs.db", "lost+found", LOCK_FILE)
 
 
@@ -34,10 +37,15 @@ class Workspace(ABC, Generic[Where]):
         self.folder: Where = folder
         self.work: Where = folder / WORK_FOLDER
         self.staging: Where = self.work  # Where tasks put shards.
+        self.seal: bytes | None = None  # That of the dataset which is being appended to.
 
     def free_bytes(self) -> int | None:
         """Return the room that is left, if it is known."""
         return None
+
+    def take_over(self) -> None:
+        """Drop an unfinished append, if it is certain that nobody is still working on it."""
+        self.abandon()
 
     def remove_leftovers(self) -> None:
         """Remove the half-written files of a run that was killed."""
@@ -147,7 +155,11 @@ class LocalFolder(Workspace[Path]):
 
     def check_replaceable(self, new: Sequence[str], inputs: Sequence[str]) -> None:
         old, real = self.old_files(), self.folder.resolve()
-        doomed = {real / name for name in (*old, *new) if os.path.lexists(real / name)}
+        doomed = {
+            real / name
+            for name in (*(() if self.seal else old), *new)
+            if os.path.lexists(real / name)
+        }
         for path in (
             (Path(name).resolve() for name in inputs) if doomed or self.work.exists() else ()
         ):
@@ -175,7 +187,8 @@ class LocalFolder(Workspace[Path]):
             shutil.rmtree(self.work)
 
     def commit(self, moves: dict[str, str]) -> None:
-        journal = {"moves": moves, "remove": sorted(self.old_files() - {MANIFEST, *moves.values()})}
+        gone = set() if self.seal else self.old_files() - {MANIFEST, *moves.values()}
+        journal = {"moves": moves, "remove": sorted(gone), "appends": bool(self.seal)}
         write_atomically(self.work / _JOURNAL, json.dumps(journal).encode())
         sync_folder(self.work)
         self.finish_commit()
@@ -193,7 +206,7 @@ class LocalFolder(Workspace[Path]):
                 f"{self.work / _JOURNAL} is damaged. Remove {self.work}, and convert again."
             ) from None
         if (self.work / MANIFEST).exists():
-            if self.finished:
+            if self.finished and not journal.get("appends"):
                 (self.folder / MANIFEST).unlink()
                 sync_folder(self.folder)
             for name in journal["remove"]:

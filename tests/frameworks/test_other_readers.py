@@ -57,6 +57,14 @@ def test_tfds_reads_the_same_values(tfds, new_folder, kind):
     assert kind != "pictures" or builder.info.features["label"].names == ["class 0", "class 1"]
 
 
+def test_tfds_reads_all_that_was_appended(tfds, tmp_path):
+    rk.convert({"id": np.arange(100)}, tmp_path, shards=3)
+    dataset = rk.convert({"id": np.arange(100, 150)}, tmp_path, shards=2, append=True)
+    for name, split in dataset.items():
+        theirs = tfds.builder_from_directory(tmp_path).as_dataset(split=name)
+        assert sorted(int(record["id"]) for record in theirs) == sorted(split["id"])
+
+
 def test_tfds_takes_a_slice_of_a_split(tfds, tmp_path):
     dataset = rk.convert({"id": np.arange(1000)}, tmp_path, shards=3)
     tenth = tfds.builder_from_directory(tmp_path).as_dataset(split="train[:10%]")

@@ -16,7 +16,7 @@ import pytest
 import recordkit as rk
 import recordkit.tensorflow as rktf
 import recordkit.torch as rkt
-from tests.oracles import flip, ids, run_python
+from tests.oracles import VIEWS, flip, ids, labelled, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 
@@ -31,7 +31,9 @@ class Model:
     def __init__(self, split, epochs, order):
         unbroken = rk.Loader(split, COUNT, epochs=None, **order)
         self.orders = [ids([batch]) for batch in islice(unbroken, 200)]
-        assert all(sorted(order) == list(range(COUNT)) for order in self.orders)
+        stored = rk.Loader(split, COUNT, epochs=200)
+        assert [*map(sorted, self.orders)] == [sorted(ids([batch])) for batch in stored]
+        assert sorted(self.orders[0]) == sorted(split["id"])
         self.epochs = epochs
         self.start_at(0)
 
@@ -82,6 +84,13 @@ def test_a_stream_from_a_store_follows_the_model(numbered, s3, kind, seed):
     local = numbered(COUNT, shards=3)
     remote = rk.open(s3.put(os.path.dirname(local.files[0]), "made"))["train"]
     follow_the_model(local, remote, kind, seed, STREAM)
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize(("order", "seed"), [({"shuffle": True}, 0), (STREAM, 1)])
+def test_views_follow_the_model(new_folder, view, order, seed):
+    split = VIEWS[view](*(labelled(new_folder(), first, 60) for first in (0, 1000)))
+    follow_the_model(split, split, "numpy", seed, order)
 
 
 def follow_the_model(local, split, kind, seed, order):

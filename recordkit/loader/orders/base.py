@@ -22,7 +22,7 @@ class Order(ABC):
 
     @abstractmethod
     def applies(self) -> bool:
-        """Say whether this order serves the split with these options."""
+        """Say whether this order serves the split. If so, it may rearrange its `view`."""
 
     @abstractmethod
     def records(self, epoch: int, positions: Ints) -> Ints:

@@ -1,7 +1,7 @@
 """The order for a remote split that the cache cannot hold: a few shards at a time."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import lru_cache
 
 import numpy as np
 
@@ -24,7 +24,9 @@ class GroupedOrder(Order):
         sizes = [info.bytes + (info.index.bytes if info.index else 0) for info in infos]
         self._group = max(1, cap // 3 // max(sizes))
         self.name = f"shards in groups of {self._group}"
-        return 5 * sum(sizes) > 4 * cap
+        if applies := 5 * sum(sizes) > 4 * cap:
+            self.view, self._edges = self.view.ascending(), lru_cache(maxsize=2)(self._find_edges)
+        return applies
 
     def advice(self) -> Iterator[str]:
         yield (
@@ -33,14 +35,13 @@ class GroupedOrder(Order):
             f"{CAP_SETTING} differs will repeat and miss records. Pass shuffle='stream'."
         )
 
-    @cached_property
-    def _edges(self) -> Ints:
-        return np.unique(self.view.records_before(self.view.store.starts))
+    def _find_edges(self, epoch: int) -> Ints:
+        return np.unique(self.view.at(epoch).records_before(self.view.store.starts))
 
     def records(self, epoch: int, positions: Ints) -> Ints:
-        key, mixed = self.key(epoch), positions.copy()
-        shards = shuffled(len(self._edges) - 1, *key, "shards")
-        firsts = offsets_of(np.diff(self._edges)[shards])
+        key, mixed, edges = self.key(epoch), positions.copy(), self._edges(epoch)
+        shards = shuffled(len(edges) - 1, *key, "shards")
+        firsts = offsets_of(np.diff(edges)[shards])
         bounds = np.append(firsts[: -1 : self._group], len(self.view))
         groups = np.searchsorted(bounds, positions, "right") - 1
         for number in np.unique(groups).tolist():
@@ -48,5 +49,5 @@ class GroupedOrder(Order):
             order = Permutation(stop - start, *key, "group", number)
             mixed[mine] = start + order.apply(positions[mine] - start)
         visits = np.searchsorted(firsts, mixed, "right") - 1
-        found: Ints = self._edges[shards[visits]] + mixed - firsts[visits]
+        found: Ints = edges[shards[visits]] + mixed - firsts[visits]
         return found

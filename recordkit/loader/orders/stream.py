@@ -40,7 +40,7 @@ class StreamOrder(Order):
                 "parts of a shard. Pass shuffle=True, or write an uncompressed copy with "
                 "`recordkit convert tfrecord`."
             )
-        self._lanes = self.options.lanes
+        self.view, self._lanes = self.view.in_runs(), self.options.lanes
         self._segment = len(self.view) // self._lanes
         fitting = round(WINDOW_BYTES / self.view.store.mean_record_bytes)
         self._window = min(max(1, fitting), MOST_WINDOW_RECORDS)

@@ -1,6 +1,7 @@
 """The order for compressed shards, which can only be read forwards."""
 
-from functools import cached_property
+from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,10 +20,22 @@ class WindowedOrder(Order):
     name = "windowed"
 
     def applies(self) -> bool:
+        if self.view.store.compressed:
+            self.view, self._windows = (
+                self.view.ascending(),
+                lru_cache(maxsize=2)(self._find_windows),
+            )
         return self.view.store.compressed
 
-    @cached_property
-    def _windows(self) -> tuple[Ints, Ragged]:
+    def advice(self) -> Iterator[str]:
+        several = len({shard.path.parent for shard in self.view.store.shards}) > 1
+        if several and len(self._windows(0)[0]) > 2:
+            yield (
+                "Compressed shards are shuffled a window at a time, so most batches will come from "
+                "one of the datasets alone. Write uncompressed copies with `recordkit convert tfrecord`."
+            )
+
+    def _find_windows(self, epoch: int) -> tuple[Ints, Ragged]:
         """The first record of each window, and the numbers of each shard's windows."""
         groups: list[range] = []
         start, room = 0, 0
@@ -33,10 +46,10 @@ class WindowedOrder(Order):
             start, room = start + info.records, room - info.raw_bytes
         cuts = np.array([*(first for group in groups for first in group), start])
         numbers = Ragged(np.arange(len(cuts) - 1), offsets_of(np.array([*map(len, groups)])))
-        return self.view.records_before(cuts), numbers
+        return self.view.at(epoch).records_before(cuts), numbers
 
     def records(self, epoch: int, positions: Ints) -> Ints:
-        key, (edges, numbers) = self.key(epoch), self._windows
+        key, (edges, numbers) = self.key(epoch), self._windows(epoch)
         visited = numbers[shuffled(len(numbers), *key, "shards")].values
         sizes = np.diff(edges)[visited]
         firsts, found = offsets_of(sizes), np.empty_like(positions)

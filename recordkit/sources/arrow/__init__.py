@@ -89,6 +89,8 @@ class Jsonl(_ArrowSource):
     keys by name or pattern, and `rename` maps old names to new ones.
     """
 
+    _infers_types = True
+
     def __init__(
         self,
         files: SplitPaths,
@@ -143,6 +145,8 @@ class Tar(_ArrowSource):
 
 class DataFrames(_ArrowSource):
     """A table in memory, or one for each split."""
+
+    _infers_types = True  # pandas does.
 
     def __init__(self, frames: Any) -> None:
         self._arguments = Arguments.of(locals(), "frames")

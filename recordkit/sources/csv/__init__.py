@@ -1,12 +1,13 @@
 """The CSV source and its options."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from recordkit.columns import Batch
 from recordkit.errors import OptionError, one_of, whole_number
 from recordkit.format.layout import Layout
-from recordkit.schema import NUMBERS
+from recordkit.schema import NUMBERS, Schema
 from recordkit.sources.csv.dialect import Reading
 from recordkit.sources.files import SplitFiles, SplitPaths
 from recordkit.sources.selection import Names, Selection, listed_names
@@ -27,6 +28,8 @@ class Csv(StreamSource):
     `rename` maps old names to new ones. `quoting="none"` reads quotes as text. The other options are
     found from the files unless given. The files are read when the source is first used.
     """
+
+    _infers_types = True
 
     def __init__(
         self,
@@ -76,6 +79,19 @@ class Csv(StreamSource):
     def _with(self, **changes: Any) -> "Csv":
         assert self._arguments
         return Csv(*self._arguments.paths, **{**self._arguments.options, **changes})
+
+    def _expecting(self, schema: Schema) -> "Csv":
+        # A few rows of codes may all look like numbers, and a few gaps like nothing at all.
+        types = {
+            name: field.dtype
+            for name, field in schema.items()
+            if not (field.shape or field.classes) and (field.dtype == "string" or field.optional)
+        }
+        other = Csv.__new__(Csv)
+        vars(other).update(
+            vars(self), _loaded=None, _choices=replace(self._choices, expected=types)
+        )
+        return other
 
     def _read(self, faults: Faults, limit: int | None) -> tuple[Layout, Iterable[Batch]]:
         from recordkit.sources.csv.reader import Reader

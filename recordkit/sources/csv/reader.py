@@ -42,6 +42,7 @@ class Choices:
     selection: Selection
     missing: Sequence[str]
     decimal: str | None
+    expected: Mapping[str, str] | None = None  # By field, the types in a dataset to be appended to.
 
 
 class Reader:
@@ -248,5 +249,6 @@ def _resolved(choices: Choices, names: list[str]) -> tuple[Choices, dict[str, st
             raise OptionError(f"There is no column {name!r}. The columns: {some(names, 40)}.")
         if name not in kept:
             raise OptionError(f"{name!r} is dropped, so no other option can name it.")
-    features = [name for name in features if name in kept]
+    features, expected = [name for name in features if name in kept], choices.expected or {}
+    types = {n: expected[new] for n, new in kept.items() if new in expected and n != label} | types
     return replace(choices, types=types, defaults=defaults, label=label, features=features), kept

@@ -41,6 +41,8 @@ class Images(Source):
     `shorter_side` shrinks larger photos and stores them as JPEG, at `jpeg_quality` or 90.
     """
 
+    _infers_types = _names_files = True
+
     def __init__(
         self,
         path: SplitPaths,
@@ -134,6 +136,9 @@ class Images(Source):
         return digest(
             self.schema, self._traits.splits, [column.fingerprint() for column in columns]
         )
+
+    def _changed_at(self, rows: Ints) -> Ints:
+        return self._images.changed_at(rows)
 
     def _values(self, name: str, rows: Ints) -> Batch:
         batch, codes = {"name": self._names.take(rows)}, self._labels.take(rows)

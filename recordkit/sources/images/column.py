@@ -52,6 +52,12 @@ class ImageColumn:
         identities = [file.identity() for file in self._files(np.arange(len(self._paths)))]
         return digest(identities), self._treatment.fingerprint()
 
+    def changed_at(self, rows: Ints) -> Ints:
+        """No program can set back the time of an inode's last change. A store tells no time."""
+        if not self._medium.can_map:
+            return np.full(len(rows), np.iinfo(np.int64).max)
+        return np.array([file.identity()[-1] for file in self._files(rows)], np.int64)
+
     def load(self, rows: Ints, keep_pixels: bool = False) -> tuple[Array, Any]:
         """Decode the files whole. Return the column to store, and each image's pixels if asked."""
         files = self._files(rows)

@@ -29,6 +29,8 @@ class Records(StreamSource):
     name or pattern, and `rename` maps old names to new ones.
     """
 
+    _infers_types = True
+
     def __init__(
         self,
         reader: Iterable[Any] | Callable[[], Iterable[Any]],

@@ -35,6 +35,8 @@ class Stego(Source):
     "encoded"; by default, lossless images of one size are pixels.
     """
 
+    _names_files = True
+
     def __init__(
         self,
         cover: PathLike | Mapping[str, PathLike],
@@ -106,6 +108,9 @@ class Stego(Source):
     def fingerprint(self) -> str:
         columns = [column.fingerprint() for column in self._columns.values()]
         return digest(self.schema, self._traits.splits, self._names.table.fingerprint(), columns)
+
+    def _changed_at(self, rows: Ints) -> Ints:
+        return np.maximum.reduce([column.changed_at(rows) for column in self._columns.values()])  # type: ignore[no-any-return]
 
     def _values(self, name: str, rows: Ints) -> Batch:
         return {"name": self._names.take(rows)} if name == "name" else self.take(rows)

@@ -1,0 +1,204 @@
+"""Views, beside the same choices made on lists."""
+
+import os
+import pickle
+import shutil
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import recordkit as rk
+import recordkit.tensorflow as rktf
+import recordkit.torch as rkt
+import recordkit.transforms as T
+from recordkit.dataset import cold, windows
+from recordkit.dataset.shard import Shard
+from tests.oracles import VIEWS, check_guarantees, examples, flip, ids, labelled
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    return [labelled(tmp_path_factory.mktemp("part"), first, 60) for first in (0, 1000)]
+
+
+def epochs(view, count, **options):
+    loader = rk.Loader(view, 7, **options)
+    return [ids(loader) for _ in range(count)]
+
+
+def test_a_column_comes_alone_and_whole(tmp_path):
+    rows = [{"n": n, "age": n if n % 2 else None, "ids": [n] * (n % 3)} for n in range(9)]
+    split = rk.convert(rk.sources.Records(rows), tmp_path, split="train=1", shuffle=False)["train"]
+    assert split["n"].tolist() == list(range(9)) and split[:0]["n"].tolist() == []
+    assert split["age"].tolist() == [row["age"] for row in rows]
+    assert [row.tolist() for row in split[2:]["ids"]] == [row["ids"] for row in rows[2:]]
+    assert set(split.balance("age")["n"]) == {1, 3, 5, 7}
+    assert split.select(split["age"] < 4)["n"].tolist() == [1, 3]
+    with pytest.raises(KeyError, match="no field 'label'"):
+        split["label"]
+
+
+def test_select_filter_and_concat_are_those_of_lists(parts):
+    a, b = parts
+    assert a.select([5, -1, 5])["id"].tolist() == [5, 59, 5]
+    seen = []
+    odd = a.filter(lambda batch: seen.append([*batch]) or batch["id"] % 2 == 1, fields=["id"])
+    both = rk.concat([odd[:3], b[58:], a[:0], odd.select([0])])
+    assert [record["id"] for record in both] == [1, 3, 5, 1058, 1059, 1] and seen == [["id"]]
+    assert both[1:5:2]["name"].tolist() == ["3", "1058"] and len(both.files) == 6
+
+
+def test_balance_is_even_and_goes_on_through_common_classes(parts):
+    found = epochs(view := parts[0].balance("label"), 3, shuffle=True)
+    classes = parts[0]["label"]
+    for records in found:
+        assert Counter(classes[records].tolist()) == {0: 20, 1: 20, 2: 20}
+        repeats = Counter(record for record in records if classes[record] == 2).values()
+        assert max(repeats) - min(repeats) <= 1
+    assert sorted(found[0]) == sorted(view["id"]) and {*found[0], *found[1], *found[2]} == {
+        *range(60)
+    }
+
+
+@settings(max_examples=60)
+@given(
+    sizes=st.lists(st.integers(1, 20), min_size=1, max_size=3),
+    weights=st.lists(st.sampled_from([0.1, 0.7, 1, 3]), min_size=3, max_size=3),
+    length=st.none() | st.integers(1, 99),
+    shuffle=st.sampled_from([False, True, "stream"]),
+)
+def test_a_mix_meets_its_weights_and_goes_round_each_source(parts, sizes, weights, length, shuffle):
+    sources = [parts[0][20 * n :][:size] for n, size in enumerate(sizes)]
+    view, weights = rk.mix(sources, weights[: len(sizes)], length), weights[: len(sizes)]
+    found = epochs(view, 3, shuffle=shuffle, lanes=4)
+    assert sorted(found[0]) == sorted(view["id"]) and len(view) == (length or sum(sizes))
+    for number, size in enumerate(sizes):
+        own = [sorted(r - 20 * number for r in records if r // 20 == number) for records in found]
+        count = len(own[0])
+        assert abs(count - len(view) * weights[number] / sum(weights)) < 1
+        assert own == [sorted(np.arange(e * count, (e + 1) * count) % size) for e in range(3)]
+        so_far = np.cumsum(view["id"] // 20 == number)
+        assert np.abs(so_far - np.arange(1, len(view) + 1) * count / len(view)).max() <= 1
+
+
+@pytest.mark.parametrize("stratify", [None, "label"])
+@pytest.mark.parametrize("group_by", [None, "group"])
+def test_folds_hold_each_record_out_once(parts, stratify, group_by):
+    folds = parts[0].folds(5, seed=1, stratify=stratify, group_by=group_by)
+    assert sorted(ids([{"id": held["id"]} for _, held in folds])) == list(range(60))
+    for train, held in folds:
+        assert sorted([*train["id"], *held["id"]]) == list(range(60)) and abs(len(held) - 12) <= 2
+        assert not group_by or not {*train["group"]} & {*held["group"]}
+        expected = np.bincount(parts[0]["label"]) / 5
+        assert not stratify or np.abs(np.bincount(held["label"], minlength=3) - expected).max() < (
+            2 if group_by else 1
+        )
+    assert (
+        folds[0][1]["id"].tolist() != parts[0].folds(5, 2, stratify, group_by)[0][1]["id"].tolist()
+    )
+
+
+def test_the_repeats_of_a_record_stay_in_one_fold(parts):
+    for train, held in parts[0].balance("label").folds(3):
+        assert not {*train["id"]} & {*held["id"]}
+
+
+def test_what_cannot_be_a_view_is_refused(parts, tmp_path):
+    a, _ = parts
+    other = rk.convert(
+        rk.sources.Arrays({**a[range(60)], "label": ["x"] * 60}, label="label"), tmp_path
+    )
+    for said, make in {
+        "'label' is int64.*classes 0, 1, 2 in Split 0.*classes x": lambda: rk.concat(
+            [a, other["train"]]
+        ),
+        "Record 60 is outside": lambda: a.select([0, 60]),
+        "mask has 2 values": lambda: a.select([True, False]),
+        "at least one": lambda: a.filter(lambda batch: batch["id"] < 0),
+        "a bool for each": lambda: a.filter(lambda batch: True),
+        "weights must be 2": lambda: rk.mix([a, a], [1, -1]),
+        "no records": lambda: rk.mix([a, a[:0]]),
+        "cannot fill 31 folds": lambda: a.folds(31, group_by="group"),
+        "single value": lambda: a.balance("image"),
+    }.items():
+        with pytest.raises(rk.InputError, match=said):
+            make()
+
+
+@pytest.mark.parametrize("kind", VIEWS)
+@pytest.mark.parametrize("shuffle", [True, "stream"])
+def test_the_guarantees_hold_for_views(parts, kind, shuffle):
+    view = VIEWS[kind](*parts)
+    for worlds, remainder in ((2, 3), "keep"), ((3, 1), "pad"), ((1, 2), "drop"):
+        check_guarantees(rk.Loader, view, worlds, (4, 3), remainder, 0.5, shuffle, lanes=4)
+
+
+@pytest.mark.parametrize("kind", VIEWS)
+def test_a_view_is_a_split_everywhere(parts, kind, tmp_path):
+    view = VIEWS[kind](*parts)
+    options = {"shuffle": True, "epochs": 2, "transform": T.RandomFlip(fields="image")}
+    expected = list(rk.Loader(pickle.loads(pickle.dumps(view)), 8, **options))
+    for load in rktf.load(view, 8, **options), rkt.load(view, 8, num_workers=1, **options):
+        for ours, theirs in zip(load, expected, strict=True):
+            assert all(np.array_equal(ours[name], theirs[name]) for name in ("id", "image"))
+    written = rk.convert(view, tmp_path, split="train=1", shuffle=False)["train"]
+    assert [example["id"][0] for example in examples(written.files)] == view["id"].tolist()
+    for name in VIEWS.keys() - {kind}:
+        with pytest.raises(rk.InputError, match="saved with dataset"):
+            rk.Loader(VIEWS[name](*parts), 8).load_state_dict(rk.Loader(view, 8).state_dict())
+
+
+def test_a_state_follows_a_view_to_another_place(parts, tmp_path):
+    moved = [
+        rk.open(shutil.copytree(os.path.dirname(part.files[0]), tmp_path / str(n)))["train"]
+        for n, part in enumerate(parts)
+    ]
+    first, second = (rk.Loader(VIEWS["nested"](*each), 5, shuffle=True) for each in (parts, moved))
+    second.load_state_dict(first.state_dict(batches=2))
+    assert ids(second) == ids(first)[10:]
+
+
+@pytest.mark.parametrize("kind", ["concat", "nested"])
+def test_views_of_compressed_shards_and_of_stores(parts, kind, new_folder, s3, monkeypatch):
+    monkeypatch.setattr(windows, "WINDOW_BYTES", 1000)
+    monkeypatch.setenv("RECORDKIT_CACHE_SIZE", "8kB")
+    remote = rk.open(s3.put(os.path.dirname(parts[1].files[0]), "b"))["train"]
+    expected = [*map(sorted, epochs(VIEWS[kind](*parts), 2))]
+    packed = labelled(new_folder(), 0, 60, compression="gzip")
+    for a, b, shuffle in (
+        (packed, parts[1], True),
+        (parts[0], remote, True),
+        (parts[0], remote, "stream"),
+    ):
+        view = VIEWS[kind](a, b)
+        assert [*map(sorted, epochs(view, 2, shuffle=shuffle, lanes=4))] == expected
+        assert view[-1]["id"] == VIEWS[kind](*parts)[-1]["id"]
+
+
+def test_a_streamed_view_reads_long_runs(numbered, monkeypatch):
+    split, runs, read = numbered(200_000), [], Shard.read_spans
+
+    def counting(shard, starts, ends, out):
+        runs.append(1 + np.count_nonzero(starts[1:] != ends[:-1]))
+        read(shard, starts, ends, out)
+
+    monkeypatch.setattr(Shard, "read_spans", counting)
+    monkeypatch.setattr(cold, "disk_reads", iter(range(10**9)).__next__)
+    rows = np.random.default_rng(0).permutation(200_000)[:100_000]
+    view = rk.mix([split.select(rows), split], length=150_000)
+    assert sorted(ids(rk.Loader(view, 256, shuffle="stream"))) == sorted(view["id"])
+    assert 0 < sum(runs) < 500
+    assert len(pickle.dumps(view)) < 4.1 * len(rows)
+
+
+def test_damage_is_named_through_a_view(new_folder):
+    a, b = (labelled(new_folder(), first, 60) for first in (0, 1000))
+    flip(b.files[1], 30)
+    with pytest.raises(rk.DamagedDatasetError, match=f"{b.files[1]}: record 0"):
+        list(islice(rk.Loader(rk.mix([a, b]), 8, shuffle=True), 99))
