@@ -10,6 +10,7 @@ ARM = ["-march=armv8-a+crc"] if platform.machine() == "aarch64" else []
 kernels = Extension(
     "recordkit.native._kernels",
     ["recordkit/native/kernels.c"],
+    libraries=["m"],
     depends=["recordkit/native/loops.h"],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     extra_compile_args=["-O3", *ARM],

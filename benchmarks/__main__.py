@@ -31,6 +31,7 @@ GROUPS = {
     "write-jsonl": "tables",
     "write-tar": "tables",
     "check-foreign": "foreign",
+    "read-coefficients": "coefficients",
     "read-views": "views",
     "filter-labels": "views",
     "append-some": "views",

@@ -80,6 +80,11 @@ class Ragged:
 
         A row that is longer than `length` is cut. Lists of text need text for `value`.
         """
+        values: Any = self.values
+        if not isinstance(values, np.ndarray):  # A tensor of PyTorch or Paddle.
+            offsets: Any = self.offsets
+            array = Ragged(values.cpu().numpy(), offsets.cpu().numpy()).pad(value, length)
+            return getattr(values, "new_tensor", type(values))(array)  # type: ignore[no-any-return]
         width = self.lengths.max(initial=0) if length is None else whole_number("length", length)
         dtype, kept = self.values.dtype, np.minimum(self.lengths, width)
         try:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.columns import Array
+from recordkit.columns import Array, Batch
+from recordkit.dataset.pairs import unpaired
 from recordkit.dataset.split import BLOCK_BYTES, Split, records_of, view_of
 from recordkit.errors import InputError, whole_number
 from recordkit.loader.iterations import Iterations, read_blocks
@@ -22,7 +23,7 @@ except ModuleNotFoundError as error:
     message = "recordkit.paddle needs Paddle: pip install paddlepaddle setuptools"
     raise ModuleNotFoundError(message, name=error.name) from error
 
-__all__ = ["load", "reader"]
+__all__ = ["load", "reader", "unpair"]
 
 # Paddle has no such types, and would take uint16 for the bits of a bfloat16.
 _WIDER = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
@@ -44,7 +45,7 @@ def load(
     check_crc: bool = True,
     lanes: int = LANES,
     transform: Transform = None,
-    decode: bool = True,
+    decode: bool | str = True,
     threads: int | None = None,
     x: Names = None,
     y: Names = None,
@@ -79,6 +80,11 @@ def reader(
             yield from (tuple(record.values()) for record in records_of(schema, batch))
 
     return read
+
+
+def unpair(batch: Batch) -> Batch:
+    """Do what `recordkit.unpair` does, for a batch of tensors."""
+    return unpaired(batch, paddle.stack, _to_tensor)
 
 
 def _process_group() -> tuple[int, int]:

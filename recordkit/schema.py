@@ -33,7 +33,7 @@ MAX_RANK = 16
 MAX_PIXELS = 150_000_000
 MAX_CLASSES = 1_000_000
 
-# By field, what it was in a table, where its type cannot say that. docs/format.md has the keys.
+# By field, what its type cannot say, such as what it was in a table. docs/format.md has the keys.
 Notes: TypeAlias = Mapping[str, Mapping[str, Any]]
 
 _ALIASES = {"str": "string", "bit": "bits"}
@@ -255,7 +255,8 @@ def difference(ours: Schema, theirs: Schema, one: str, other: str) -> str | None
 def described(schema: Schema, name: str) -> str:
     if name not in schema:
         return "missing"
-    field, kind = schema[name], notes_of(schema).get(name, {}).get("type")
+    field, note = schema[name], notes_of(schema).get(name, {})
+    kind = note.get("type") or note.get("version")
     classes = f" with the classes {some(field.classes)}" if field.classes else ""
     return f"{'optional ' * field.optional}{field} ({kind or field.encoding}){classes}"
 

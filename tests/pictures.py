@@ -22,3 +22,24 @@ def of_pixels(folder, **arrays):
         for name, a in arrays.items()
     }
     return rk.convert(Columns(schema, arrays), folder, split="train=1", shuffle=False)["train"]
+
+
+def write_alaska(folder, count, side=24):
+    """Write JPEG covers, and two versions with ±1 in known shares of the luma's coefficients."""
+    import jpeglib
+
+    for name in "Cover", "JMiPOD", "UERD", "Test":
+        (folder / name).mkdir(parents=True)
+    for number in range(count):
+        photo(side, side, number).save(cover := folder / f"Cover/{number}.jpg", subsampling=0)
+        for name, step in ("JMiPOD", 8), ("UERD", 2):
+            image = jpeglib.read_dct(str(cover))
+            image.Y[..., ::step] += (
+                np.random.default_rng(number)
+                .choice([-1, 1], image.Y[..., ::step].shape)
+                .astype("i2")
+            )
+            image.write_dct(str(folder / name / cover.name))
+    for number, name in enumerate(["=1+1", "b"]):
+        photo(side, side, number).save(folder / f"Test/{name}.jpg", subsampling=0)
+    return folder

@@ -16,6 +16,7 @@ import recordkit as rk
 from recordkit.demo import data
 from recordkit.loader import orders
 from tests.oracles import ROOT, ids, run_python, write_tar
+from tests.pictures import write_alaska
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REMOTE = [page for page in PAGES if page.stem in ("stores", "streaming", "clusters")]
@@ -51,6 +52,7 @@ def inputs(tmp_path, monkeypatch):
         Image.new("RGB", (30 + number, 20)).save(tmp_path / "photos" / f"{name}.jpg")
     rows = "".join(f"{n},{n / 7},{n / 3},{'ab'[n % 2]}\n" for n in range(40))
     (tmp_path / "flowers.csv").write_text(f"id,length,width,species\n{rows}")
+    write_alaska(tmp_path / "alaska2", 10)
     shutil.copy("flowers.csv", "more-flowers.csv")
     pq.write_table(table := pyarrow.csv.read_csv("flowers.csv"), "flowers.parquet")
     (tmp_path / "flowers.jsonl").write_text("\n".join(map(json.dumps, table.to_pylist())))

@@ -17,6 +17,7 @@ from recordkit.cli import (
     export,
     head,
     info,
+    predict,
     repair,
     report,
     train,
@@ -35,7 +36,20 @@ def recordkit() -> None:
     """
 
 
-for _module in (convert, info, head, verify, repair, report, export, bench, demo, train, evaluate):
+for _module in (
+    convert,
+    info,
+    head,
+    verify,
+    repair,
+    report,
+    export,
+    bench,
+    demo,
+    train,
+    evaluate,
+    predict,
+):
     recordkit.add_command(getattr(_module, _module.__name__.rpartition(".")[2]))
 
 

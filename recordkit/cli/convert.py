@@ -11,7 +11,6 @@ import click
 from recordkit import sources
 from recordkit.cli.printing import NOTES, quoted, scheduler_option, schema_table, split_table
 from recordkit.cli.source_options import (
-    by_split,
     image_options,
     paths_by_split,
     photo_options,
@@ -19,6 +18,7 @@ from recordkit.cli.source_options import (
     selection_options,
     table_options,
 )
+from recordkit.cli.stego_folders import from_arguments
 from recordkit.errors import HOW_TO_RESUME, OptionError
 from recordkit.sources.arrays.files import from_files
 from recordkit.storage.medium import medium_of
@@ -165,28 +165,22 @@ def binary(files: Any, **options: Any) -> sources.Source:
 
 
 @_source_command
-@paths_by_split("folders", "[SPLIT=DIR]...", required=False)
-@click.option("--cover", required=True, multiple=True, metavar="[SPLIT=]DIR", help="The covers.")
+@paths_by_split("folders", "[DIR | SPLIT=DIR...]", required=False)
+@click.option("--cover", multiple=True, metavar="[SPLIT=]DIR", help="The covers.")
 @click.option(
-    "--stego", required=True, multiple=True, metavar="[SPLIT=]DIR", help="Repeat it for more."
+    "--stego",
+    multiple=True,
+    metavar="[NAME=]DIR",
+    help="A version, scored as NAME. Repeat it for more.",
 )
 @image_options
 def stego(folders: Any, cover: Any, stego: Any, **options: Any) -> sources.Source:
     """Cover and stego images, matched by name: a pair to a record.
 
+    DIR alone holds a folder called cover, and one for each stego version, as ALASKA2's does.
     With train=DIR test=DIR, --cover and --stego name folders inside each of those.
     """
-    if folders and not isinstance(folders, dict):
-        raise OptionError(
-            f"{folders[0]} is not SPLIT=DIR. Give the folders with --cover and --stego."
-        )
-    cover, stego = (
-        {split: [f"{d}/{name}" for d in dirs for name in names] for split, dirs in folders.items()}
-        if folders
-        else by_split(names)
-        for names in (cover, stego)
-    )
-    return sources.Stego(cover if isinstance(cover, dict) else cover[-1], stego, **options)
+    return from_arguments(folders, cover, stego, **options)
 
 
 @_source_command

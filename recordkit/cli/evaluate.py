@@ -7,19 +7,21 @@ from recordkit.cli.printing import (
     echo_json,
     json_option,
     quiet_tensorflow,
+    quoted,
     score_table,
 )
-from recordkit.dataset.dataset import main_split
-from recordkit.dataset.opening import open_dataset
-from recordkit.errors import InputError
-from recordkit.format.manifest import MANIFEST
-from recordkit.storage.paths import local_path, location
+from recordkit.cli.runs import open_run, splits_to_score, training_data
 from recordkit.text import table
-from recordkit.train.folder import RunFolder
-from recordkit.train.problem import eval_split
-from recordkit.train.settings import as_trained_on, settle
+from recordkit.train.problem import train_split
+from recordkit.train.settings import settle
 
 _MOST_CLASSES_SHOWN = 30
+_DETECTION = {
+    "detection_error": "detection error",
+    "auc": "AUC",
+    "weighted_auc": "weighted AUC",
+    "misses_at_5_percent": "misses at 5% false alarms",
+}
 
 
 @click.command()
@@ -32,31 +34,25 @@ def evaluate(
     run: str, split: str | None, dataset: str | None, device: str | None, as_json: bool
 ) -> None:
     """Score a run's best model on every record of a split."""
-    folder = RunFolder(local_path(run))
-    if (saved := folder.settings()) is None:
-        raise InputError(f"{run} is not a run. Give a folder that `recordkit train` wrote.")
-    if (
-        dataset is None
-        and not (location(saved.dataset) / MANIFEST).exists()
-        and not location(saved.dataset).exists()
-    ):
-        raise InputError(
-            f"The dataset is no longer at {saved.dataset}. Give its place with --dataset."
-        )
-    data = as_trained_on(open_dataset(dataset or saved.dataset), saved)
-    settings, problem = settle(data, {}, saved)
-    records = data[split] if split else data.get("test") or eval_split(data) or main_split(data)
+    folder, saved = open_run(run)
+    data = training_data(saved, dataset)
+    (settings, problem), splits = settle(data, {}, saved), splits_to_score(data, split)
     with quiet_tensorflow():
         from recordkit.train import training
 
-        scores = training.evaluate(data, records, problem, settings, folder, device)
+        with training.saved_model(problem, settings, folder, device) as objective:
+            scores = training.evaluate(objective, train_split(data), splits, folder)
     if as_json:
         echo_json(scores)
         return
     click.echo(score_table(problem.metric, [scores]))
     if "auc" in scores:
-        click.echo(f"Detection error {scores['detection_error']:.4f}, AUC {scores['auc']:.4f}.")
+        each = {"all": scores, **scores["versions"]} if problem.classes[2:] else scores["versions"]
+        rows = [[name, *(f"{own[key]:.4f}" for key in _DETECTION)] for name, own in each.items()]
+        click.echo("\n" + table([["stego", *_DETECTION.values()], *rows]))
     if 0 < len(problem.classes) <= _MOST_CLASSES_SHOWN:
         counts = zip(problem.classes, scores["confusion"], strict=True)
         rows = [[name, *(f"{count:,}" for count in row)] for name, row in counts]
         click.echo("\n" + table([["true \\ predicted", *problem.classes], *rows]))
+    if "roc" in scores:
+        click.echo(f"Drew the ROC curve in {quoted(scores['roc'])}.")

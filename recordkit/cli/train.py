@@ -35,6 +35,12 @@ _COUNT = click.IntRange(1, 2**31 - 1)
     type=click.Choice(["exact", "stream"]),
     help="stream is for data in a store, or larger than memory. [default: exact]",
 )
+@click.option(
+    "--decode",
+    type=click.Choice(["pixels", "ycbcr"]),
+    help="ycbcr reads JPEG files without rounding.",
+)
+@click.option("--init", metavar="MODEL.keras", help="Start from the weights of a saved model.")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="For the weights and the order.")
 @click.option("--max-steps", type=_COUNT, metavar="N", help="Stop after N steps.")
 @click.option("--epochs", type=_COUNT, metavar="N", help="Stop after N passes over train.")

@@ -189,7 +189,7 @@ def dump_manifest(manifest: Manifest) -> bytes:
         "skipped": manifest.skipped,
     }
     content |= {"versions": [*map(asdict, manifest.versions)]} if manifest.versions else {}
-    content |= {"table": notes} if (notes := notes_of(layout.schema)) else {}
+    content |= {"notes": notes} if (notes := notes_of(layout.schema)) else {}
     body = json.dumps(content, indent=1).removesuffix("\n}").encode() + b",\n"
     return body + _CLOSING % framing.crc32c(body)
 
@@ -242,7 +242,7 @@ def _damaged(path: Location, reason: str) -> DamagedDatasetError:
 def _checked(content: dict[str, Any]) -> Manifest:
     one_of("format_version", content["format_version"], range(1, FORMAT_VERSION + 1))
     rooms = tuple(whole_number("string_bytes", n) for n in content["layout"]["string_bytes"])
-    schema = with_notes(schema_from_json(content["schema"]), content.get("table", {}))
+    schema = with_notes(schema_from_json(content["schema"]), content.get("notes", {}))
     manifest = Manifest(
         Layout(schema, bool(content["layout"]["fixed"]), rooms),
         {

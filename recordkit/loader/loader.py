@@ -54,7 +54,9 @@ class Loader(Resumable):
 
     `transform` is a step of `recordkit.transforms`, a function `fn(record, rng)`, or a list of
     those. Its draws depend only on the seed, the epoch and the record's position in it.
-    `decode=False` gives image files as bytes. `threads` decode and transform ahead of the loop:
+    `decode=False` gives image files as bytes. For JPEG files, `decode="dct"` gives the quantized
+    coefficients, with a column `NAME_tables` beside them, and `decode="ycbcr"` unrounded float32.
+    `threads` decode and transform ahead of the loop:
     by default one for each core, and with 0 none.
     """
 
@@ -75,7 +77,7 @@ class Loader(Resumable):
         check_crc: bool = True,
         lanes: int = LANES,
         transform: Transform = None,
-        decode: bool = True,
+        decode: bool | str = True,
         threads: int | None = None,
     ) -> None:
         super().__init__(Iterations(split, LoaderOptions.of(locals())))

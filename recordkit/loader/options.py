@@ -7,7 +7,7 @@ from typing import Any
 from recordkit.dataset.split import BLOCK_BYTES
 from recordkit.errors import OptionError, one_of, whole_number
 from recordkit.images.resize import parse_image_size
-from recordkit.transforms.fitting import Function, listed_steps
+from recordkit.transforms.fitting import JPEG_DTYPES, Function, listed_steps
 from recordkit.transforms.steps import Step
 
 _LEAST = {
@@ -40,7 +40,7 @@ class LoaderOptions:
     check_crc: bool = True
     lanes: int = LANES
     transform: tuple[Step | Function, ...] = ()
-    decode: bool = True
+    decode: bool | str = True
     threads: int | None = None
     as_float: Sequence[str] = ()
     block_bytes: int = BLOCK_BYTES
@@ -55,9 +55,9 @@ class LoaderOptions:
         given["image_size"] = parse_image_size("image_size", given.get("image_size"))
         given["transform"] = listed_steps(given.get("transform"))
         options = cls(**given)
-        one_of("decode", options.decode, (True, False))
-        if options.image_size and not options.decode:
-            raise OptionError("image_size needs decoded images. Leave it out, or pass decode=True.")
+        one_of("decode", options.decode, (True, False, *JPEG_DTYPES))
+        if options.image_size and options.decode in (False, *JPEG_DTYPES):
+            raise OptionError("image_size needs plain pixels. Leave it out, or pass decode=True.")
         if (options.threads or 0) > _MOST_THREADS:
             raise OptionError(f"threads can be {_MOST_THREADS:,} at most, not {options.threads:,}.")
         one_of("remainder", options.remainder, ("keep", "drop", "pad"))

@@ -22,6 +22,7 @@ from recordkit.loader.targets import listed
 from recordkit.parallel.forks import unforked
 from recordkit.schema import Field, Schema, array_dtype, is_image
 from recordkit.storage.cache import cache_cap
+from recordkit.transforms.fitting import JPEG_DTYPES
 from recordkit.transforms.transformer import Transformer
 
 log = logging.getLogger("recordkit")
@@ -66,9 +67,11 @@ class Pipeline:
         self.schema = Schema({name: _as_read(stored[name], options) for name in self.names})
         self.transformer = None
         shapes = {n: delivered_shape(f, size) for n, f in self.schema.items() if is_image(f)}
-        if options.transform:
+        if options.transform or options.decode in JPEG_DTYPES:
             fields = {n: _resized(f, size) for n, f in self.schema.items()}
-            self.transformer = Transformer(options.transform, stored, fields, options.unpack)
+            self.transformer = Transformer(
+                options.transform, stored, fields, options.unpack, options.decode
+            )
             shapes = {name: form.shape for name, form in self.transformer.fitting.forms.items()}
         self.varying = [name for name, shape in shapes.items() if None in shape]
         self._is_free = bool(self.transformer and self.transformer.fitting.has_function)
@@ -117,8 +120,10 @@ class Pipeline:
             )
 
     def advise(self, said: set[str]) -> None:
-        """Warn of what is allowed but unwise, unless that was `said`. Workers stay silent."""
+        """Warn of what is allowed but unwise, unless that was `said`. Workers skip this."""
         size, advice = self.options.image_size, [*self.order.advice()]
+        if self.options.decode in JPEG_DTYPES:
+            _ = self.sample  # Only a record shows whether a field's files are JPEG.
         if size and "stego" in self.names and self.schema["stego"].shape[:2] != size:
             advice.append("image_size resizes the images, and resizing destroys the stego signal.")
         if self.transformer and self.transformer.fitting.resamples_pairs:
@@ -207,7 +212,7 @@ class Pipeline:
     ) -> Batch:
         options, view, transformer = self.options, self.view.at(epoch), self.transformer
         how = options.check_crc, options.image_size, () if transformer else options.as_float, held
-        decode = options.decode and bool(options.image_size or not transformer)
+        decode = bool(options.decode and (options.image_size or not transformer))
         if transformer and not len(records):  # Only a record shows what a function makes of it.
             return {name: column[:0] for name, column in self.sample.items()}
         batch = view.columns(records, self.names, *how, decode, options.threads)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from recordkit.columns import MASK, Array, Batch, Ragged, presence
+from recordkit.dataset.pairs import tables_of
 from recordkit.dataset.split import Split, view_of
 from recordkit.errors import OptionError
 from recordkit.transforms.fitting import Transform, has_function, listed_steps
@@ -27,9 +28,10 @@ class Targets:
         """Return the fields that have to be read."""
         schema, named = view_of(split).store.layout.schema, listed(self.x) + listed(self.y)
         is_free = has_function(listed_steps(transform))  # It may need any field, and add any.
-        named = [name for name in named if name in schema or not is_free]
+        images = {tables_of(name): name for name in schema if tables_of(name) not in schema}
+        named = [images.get(name, name) for name in named if name in schema or not is_free]
         for name in (self.x, self.y):
-            if isinstance(name, str) and name in named and schema[name].optional:
+            if isinstance(name, str) and name in named and name in schema and schema[name].optional:
                 raise OptionError(
                     f"{name!r} is optional, and a missing value would pass for zero. Name it in a "
                     f"list, [{name!r}], to get it in a dict beside {presence(name)}."

@@ -14,6 +14,7 @@ from recordkit.native.reference import (
     file_marks,
     frame,
     gather,
+    place_blocks,
     place_pixels,
     read_spans,
     unpack_bits,
@@ -26,13 +27,16 @@ __all__ = [
     "file_marks",
     "frame",
     "gather",
+    "place_blocks",
     "place_pixels",
+    "read_coefficients",
     "read_spans",
     "reference",
     "unpack_bits",
 ]
 
 decode_window: Callable[..., bytes | None] | None = None  # See jpeg.c.
+read_coefficients: Callable[..., bool] | None = None
 
 if os.environ.get("RECORDKIT_NATIVE") == "0":
     DESCRIPTION = "NumPy, since RECORDKIT_NATIVE is 0"
@@ -45,7 +49,8 @@ else:
         DESCRIPTION = f"C ({_kernels.instruction_sets()[-1]})"
         frame, gather, unpack_bits = _kernels.frame, _kernels.gather, _kernels.unpack_bits
         file_marks, read_spans = _kernels.file_marks, _kernels.read_spans
-        place_pixels = _kernels.place_pixels
+        place_blocks, place_pixels = _kernels.place_blocks, _kernels.place_pixels
         with suppress(ImportError):
-            decode_window = import_module("recordkit.native._jpeg").decode_window
+            _jpeg = import_module("recordkit.native._jpeg")
+            decode_window, read_coefficients = _jpeg.decode_window, _jpeg.read_coefficients
             DESCRIPTION += ", with libjpeg-turbo"

@@ -1,5 +1,5 @@
-/* recordkit.native._jpeg: decode only a window of a JPEG, with the system's libjpeg-turbo.
- * images/jpeg_window.py gives the same pixels without it, and decodes more for them. */
+/* recordkit.native._jpeg: a window of a JPEG, or its coefficients, from the system's libjpeg-turbo.
+ * images/jpeg_window.py and images/dct.py give the same values without it, and take longer. */
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -31,7 +31,8 @@ static void give_up_on_a_warning(j_common_ptr info, int level) {
     if (level < 0) give_up(info);
 }
 
-static int read_rows(struct jpeg_decompress_struct *info, const Window *window, unsigned char *out) {
+static int read_rows(struct jpeg_decompress_struct *info, const void *what, unsigned char *out) {
+    const Window *window = what;
     size_t channels = (size_t)window->channels, row_size = (size_t)window->width * channels;
     jpeg_read_header(info, TRUE);
     if (info->num_components != (channels == 1 ? 1 : 3)) return 0;
@@ -54,7 +55,9 @@ static int read_rows(struct jpeg_decompress_struct *info, const Window *window, 
     return 1;
 }
 
-static int decode(const Py_buffer *file, const Window *window, unsigned char *out) {
+typedef int (*Reader)(struct jpeg_decompress_struct *, const void *, unsigned char *);
+
+static int decode(const Py_buffer *file, Reader reader, const void *what, unsigned char *out) {
     struct jpeg_decompress_struct info = {0};
     Errors errors;
     volatile int done = 0;
@@ -64,10 +67,44 @@ static int decode(const Py_buffer *file, const Window *window, unsigned char *ou
     if (!setjmp(errors.escape)) {
         jpeg_create_decompress(&info);
         jpeg_mem_src(&info, file->buf, (unsigned long)file->len);
-        done = read_rows(&info, window, out);
+        done = reader(&info, what, out);
     }
     jpeg_destroy_decompress(&info);
     return done;
+}
+
+/* Write each component's table and then its blocks, if together they fill `room` bytes exactly. */
+static int read_blocks(struct jpeg_decompress_struct *info, const void *room, unsigned char *out) {
+    size_t needed = 0;
+    jpeg_read_header(info, TRUE);
+    for (jpeg_component_info *c = info->comp_info; c < info->comp_info + info->num_components; c++)
+        needed += ((size_t)c->height_in_blocks * c->width_in_blocks + 1) * sizeof(JBLOCK);
+    if (needed != (size_t)*(const Py_ssize_t *)room) return 0;
+    jvirt_barray_ptr *arrays = jpeg_read_coefficients(info);
+    for (int number = 0; number < info->num_components; number++) {
+        jpeg_component_info *c = info->comp_info + number;
+        size_t row_size = c->width_in_blocks * sizeof(JBLOCK);
+        if (!c->quant_table) return 0;
+        memcpy(out, c->quant_table->quantval, sizeof(JBLOCK));
+        out += sizeof(JBLOCK);
+        for (JDIMENSION y = 0; y < c->height_in_blocks; y++, out += row_size)
+            memcpy(out, info->mem->access_virt_barray((j_common_ptr)info, arrays[number], y, 1, FALSE)[0],
+                   row_size);
+    }
+    return 1;
+}
+
+static PyObject *read_coefficients(PyObject *module, PyObject *arguments) {
+    Py_buffer file, out;
+    int done;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "y*w*", &file, &out)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    done = decode(&file, read_blocks, &out.len, out.buf);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&file);
+    PyBuffer_Release(&out);
+    return PyBool_FromLong(done);
 }
 
 static PyObject *decode_window(PyObject *module, PyObject *arguments) {
@@ -87,7 +124,7 @@ static PyObject *decode_window(PyObject *module, PyObject *arguments) {
     if (pixels) {
         unsigned char *out = (unsigned char *)PyBytes_AsString(pixels);
         Py_BEGIN_ALLOW_THREADS
-        done = decode(&file, &w, out);
+        done = decode(&file, read_rows, &w, out);
         Py_END_ALLOW_THREADS
     }
     PyBuffer_Release(&file);
@@ -99,6 +136,7 @@ static PyObject *decode_window(PyObject *module, PyObject *arguments) {
 static PyMethodDef METHODS[] = {
     {"decode_window", decode_window, METH_VARARGS,
      "(file, shrink, top, left, height, width, channels): the pixels, or None after any complaint."},
+    {"read_coefficients", read_coefficients, METH_VARARGS, "(file, out): False after any complaint."},
     {NULL, NULL, 0, NULL},
 };
 

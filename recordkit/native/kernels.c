@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -512,6 +513,77 @@ static PyObject *place_pixels(PyObject *module, PyObject *arguments) {
     return result;
 }
 
+/* ---- place_blocks ---- */
+
+static float COSINES[8][8]; /* By frequency and place. */
+
+static void fill_cosines(void) {
+    for (int u = 0; u < 8; u++)
+        for (int x = 0; x < 8; x++)
+            COSINES[u][x] = (float)((u ? 0.5 : sqrt(0.125)) * cos((2 * x + 1) * u * acos(-1) / 16));
+}
+
+/* Each row of the product is a sum of whole rows, which compilers turn into vector instructions. */
+static inline void multiply_blocks(float left[8][8], int turned, float right[8][8], float out[8][8]) {
+    for (int row = 0; row < 8; row++) {
+        float sum[8] = {0};
+        for (int k = 0; k < 8; k++)
+#pragma GCC unroll 1
+            for (int x = 0; x < 8; x++) sum[x] += (turned ? left[k][row] : left[row][k]) * right[k][x];
+        memcpy(out[row], sum, sizeof sum);
+    }
+}
+
+static void place_block_rows(const Py_buffer *blocks, const void *factors, const Py_buffer *out) {
+    const Py_ssize_t *steps = blocks->strides, down = out->strides[0], across = out->strides[1];
+    int16_t signs[64], values[64];
+    float scales[64], scaled[8][8], half[8][8], pixels[8][8];
+    memcpy(out->itemsize == 2 ? (void *)signs : (void *)scales, factors, 64 * (size_t)out->itemsize);
+    for (Py_ssize_t y = 0; y < blocks->shape[0]; y++)
+        for (Py_ssize_t x = 0; x < blocks->shape[1]; x++) {
+            const char *from = (const char *)blocks->buf + y * steps[0] + x * steps[1];
+            char *to = (char *)out->buf + 8 * (y * down + x * across);
+            if (steps[2] == 16 && steps[3] == 2) memcpy(values, from, sizeof values);
+            else for (int i = 0; i < 64; i++) memcpy(values + i, from + i / 8 * steps[2] + i % 8 * steps[3], 2);
+            if (out->itemsize == 2) {
+                for (int i = 0; i < 64; i++) values[i] = (int16_t)(values[i] * signs[i]);
+                for (int row = 0; row < 8; row++)
+                    for (int i = 0; i < 8; i++) memcpy(to + row * down + i * across, values + 8 * row + i, 2);
+                continue;
+            }
+            for (int row = 0; row < 8; row++)
+                for (int i = 0; i < 8; i++) scaled[row][i] = values[8 * row + i] * scales[8 * row + i];
+            scaled[0][0] += 8 * 128;
+            multiply_blocks(scaled, 0, COSINES, half);
+            multiply_blocks(COSINES, 1, half, pixels);
+            for (int row = 0; row < 8; row++)
+                for (int i = 0; i < 8; i++) memcpy(to + row * down + i * across, &pixels[row][i], 4);
+        }
+}
+
+static PyObject *place_blocks(PyObject *module, PyObject *arguments) {
+    PyObject *source, *entries, *target, *result = NULL;
+    Py_buffer *blocks, *factors, *out;
+    Held held = {NULL, 0};
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "OOO", &source, &entries, &target)) return NULL;
+    if (make_room(&held, 3) && (blocks = hold(&held, source, PyBUF_STRIDES)) &&
+        (factors = hold(&held, entries, PyBUF_SIMPLE)) &&
+        (out = hold(&held, target, PyBUF_STRIDES | PyBUF_WRITABLE)) &&
+        require(blocks->ndim == 4 && blocks->itemsize == 2 && blocks->shape[2] == 8 &&
+                    blocks->shape[3] == 8 && out->ndim == 2 && (out->itemsize == 2 || out->itemsize == 4) &&
+                    factors->len == 64 * out->itemsize && out->shape[0] == 8 * blocks->shape[0] &&
+                    out->shape[1] == 8 * blocks->shape[1],
+                "the blocks, their factors and their place do not have the same shape")) {
+        PyThreadState *saved = out->len > 50000 ? PyEval_SaveThread() : NULL;
+        place_block_rows(blocks, factors->buf, out);
+        if (saved) PyEval_RestoreThread(saved);
+        result = Py_NewRef(Py_None);
+    }
+    let_go(&held);
+    return result;
+}
+
 /* ---- The module ---- */
 
 static PyObject *instruction_sets(PyObject *module, PyObject *nothing) {
@@ -543,6 +615,7 @@ static PyMethodDef METHODS[] = {
     {"file_marks", file_marks, METH_O, NULL},
     {"read_spans", read_spans, METH_VARARGS, NULL},
     {"place_pixels", place_pixels, METH_VARARGS, NULL},
+    {"place_blocks", place_blocks, METH_VARARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, "List those that can run here, slowest first."},
     {"use", use, METH_O, "Choose an instruction set, so that each can be tested."},
     {NULL, NULL, 0, NULL},
@@ -554,6 +627,7 @@ static struct PyModuleDef MODULE = {
 
 PyMODINIT_FUNC PyInit__kernels(void) {
     fill_tables();
+    fill_cosines();
     loops = &LOOPS[usable_loops() - 1];
     return PyModule_Create(&MODULE);
 }

@@ -141,3 +141,18 @@ def place_pixels(pixels: Array, out: Array, table: Array | None) -> None:
         return
     for channel, entries in enumerate(table):
         out[..., channel] = entries[pixels[..., channel % pixels.shape[2]]]
+
+
+_COSINES = np.cos(np.outer(np.arange(8), np.arange(1, 16, 2)) * np.pi / 16) / 2
+_COSINES = (_COSINES / np.sqrt([[2], *[[1]] * 7])).astype(np.float32)
+
+
+def place_blocks(blocks: Array, factors: Array, out: Array) -> None:
+    """Multiply int16 of the shape (down, across, 8, 8) by 8x8 `factors`, and lay the blocks side by side.
+
+    If `factors` and `out` are float32, each block first goes through JPEG's inverse DCT. The last
+    digits may then differ from the kernel's.
+    """
+    values = blocks * factors
+    values = _COSINES.T @ values @ _COSINES + 128 if out.dtype == np.float32 else values
+    out[...] = values.transpose(0, 2, 1, 3).reshape(out.shape)

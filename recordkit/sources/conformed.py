@@ -1,12 +1,13 @@
 """A source in the schema of the dataset that it is to be added to."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from recordkit.columns import Array, Batch, Ints, Ragged, object_array, presence
+from recordkit.columns import Array, Batch, Ints, Ragged, blank, object_array, presence
 from recordkit.dataset.decode_images import decode_image
 from recordkit.dataset.split_names import words_in
 from recordkit.errors import InputError, OptionError
@@ -17,6 +18,7 @@ from recordkit.parallel.threads import parallel_map
 from recordkit.schema import (
     NUMBERS,
     Field,
+    array_dtype,
     described,
     fixed_shape,
     is_image,
@@ -43,6 +45,7 @@ class Conformed(Joined):
     ) -> None:
         super().__init__({_NEW: source})
         self._source, self._rows, self._target = source, rows, target
+        self._empty, self._marks = set[str](), dict[str, Any]()
         names = {**target.schema, **source.schema}
         schema = with_notes({name: self._fitting(name) for name in names}, notes_of(target.schema))
         traits, rooms = source._traits, string_rooms([target])
@@ -62,7 +65,9 @@ class Conformed(Joined):
             )
         origins = {_spelled(name, splits): text for name, text in traits.origins.items()}
         absent = [
-            f"The new records have no {name}." for name in schema if name not in source.schema
+            f"The new records have no {name}."
+            for name in schema
+            if name in self._empty and name not in source.schema
         ]
         self._settled = (
             schema,
@@ -79,23 +84,36 @@ class Conformed(Joined):
     def _fitting(self, name: str) -> Field:
         ours, theirs = self._target.schema, self._source.schema
         old, new = ours.get(name), theirs.get(name)
-        kinds = {notes_of(schema).get(name, {}).get("type") for schema in (ours, theirs)}
-        if (
-            old
-            and old.optional
-            and (not new or notes_of(theirs).get(name, {}).get("type") == "null")
-        ):
-            return old
-        if old and new and new.optional <= old.optional and len(kinds) == 1:
+        known, given = (notes_of(schema).get(name, {}) for schema in (ours, theirs))
+        if old and new and new.optional <= old.optional and _alike(known, given):
             if old.classes and not new.shape:
                 return self._with_more_classes(name, old, new)
-            if _holds(old, new, self._source._infers_types):
+            is_null = given.get("type") == "null"
+            untyped = (
+                is_null and is_list(old) and is_list(new) and new.shape[1:] in ((), old.shape[1:])
+            )
+            if untyped or (
+                _holds(old, new, self._source._infers_types) and not (is_null and new.shape)
+            ):
                 return old
+        marked = next((n for n, note in notes_of(ours).items() if note.get("nulls") == name), None)
+        if old and not new and marked in theirs:
+            self._marks[name] = marked
+            return old
+        if old and old.optional and (not new or (new.optional and self._is_empty(name))):
+            self._empty.add(name)
+            return old
         raise InputError(
             f"{name!r} is {described(ours, name)} in the dataset, and {described(theirs, name)} in the "
             "source. An append cannot change the schema, so nothing was added. Give the options of the "
             "first conversion, or convert everything anew."
         )
+
+    def _is_empty(self, name: str) -> bool:
+        """Say whether no record has the field. Its type then says nothing."""
+        rows = np.arange(len(self._source))
+        parts = np.array_split(rows, len(rows) // 65_536 + 1)
+        return not any(self._source._values(name, part)[presence(name)].any() for part in parts)
 
     def _with_more_classes(self, name: str, old: Field, new: Field) -> Field:
         seen = dict(enumerate(new.classes or ())) or self._seen(_NEW, name, old)
@@ -141,13 +159,38 @@ class Conformed(Joined):
 
     def _fitted(self, split: str, batch: Batch, names: Sequence[str], count: int) -> Batch:
         batch = dict(batch)
-        for name in (name for name in names if name in batch):
+        for name, marked in self._marks.items():  # No list of the source has a null in it.
+            if isinstance(lists := batch.get(marked), Ragged):
+                batch[name] = Ragged(np.ones(lists.values.shape, bool), lists.offsets)
+            elif lists is not None:
+                batch[name] = np.ones(lists.shape, bool)
+            batch |= {presence(name): batch[presence(marked)]} if presence(marked) in batch else {}
+        for name in (name for name in names if name in batch and name not in self._marks):
             old, new = self.schema[name], self._source.schema[name]
-            if old.optional and notes_of(self._source.schema).get(name, {}).get("type") == "null":
+            if name in self._empty:
                 del batch[name]
+            elif notes_of(self._source.schema).get(name, {}).get("type") == "null" and is_list(old):
+                shape = len(batch[name].values), *fixed_shape(old)
+                nothing = blank(shape, array_dtype(old), old.dtype == "string")
+                batch[name] = Ragged(nothing, batch[name].offsets)
             elif is_image(old) and is_image(new) and old != new:
                 batch[name] = _as_images(old, new, batch[name], batch.get(presence(name)))
         return super()._fitted(split, batch, names, count)
+
+
+def _alike(known: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
+    """Say whether two notes give values one meaning. A decimal with fewer digits fits too."""
+    digits = [
+        re.fullmatch(r"decimal\d+\((\d+), (\d+)\)", note.get("type", "")) for note in (known, given)
+    ]
+    if digits[0] and digits[1]:
+        (a, a_after), (b, b_after) = (map(int, match.groups()) for match in digits if match)
+        return b_after <= a_after and b - b_after <= a - a_after
+    version = known.get("version") or given.get("version")
+    return (
+        given.get("type") in ("null", known.get("type"))
+        and given.get("version", version) == version
+    )
 
 
 def _spelled(name: str, known: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from recordkit.columns import Batch
 from recordkit.dataset.decode_images import delivered_shape
-from recordkit.dataset.pairs import pair_fields
+from recordkit.dataset.pairs import woven_columns
 from recordkit.images.resize import WEIGHT_SCALE
 from recordkit.schema import Field
 
@@ -14,16 +14,19 @@ from recordkit.schema import Field
 def unpair(batch: Batch) -> Batch:
     """Turn a batch of pairs into `image` and `label`: cover 0, stego 1, stego_2 2, and so on.
 
-    The images of a pair lie side by side. Other columns, such as `name`, are repeated to match.
+    The images of a pair lie side by side, and so do any quantization tables, in `image_tables`.
+    Other columns, such as `name`, are repeated to match.
     """
-    names = pair_fields(batch)
-    images = tf.stack([batch[name] for name in names], axis=1)
-    places = tf.range(tf.shape(images, tf.int64)[0] * len(names))
-    places.set_shape([images.shape[0] and images.shape[0] * len(names)])
-    image = tf.reshape(images, tf.concat([tf.shape(places), tf.shape(images)[2:]], 0))
-    image.set_shape(places.shape.concatenate(images.shape[2:]))
-    others = {n: tf.gather(c, places // len(names)) for n, c in batch.items() if n not in names}
-    return others | {"image": image, "label": places % len(names)}
+    woven, cover = woven_columns(batch), tf.convert_to_tensor(batch["cover"])
+    count, used = len(woven["image"]), {name for names in woven.values() for name in names}
+    places = tf.range(tf.shape(cover, tf.int64)[0] * count)
+    places.set_shape([cover.shape[0] and cover.shape[0] * count])
+    unpaired = {n: tf.gather(c, places // count) for n, c in batch.items() if n not in used}
+    for name, names in woven.items():
+        both = tf.stack([batch[each] for each in names], axis=1)
+        unpaired[name] = tf.reshape(both, tf.concat([tf.shape(places), tf.shape(both)[2:]], 0))
+        unpaired[name].set_shape(places.shape.concatenate(both.shape[2:]))
+    return unpaired | {"label": places % count}
 
 
 def decoded(field: Field, column: Any, size: tuple[int, int] | None) -> Any:

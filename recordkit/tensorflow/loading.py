@@ -39,7 +39,7 @@ def load(
     check_crc: bool = True,
     lanes: int = LANES,
     transform: Transform = None,
-    decode: bool = True,
+    decode: bool | str = True,
     threads: int | None = None,
     x: Names = None,
     y: Names = None,
@@ -66,7 +66,7 @@ def load(
     pipeline.advise(set())
     in_python = pipeline.transformer or not decode
     if engine == "graph" and in_python:
-        raise OptionError("transform and decode=False need engine='indexed'.")
+        raise OptionError("transform and decode need engine='indexed'.")
     if engine == "auto":
         # Someone else's gzip may have several members, and TensorFlow can stop at the first.
         ours = isinstance(store.origin, Folder) and pipeline.view.span is not None

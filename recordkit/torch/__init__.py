@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from recordkit.columns import check_packed_size
+from recordkit.columns import Batch, check_packed_size
+from recordkit.dataset.pairs import unpaired
 from recordkit.dataset.split import Split
 from recordkit.errors import whole_number
 from recordkit.loader.iterations import Iterations
@@ -21,7 +22,7 @@ except ModuleNotFoundError as error:
 
 from recordkit.torch.loader import Batches, DataLoader, process_group
 
-__all__ = ["load", "unpack_bits"]
+__all__ = ["load", "unpack_bits", "unpair"]
 
 
 def load(
@@ -40,7 +41,7 @@ def load(
     check_crc: bool = True,
     lanes: int = LANES,
     transform: Transform = None,
-    decode: bool = True,
+    decode: bool | str = True,
     threads: int | None = None,
     x: Names = None,
     y: Names = None,
@@ -70,3 +71,10 @@ def unpack_bits(packed: Any, shape: Sequence[int]) -> Any:
     shifts = torch.arange(7, -1, -1, dtype=torch.uint8, device=packed.device)
     bits = (packed.to(torch.uint8)[..., None] >> shifts & 1).flatten(-2)[..., : math.prod(shape)]
     return bits.to(torch.float32).reshape(*packed.shape[:-1], *shape)
+
+
+def unpair(batch: Batch) -> Batch:
+    """Do what `recordkit.unpair` does, for a batch of tensors on any device."""
+    return unpaired(
+        batch, torch.stack, lambda array: torch.as_tensor(array).to(batch["cover"].device)
+    )

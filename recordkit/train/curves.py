@@ -1,9 +1,11 @@
 """Learning curves as a picture."""
 
 import io
+from collections.abc import Mapping
 
 from matplotlib.figure import Figure
 
+from recordkit.train.detection import Roc
 from recordkit.train.history import Progress
 
 
@@ -28,4 +30,21 @@ def draw_curves(progress: Progress, metric: str, baseline: float | None) -> byte
         quality.set_title(f"{metric} (a constant guess gets {baseline:.3g})")
     stream = io.BytesIO()
     figure.savefig(stream, format="png")
+    return stream.getvalue()
+
+
+def draw_roc(curves: Mapping[str, Roc], split: str) -> bytes:
+    """Return a PNG of detections by false alarms. The first curve is that of all the others."""
+    figure = Figure((5.4, 5), 110, layout="constrained")
+    axes = figure.subplots()
+    shown = list(curves.items())[len(curves) == 2 :]
+    lines = [
+        axes.plot(*roc, linewidth=1.2 if number else 2.2)[0]
+        for number, (_, roc) in enumerate(shown)
+    ]
+    axes.plot([0, 1], [0, 1], ":", color="grey")
+    axes.set(xlabel="false alarms", ylabel="stego images detected", title=f"ROC on {split}")
+    axes.grid(alpha=0.3)
+    axes.legend(lines, [name.replace("$", r"\$") for name, _ in shown], loc="lower right")
+    figure.savefig(stream := io.BytesIO(), format="png")
     return stream.getvalue()

@@ -17,6 +17,7 @@ from recordkit.columns import Array
 from recordkit.errors import DamagedDatasetError, InputError, OptionError
 from recordkit.storage.local import LOCK_FILE, write_atomically
 from recordkit.train.history import Progress
+from recordkit.train.problem import Problem
 from recordkit.train.settings import Settings
 
 RUN_VERSION = 1
@@ -32,7 +33,7 @@ _FILES = (
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.roc = path, path / "roc.png"
         self.checkpoint, self.model, self.metrics, self.curves, self.summary, self._settings = (
             path / name for name in _FILES
         )
@@ -70,14 +71,23 @@ class RunFolder:
 
     def clear(self) -> None:
         files = [self.path / name for name in _FILES[:-1]]
-        for path in *files, *self.path.glob("best/step-*.keras"):
+        for path in *files, self.roc, *self.path.glob("best/step-*.keras"):
             path.unlink(missing_ok=True)
 
-    def write_settings(self, settings: Settings, environment: dict[str, Any]) -> None:
+    def problem(self) -> Problem | None:
+        """Return what the model takes and gives. Runs of releases before 0.4 do not say."""
+        with self.reading(self._settings):
+            saved = json.loads(self._settings.read_bytes()).get("problem")
+            return Problem.from_json(saved) if saved else None
+
+    def write_settings(
+        self, settings: Settings, problem: Problem, environment: dict[str, Any]
+    ) -> None:
         content = {
             "run_version": RUN_VERSION,
             "settings": asdict(settings),
             "environment": environment,
+            "problem": problem.to_json(),
         }
         write_atomically(self._settings, json.dumps(content, indent=1).encode())
 

@@ -5,6 +5,8 @@ import math
 import runpy
 import sys
 import traceback
+import warnings
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +20,7 @@ from keras import layers, ops
 
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError, OptionError, RecordkitError
-from recordkit.schema import fixed_shape, value_count
+from recordkit.schema import fixed_shape, is_image, value_count
 from recordkit.train.problem import Problem
 from recordkit.train.statistics import moments, pixel_range
 
@@ -57,7 +59,7 @@ def _features(problem: Problem, train: Split) -> tuple[Any, Any]:
             field.shape, dtype=dtype, name=name.replace("/", "\u2215") or None
         )
         values = ops.reshape(ops.cast(inputs[name], "float32"), (-1, value_count(field)))
-        if most := pixel_range(field):
+        if most := 255 if problem.decode == "ycbcr" and is_image(field) else pixel_range(field):
             values = layers.Rescaling(1 / most)(values)
         elif field.dtype not in ("bits", "bool"):
             found = moments(train, problem, name)
@@ -186,9 +188,26 @@ def make_recipe(model: str, problem: Problem, train: Split, seed: int) -> Recipe
     if not callable(function):
         raise OptionError(f"{file} defines no function {name!r}.")
     with blaming(model):
-        made = function(problem.schema)
+        made = function(problem.delivered)
     if not isinstance(made, keras.Model):
         raise InputError(f"{model} returned {type(made).__name__}. It must return a keras.Model.")
     if made.compiled and made.optimizer:
         return Recipe(made, made.optimizer, bool(made.jit_compile))
     return Recipe(made, keras.optimizers.Adam(0.001), xla=False)
+
+
+def load_weights(model: Any, file: str) -> None:
+    """Start from a saved model. Only its weights are read, so no code of its runs."""
+    if not (file.endswith(".keras") and Path(file).is_file()):
+        raise OptionError(f"{file}: no such model. Give --init a file such as RUN/model.keras.")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # About the optimizer, which starts afresh.
+            model.load_weights(file)
+    except (ValueError, KeyError, OSError, zipfile.BadZipFile) as error:
+        reason = next(
+            (line for line in str(error).splitlines() if "shape" in line), str(error)[:200]
+        )
+        raise InputError(
+            f"{file} does not fit this model ({reason.strip()}). --init needs the same layers, "
+            "with as many channels and classes."
+        ) from None

@@ -1,5 +1,6 @@
 """What is to be learned from a dataset: inputs, target, and the kind of task."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,17 @@ from recordkit.dataset.split import Split
 from recordkit.dataset.split_names import EVAL_NAMES
 from recordkit.errors import InputError, OptionError
 from recordkit.loader.loader import Loader
-from recordkit.schema import INTEGERS, Field, Schema, array_dtype, is_image, is_list
+from recordkit.schema import (
+    INTEGERS,
+    Field,
+    Schema,
+    array_dtype,
+    is_image,
+    is_list,
+    notes_of,
+    schema_from_json,
+    schema_to_json,
+)
 from recordkit.text import some
 
 METRICS = {"classes": "accuracy", "pairs": "accuracy", "number": "mse", "bitmap": "iou"}
@@ -31,6 +42,7 @@ class Problem:
     x: tuple[str, ...]  # For pairs, the cover and its stego versions.
     y: str | None
     classes: tuple[str, ...]
+    decode: str = "pixels"
 
     @property
     def metric(self) -> str:
@@ -49,16 +61,43 @@ class Problem:
         """The options with which to load it."""
         mixed = any(None in self.schema[name].shape for name in self.x)
         fields = [*self.x, *([] if self.y is None else [self.y])]
-        return {"fields": fields, "image_size": MIXED_IMAGE_SIZE if mixed else None}
+        decode = self.decode == "pixels" or self.decode
+        return {
+            "fields": fields,
+            "image_size": MIXED_IMAGE_SIZE if mixed else None,
+            "decode": decode,
+        }
+
+    @cached_property
+    def delivered(self) -> Schema:
+        """The schema, with unrounded images as the floats that they come as."""
+        if self.decode == "pixels":
+            return self.schema
+        images = {n: f for n, f in self.schema.items() if is_image(f) and n in self.x}
+        floats = {
+            n: Field("float32", f.shape, optional=f.optional, encoding="pixels")
+            for n, f in images.items()
+        }
+        return Schema({**self.schema, **floats})
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("task", "x", "y", "classes", "decode")} | {
+            "schema": schema_to_json(self.schema)
+        }
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Problem":
+        schema, x, classes = schema_from_json(saved["schema"]), (*saved["x"],), (*saved["classes"],)
+        return cls(schema, saved["task"], x, saved["y"], classes, saved["decode"])
 
     @cached_property
     def inputs(self) -> dict[str, Field]:
         """What the model takes: a dict of these, or the only one as it is."""
         if self.task == "pairs":
-            return {"image": self.schema["cover"]}
+            return {"image": self.delivered["cover"]}
         inputs = {}
         for name in self.x:
-            field = self.schema[name]
+            field = self.delivered[name]
             if is_image(field):
                 shape = delivered_shape(field, self.reading["image_size"])
                 inputs[name] = Field(field.dtype, shape, encoding="pixels")
@@ -101,7 +140,8 @@ def find_problem(
         names = tuple(pair_fields(schema))
         if None in schema["cover"].shape or len(schema["cover"].shape) not in (2, 3):
             raise InputError("The pairs must be images of one size. Convert them with --crop.")
-        return Problem(schema, "pairs", names, None, names)
+        versions = (str(notes_of(schema).get(name, {}).get("version", name)) for name in names)
+        return Problem(schema, "pairs", names, None, tuple(versions))
 
     y = _default_target(schema) if y is None else y
     target = schema[y]

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from recordkit.columns import Array, Batch
+from recordkit.columns import Batch
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError
 from recordkit.loader.loader import Loader
 from recordkit.schema import value_count
+from recordkit.train import detection
 from recordkit.train.objective import Objective, examples
+from recordkit.train.problem import Problem
 from recordkit.train.statistics import trivial_guess
 
 _VALUES_IN_A_BATCH = 4_000_000
@@ -48,17 +50,22 @@ class Scorer:
 
     def __call__(self, split: Split) -> dict[str, Any]:
         """Return `loss`, the task's metric, its `baseline`, and what else fits the task."""
-        problem = self._problem
-        values = sum(map(value_count, problem.inputs.values())) * 16 + value_count(problem.target)
-        size = max(1, min(1024, _VALUES_IN_A_BATCH // values))
+        return self.scores(split, self.tally(split))
+
+    def tally(self, split: Split) -> Batch:
+        """Return figures for each example that has a target."""
+        problem, size = self._problem, batch_size(self._problem)
         parts = [self._tally(b) for b in Loader(split, size, unpack=False, **problem.reading)]
         counted = np.concatenate([part["counted"] for part in parts])
         if not counted.any():
             raise NoTargetsError(f"No record of {split.name!r} has a value of {problem.y!r}.")
-        tally = {name: np.concatenate([part[name] for part in parts])[counted] for name in parts[0]}
+        return {name: np.concatenate([part[name] for part in parts])[counted] for name in parts[0]}
+
+    def scores(self, split: Split, tally: Batch) -> dict[str, Any]:
+        problem = self._problem
         scores: dict[str, Any] = {
             "split": split.name,
-            "records": int(counted.sum()) // problem.examples_in_a_record,
+            "records": len(tally["loss"]) // problem.examples_in_a_record,
             "loss": float(tally["loss"].mean(dtype=np.float64)),
         }
         if problem.classes:
@@ -78,7 +85,7 @@ class Scorer:
             "baseline": float((truth == self._guess).mean()),
         }
         if self._problem.task == "pairs":
-            scores |= detection(tally["suspicion"], truth > 0)
+            scores |= detection.scores(tally["suspicion"], truth, classes)
         if len(classes) <= _MOST_CLASSES_TO_TABULATE:
             counts = np.bincount(truth * len(classes) + answer, minlength=len(classes) ** 2)
             scores |= {"classes": classes, "confusion": counts.reshape(len(classes), -1).tolist()}
@@ -89,13 +96,6 @@ class NoTargetsError(InputError):
     """A split has nothing to score."""
 
 
-def detection(suspicion: Array, is_stego: Array) -> dict[str, float]:
-    """Return the least mean of false alarms and misses over all thresholds, and the AUC."""
-    levels, level = np.unique(suspicion, return_inverse=True)
-    stegos, covers = (
-        np.bincount(level[kind], minlength=len(levels)) / kind.sum()
-        for kind in (is_stego, ~is_stego)
-    )
-    errors = (np.cumsum(stegos) + 1 - np.cumsum(covers)) / 2
-    area = (stegos * (np.cumsum(covers) - covers / 2)).sum()
-    return {"detection_error": float(errors.min().clip(0, 0.5)), "auc": float(area)}
+def batch_size(problem: Problem) -> int:
+    values = sum(map(value_count, problem.inputs.values())) * 16 + value_count(problem.target)
+    return max(1, min(1024, _VALUES_IN_A_BATCH // values))

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from recordkit.dataset.dataset import Dataset, open_folder
 from recordkit.dataset.split import view_of
 from recordkit.errors import InputError, OptionError, one_of
+from recordkit.loader.loader import Loader
+from recordkit.storage.paths import local_path
 from recordkit.train.problem import TASKS, Problem, find_problem, train_split
 
 _COLUMNS = "batch_size", "eval_every", "patience", "min_steps"
@@ -38,6 +40,8 @@ class Settings:
     monitor: str
     keep: int
     shuffle: str = "exact"
+    decode: str = "pixels"
+    init: str | None = None  # The model whose weights it starts from.
     version: int = 1  # Of the dataset.
 
     def records_in_a_batch(self, problem: Problem) -> int:
@@ -52,8 +56,15 @@ def settle(
     train, epochs = train_split(dataset), given.pop("epochs", None)
     if given.get("model", "mlp") not in TASKS:
         given["model"] = _model_file(given["model"])
+    if "init" in given:
+        given["init"] = str(local_path(given["init"]).absolute())
     chosen = (asdict(saved) if saved else {}) | given
     problem = find_problem(dataset, chosen.get("model"), chosen.get("x"), chosen.get("y"))
+    problem = replace(problem, decode=chosen.get("decode", "pixels"))
+    if problem.decode != "pixels":
+        if problem.reading["image_size"]:
+            raise OptionError("--decode ycbcr needs JPEG files of one size, and these differ.")
+        Loader(train, 1, **problem.reading)  # It refuses a field that is not JPEG.
     defaults: dict[str, Any] = dict(zip(_COLUMNS, _DEFAULTS[problem.task], strict=True))
     defaults |= {"learning_rate": None, "seed": 0, "monitor": problem.metric, "keep": 1}
     defaults["model"] = next(name for name, task in TASKS.items() if task == problem.task)

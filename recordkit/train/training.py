@@ -3,7 +3,8 @@
 import json
 import logging
 import os
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import keras
@@ -15,11 +16,12 @@ from recordkit.errors import InputError, OptionError
 from recordkit.parallel.threads import usable_cores
 from recordkit.storage.local import write_atomically
 from recordkit.tensorflow.faults import naming_damage
-from recordkit.train.curves import draw_curves
+from recordkit.train import detection
+from recordkit.train.curves import draw_curves, draw_roc
 from recordkit.train.folder import RunFolder
 from recordkit.train.learner import Learner
 from recordkit.train.loop import Loop
-from recordkit.train.models import BUILT_IN, blaming, make_recipe, run_model_file
+from recordkit.train.models import BUILT_IN, blaming, load_weights, make_recipe, run_model_file
 from recordkit.train.objective import Objective, try_model
 from recordkit.train.problem import Problem, eval_split, train_split
 from recordkit.train.scoring import NoTargetsError, Scorer
@@ -54,6 +56,8 @@ def train(
         if settings.learning_rate is not None:
             recipe.optimizer.learning_rate = settings.learning_rate
         objective = try_model(problem, recipe.model, records)
+        if settings.init and not (resume and folder.progress().step):
+            load_weights(recipe.model, settings.init)
         learner = Learner(objective, recipe, settings.seed)
         if not resume:
             folder.clear()
@@ -70,7 +74,7 @@ def train(
             "tensorflow": tf.__version__,
             "keras": keras.__version__,
         }
-        folder.write_settings(settings, environment)
+        folder.write_settings(settings, problem, environment)
         folder.summary.unlink(missing_ok=True)
         scorer = Scorer(objective, records, recipe.xla)
         scores: dict[str, Any] = {}
@@ -103,15 +107,11 @@ def train(
     return summary
 
 
-def evaluate(
-    dataset: Dataset,
-    split: Split,
-    problem: Problem,
-    settings: Settings,
-    folder: RunFolder,
-    device: str | None,
-) -> dict[str, Any]:
-    """Return the scores of a run's best model on a split."""
+@contextmanager
+def saved_model(
+    problem: Problem, settings: Settings, folder: RunFolder, device: str | None
+) -> Iterator[Objective]:
+    """Yield a run's best model, on its device."""
     if not folder.model.is_file():
         raise InputError(f"{folder.path} has no model yet. Go on training with --resume.")
     with tf.device(_device(device)), blaming(settings.model):
@@ -120,5 +120,24 @@ def evaluate(
             defined = run_model_file(settings.model)  # It may define layers.
         with folder.reading(folder.model):
             model = keras.models.load_model(folder.model, defined, safe_mode=not own)
-        objective = Objective(problem, model, folder.progress().probabilities)
-        return Scorer(objective, train_split(dataset), False)(split)
+        yield Objective(problem, model, folder.progress().probabilities)
+
+
+def evaluate(
+    objective: Objective, train: Split, splits: Sequence[Split], folder: RunFolder
+) -> dict[str, Any]:
+    """Return the scores on the first split that has labels. For pairs, also draw the ROC curve."""
+    scorer = Scorer(objective, train, False)
+    for split in splits:
+        with suppress(*[NoTargetsError] * (split is not splits[-1])):
+            tally = scorer.tally(split)
+            break
+    scores = scorer.scores(split, tally)
+    if objective.problem.task == "pairs":
+        curves = detection.curves(tally["suspicion"], tally["truth"], objective.problem.classes)
+        try:
+            write_atomically(folder.roc, draw_roc(curves, split.name))
+            scores["roc"] = str(folder.roc)
+        except OSError as error:
+            log.warning(f"Cannot write {folder.roc}: {error.strerror}.")
+    return scores

@@ -7,13 +7,22 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from recordkit.columns import Batch
-from recordkit.dataset.pairs import pair_fields
+from recordkit.dataset.pairs import pair_fields, tables_of
 from recordkit.errors import OptionError
 from recordkit.schema import Field, Schema, array_dtype, is_image, is_list
 from recordkit.transforms.steps import Form, OneStego, Step
 
 Function: TypeAlias = Callable[[Batch, np.random.Generator], Batch]
 Transform: TypeAlias = Step | Function | Sequence[Step | Function] | None
+
+JPEG_DTYPES: dict[bool | str, str] = {"dct": "int16", "ycbcr": "float32"}  # By `decode`.
+
+
+def not_jpeg(name: str, what: str, decode: bool | str) -> OptionError:
+    return OptionError(
+        f"decode={decode!r} needs grey or YCbCr JPEG files, and {name!r} {what}. Leave it out with "
+        "fields=, or convert JPEG files as they are, with no --crop, --resize or --store pixels."
+    )
 
 
 def listed_steps(transform: Transform) -> tuple[Step | Function, ...]:
@@ -50,11 +59,18 @@ class Fitting:
     """
 
     def __init__(
-        self, steps: Sequence[Step | Function], schema: Schema, fields: Mapping[str, Field]
+        self,
+        steps: Sequence[Step | Function],
+        schema: Schema,
+        fields: Mapping[str, Field],
+        decode: bool | str,
     ) -> None:
+        self.decode = decode
         built_in = [step for step in steps if isinstance(step, Step)]
         self.masks = {name for step in built_in for name in step.masks}
         self.images = [name for name, field in fields.items() if is_image(field)]
+        if decode in JPEG_DTYPES:
+            self._check_jpeg(steps, fields)
         self.forms = {name: self._form(name, fields[name]) for name in self.images}
         self.has_function, self.resamples_pairs = has_function(steps), False
         for step in steps:
@@ -76,9 +92,33 @@ class Fitting:
                 form = self.forms.get(name) or self._form(name, fields[name])
                 self.resamples_pairs |= name == "stego" and step._resamples(form)
                 try:
+                    if decode == "dct":
+                        step._check_on_blocks(form)
                     self.forms[name] = step._form(form)
                 except ValueError as error:
                     raise OptionError(f"{step!r} does not fit {name!r}: {error}.") from None
+        for name, form in self.forms.items() if decode == "dct" else ():
+            size = form.size and (-(-form.size[0] // 8) * 8, -(-form.size[1] // 8) * 8)
+            self.forms[name] = replace(form, size=size)
+
+    def _check_jpeg(self, steps: Sequence[Step | Function], fields: Mapping[str, Field]) -> None:
+        for name in self.images or fields:
+            if fields[name].encoding != "image" or fields[name].shape[2] not in (1, 3):
+                raise not_jpeg(
+                    name, f"is {fields[name]}, stored as {fields[name].encoding}", self.decode
+                )
+            if self.decode == "dct" and tables_of(name) in fields:
+                raise OptionError(
+                    f"The tables need the name {tables_of(name)!r}. Leave that field out."
+                )
+        for number, step in enumerate(steps if self.decode == "dct" else ()):
+            if not isinstance(step, Step) or isinstance(step, OneStego):
+                continue
+            if has_function(steps[:number]) or {*self.targets(step)} - {*self.images} or self.masks:
+                raise OptionError(
+                    f"With decode='dct', {step!r} must come before any function of your own, "
+                    "and can act only on the JPEG fields, with no masks."
+                )
 
     def targets(self, step: Step) -> list[str]:
         """Return the names that a step acts on, if a record has them."""
@@ -96,5 +136,6 @@ class Fitting:
                 f"{name!r} is {field}, and a step needs numbers of the shape (height, width) or "
                 "(height, width, channels). Name another field, or use a function of your own."
             )
-        form = Form(None, shape[2] if len(shape) == 3 else None, field.dtype, name in self.masks)
+        dtype = JPEG_DTYPES.get(self.decode, field.dtype) if is_image(field) else field.dtype
+        form = Form(None, shape[2] if len(shape) == 3 else None, dtype, name in self.masks)
         return replace(form, size=(shape[0], shape[1])) if shape[0] and shape[1] else form

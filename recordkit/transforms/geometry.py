@@ -14,6 +14,8 @@ _ATTEMPTS = 10
 
 
 class _ToOneSize(Step):
+    _padding = 0
+
     def __init__(self, size: Size, *, fields: Names = None, masks: Names = None) -> None:
         if (parsed := parse_image_size("size", size)) is None:
             raise OptionError("size must be one side or (height, width), not None.")
@@ -22,6 +24,24 @@ class _ToOneSize(Step):
 
     def _form(self, form: Form) -> Form:
         return replace(form, size=self._size)
+
+    def _check_on_blocks(self, form: Form) -> None:
+        if self._resamples(form):
+            super()._check_on_blocks(form)
+        is_larger = form.size and any(a > b for a, b in zip(self._size, form.size, strict=True))
+        if any(side % 8 for side in self._size) or self._padding or is_larger:
+            raise ValueError("a crop of coefficients is whole blocks of 8x8, with no padding")
+
+
+class _Turning(Step):
+    _axes: tuple[int, ...]
+
+    def _check_on_blocks(self, form: Form) -> None:
+        if form.size and any(form.size[axis] % 8 for axis in self._axes):
+            raise ValueError(
+                f"it is {form.size[0]}x{form.size[1]}, and only whole blocks of 8x8 can be flipped. "
+                "Crop it first"
+            )
 
 
 def _bounds(name: str, given: Sequence[float]) -> tuple[float, float]:
@@ -100,7 +120,7 @@ class CenterCrop(_ToOneSize):
     def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
         spare = (has - wanted for has, wanted in zip(picture.size, self._size, strict=True))
         top, left = (round(n / 2) if n >= 0 else -(-n // 2) for n in spare)
-        picture.crop(top, left, *self._size)
+        picture.crop(top - top % picture.grid[0], left - left % picture.grid[1], *self._size)
 
 
 class RandomCrop(_ToOneSize):
@@ -122,26 +142,26 @@ class RandomCrop(_ToOneSize):
             has + 2 * self._padding - n for has, n in zip(picture.size, self._size, strict=True)
         )
         top, left = (
-            min(n, 0) + int(draw * (abs(n) + 1)) - self._padding
-            for n, draw in zip(spare, draws, strict=True)
+            min(n, 0) + int(draw * (abs(n) // grid + 1)) * grid - self._padding
+            for n, draw, grid in zip(spare, draws, picture.grid, strict=True)
         )
         picture.crop(top, left, *self._size)
 
 
-class RandomFlip(Step):
+class RandomFlip(_Turning):
     """Swap left and right in half of the records."""
 
-    draws = 1
+    draws, _axes = 1, (1,)
 
     def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
         if draws[0] < 0.5:
             picture.mirror(1)
 
 
-class Dihedral(Step):
+class Dihedral(_Turning):
     """Apply one of the eight flips and quarter turns. Half of them swap the height and the width."""
 
-    draws = 3
+    draws, _axes = 3, (0, 1)
 
     def _form(self, form: Form) -> Form:
         return form if form.size and form.size[0] == form.size[1] else replace(form, size=None)

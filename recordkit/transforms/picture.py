@@ -9,6 +9,7 @@ import numpy as np
 
 from recordkit import native
 from recordkit.columns import Array
+from recordkit.images.dct import Unrounded
 from recordkit.images.jpeg_window import Box, Jpeg
 from recordkit.images.resample import resampled
 from recordkit.images.resize import with_channels
@@ -26,19 +27,22 @@ class Picture:
     A step that does not fit into that order first has the work so far carried out.
     """
 
+    grid = 1, 1  # A crop can start at any multiple of these.
+
     def __init__(
         self,
-        source: Array | Jpeg,
+        source: Array | Jpeg | Unrounded,
         channels: int | None = None,
         decode_whole: Callable[[], Array] | None = None,
     ) -> None:
         self.is_mask = self.channels_first = False
         self.is_flat = len(source.shape) == 2  # It has no axis for channels.
         self._decode_whole = decode_whole
-        self._start(source if isinstance(source, Jpeg) else np.atleast_3d(source))
+        self._start(np.atleast_3d(source) if isinstance(source, np.ndarray) else source)
+        self.full_scale = 255 if isinstance(source, Unrounded) else 1  # Of floats.
         self.channels = channels or self._source.shape[2]
 
-    def _start(self, source: Array | Jpeg) -> None:
+    def _start(self, source: Array | Jpeg | Unrounded) -> None:
         self._source, self._size = source, (source.shape[0], source.shape[1])
         self._window = self._part = Box(0, 0, *self._size)
         self._mirrored, self._transposed = [False, False], False
@@ -84,7 +88,8 @@ class Picture:
     def normalize(self, statistics: Statistics) -> None:
         if self._statistics:
             self._carry_out()
-        self._statistics = statistics
+        mean, std = (tuple(n * self.full_scale for n in each) for each in statistics)
+        self._statistics, self.full_scale = (mean, std), 1
 
     def _carry_out(self) -> None:
         pixels = np.empty((*self.size, self.channels), self._dtype)

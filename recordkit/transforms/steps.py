@@ -49,6 +49,10 @@ class Step:
         """Return what becomes of a field. Raise `ValueError` if the step does not fit it."""
         return form
 
+    def _check_on_blocks(self, form: Form) -> None:
+        """Raise `ValueError` unless the step is exact on DCT coefficients."""
+        raise ValueError("that cannot be done exactly on coefficients. Use decode='ycbcr'")
+
     def _resamples(self, form: Form) -> bool:
         return False
 
@@ -74,7 +78,7 @@ def numbers(name: str, given: Any, positive: bool) -> tuple[float, ...]:
 class Normalize(Step):
     """Give float32 `(value - mean) / std`, with one number for all channels or one for each.
 
-    Whole numbers are first scaled to 0..1, by the largest value of their type.
+    Whole numbers are first scaled to 0..1, by the largest value of their type. So is unrounded YCbCr.
     """
 
     def __init__(
@@ -107,6 +111,9 @@ class ChannelsFirst(Step):
 
     def _form(self, form: Form) -> Form:
         return replace(form, channels_first=True)
+
+    def _check_on_blocks(self, form: Form) -> None:
+        pass
 
     def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
         picture.channels_first = True

@@ -1,6 +1,7 @@
 """Take the records of a block through the steps, on threads, and gather them into columns."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -8,17 +9,20 @@ from typing import Any
 import numpy as np
 
 from recordkit import buffers
-from recordkit.columns import Array, Batch, Ints, Ragged, object_array, offsets_of, presence
+from recordkit.columns import Array, Batch, Ints, presence
 from recordkit.dataset.decode_images import decode_image
-from recordkit.dataset.pairs import pair_fields
+from recordkit.dataset.pairs import pair_fields, tables_of
 from recordkit.dataset.split import records_of, unpacked
 from recordkit.errors import BadRecordError, OptionError, RecordkitError
+from recordkit.images.dct import Blocks, NotJpegError, Unrounded
 from recordkit.images.header import ImageError
 from recordkit.images.jpeg_window import Jpeg
 from recordkit.parallel.threads import parallel_map
 from recordkit.permutation import uniform
-from recordkit.schema import Field, Schema, array_dtype, fixed_shape, is_list
-from recordkit.transforms.fitting import Fitting, Function
+from recordkit.schema import Field, Schema
+from recordkit.transforms.coefficients import Coefficients, InexactError
+from recordkit.transforms.fitting import JPEG_DTYPES, Fitting, Function, not_jpeg
+from recordkit.transforms.gather import gathered
 from recordkit.transforms.picture import Picture
 from recordkit.transforms.steps import Form, Normalize, OneStego, Step
 
@@ -32,9 +36,10 @@ class Transformer:
         schema: Schema,
         fields: Mapping[str, Field],
         unpack: bool,
+        decode: bool | str,
     ) -> None:
         self.fitting, self._fields, self._unpack = (
-            Fitting(steps, schema, fields),
+            Fitting(steps, schema, fields, decode),
             Schema(fields),
             unpack,
         )
@@ -74,12 +79,13 @@ class Transformer:
             rng = np.random.default_rng((places[row], *key)) if fitting.has_function else None
             try:
                 record = self._through(records[row], draws[row], rng)
-                return {
-                    n: _finished(v, columns[n][row] if n in columns else None)
-                    for n, v in record.items()
-                }
+                return _finished_record(record, {name: out[row] for name, out in columns.items()})
             except ImageError as error:
                 raise BadRecordError(row, f"it has a bad image: {error}") from None
+            except InexactError as error:
+                raise OptionError(
+                    f"The transform cannot be exact on {name_of(row)}, since {error}."
+                ) from None
             except _FunctionError as error:
                 raise RecordkitError(
                     f"The transform failed on {name_of(row)}: {error}"
@@ -87,14 +93,23 @@ class Transformer:
 
         results = parallel_map(one, range(len(places)), threads)
         if fitting.has_function:
-            return self._gathered(results, name_of)
+            return gathered(self._fields, results, name_of)
         for name, form in planned.items():
             if name not in columns:  # Sizes vary, so the batch is of one record.
                 value = results[0][name] if results else None
                 blank = np.zeros([n or 1 for n in form.shape], form.dtype)
                 columns[name] = (blank if value is None else value)[None][: len(places)]
         dropped = set(fitting.images) - set(planned)
-        return {name: columns.get(name, c) for name, c in batch.items() if name not in dropped}
+        batch = {name: columns.get(name, c) for name, c in batch.items() if name not in dropped}
+        return batch | self._tables(results, planned)
+
+    def _tables(self, records: list[Batch], forms: Mapping[str, Form]) -> Batch:
+        """Return the columns of quantization tables. A missing image has zeros."""
+        batch = {}
+        for name, form in forms.items() if self.fitting.decode == "dct" else ():
+            zeros = np.zeros([n or 0 for n in replace(form, size=(8, 8)).shape], np.int32)
+            batch[tables_of(name)] = np.stack([r.get(tables_of(name), zeros) for r in records])
+        return batch
 
     def _through(self, record: Batch, numbers: list[float], rng: Any) -> Batch:
         channels_first: set[str] = set()
@@ -105,11 +120,13 @@ class Transformer:
             count = step.draws if isinstance(step, Step) else 0
             draws, numbers = numbers[:count], numbers[count:]
             if isinstance(step, OneStego):
-                versions = [record.pop(name) for name in pair_fields(record)[1:]]
-                record["stego"] = versions[int(draws[0] * len(versions))]
+                versions = pair_fields(record)[1:]
+                for key in str, tables_of:
+                    if found := [record.pop(key(name)) for name in versions if key(name) in record]:
+                        record[key("stego")] = found[int(draws[0] * len(found))]
             elif isinstance(step, Step):
                 for name in (name for name in names if record.get(name) is not None):
-                    if not isinstance(record[name], Picture):
+                    if not isinstance(record[name], Picture | Coefficients):
                         record[name] = self._from_array(
                             step, name, record[name], name in channels_first
                         )
@@ -119,12 +136,33 @@ class Transformer:
                 channels_first |= {
                     n for n, v in record.items() if isinstance(v, Picture) and v.channels_first
                 }
-                record = _called(
-                    step, {name: _finished(v, None) for name, v in record.items()}, rng
-                )
+                record = _called(step, self._with_tables(_finished_record(record, {})), rng)
         return record
 
-    def _from_file(self, name: str, data: bytes) -> Picture:
+    def _with_tables(self, record: Batch) -> Batch:
+        names = (
+            name for name in self.fitting.forms if name in record and tables_of(name) not in record
+        )
+        missing = self._tables([{}], {name: self.fitting.forms[name] for name in names})
+        return record | {key: column[0] for key, column in missing.items()}
+
+    def _from_blocks(self, name: str, data: bytes) -> Picture | Coefficients:
+        field = self._fields[name]
+        try:
+            blocks, channels = Blocks(data), field.shape[2] or 0
+        except NotJpegError as error:
+            raise not_jpeg(name, f"has an image that {error}", self.fitting.decode) from None
+        if field.shape[:2] not in ((None, None), blocks.shape[:2]) or blocks.shape[2] > channels:
+            raise ImageError(f"it is {list(blocks.shape)}, not {field}")
+        if self.fitting.decode == "dct":
+            return Coefficients(blocks, channels)
+        picture = Picture(Unrounded(blocks, channels))
+        picture.is_mask = name in self.fitting.masks
+        return picture
+
+    def _from_file(self, name: str, data: bytes) -> Picture | Coefficients:
+        if self.fitting.decode in JPEG_DTYPES:
+            return self._from_blocks(name, data)
         field, jpeg = self._fields[name], Jpeg.of(data)
         whole = partial(decode_image, field, data)
         fits = jpeg and field.dtype == "uint8" and jpeg.shape[2] <= (field.shape[2] or 0)
@@ -145,7 +183,11 @@ class Transformer:
         picture = Picture(pixels.transpose(1, 2, 0) if channels_first else pixels)
         picture.is_mask, picture.channels_first = name in self.fitting.masks, channels_first
         stored = self._fields[name].dtype if name in self._fields else ""
-        if stored in ("uint8", "uint16") and pixels.itemsize > 2 and not picture.is_mask:
+        if self.fitting.decode == "ycbcr" and name in self.fitting.images:
+            steps = [each for each, _ in self._steps]
+            is_scaled = any(isinstance(each, Normalize) for each in steps[: steps.index(step)])
+            picture.full_scale = 1 if is_scaled or pixels.dtype.kind != "f" else 255
+        elif stored in ("uint8", "uint16") and pixels.itemsize > 2 and not picture.is_mask:
             self._check_scale(step, name, pixels, stored)
         return picture
 
@@ -180,25 +222,6 @@ class Transformer:
                 except ValueError as error:
                     raise _FunctionError(f"{step!r} does not fit {name!r}: {error}.") from None
 
-    def _gathered(self, records: list[Batch], name_of: Callable[[int], str]) -> Batch:
-        batch: Batch = {}
-        for row, record in enumerate(records):
-            if record.keys() != records[0].keys():
-                raise OptionError(
-                    f"The transform gave {name_of(row)} the fields {', '.join(record)}, and another "
-                    f"{', '.join(records[0])}. Give every record the same."
-                )
-        for name in records[0]:
-            field, values = self._fields.get(name), [record[name] for record in records]
-            has = np.array([value is not None for value in values])
-            if not has.all() and not (field and field.optional):
-                raise OptionError(
-                    f"The transform gave {name_of(int(has.argmin()))} None for {name!r}."
-                )
-            batch[name] = _column(name, field, values, name_of)
-            batch |= {presence(name): has} if field and field.optional else {}
-        return batch
-
 
 class _FunctionError(Exception):
     """A step failed on a record that it cannot name."""
@@ -215,44 +238,14 @@ def _called(function: Function, record: Batch, rng: np.random.Generator) -> Batc
     return dict(result)
 
 
+def _finished_record(record: Batch, outs: Mapping[str, Array]) -> Batch:
+    tables = {tables_of(n): v.tables() for n, v in record.items() if isinstance(v, Coefficients)}
+    return {name: _finished(value, outs.get(name)) for name, value in record.items()} | tables
+
+
 def _finished(value: Any, out: Array | None) -> Any:
-    if isinstance(value, Picture):
+    if isinstance(value, Picture | Coefficients):
         return value.array(out)
     if out is not None:
         out[...] = 0 if value is None else value
     return value
-
-
-def _column(
-    name: str, field: Field | None, values: list[Any], name_of: Callable[[int], str]
-) -> Any:
-    """Return the values of one field as a column. A missing one is zero or empty."""
-    first = next((value for value in values if value is not None), None)
-    if isinstance(first, str | bytes) or (
-        first is None and field and field.dtype in ("string", "bytes") and not field.shape
-    ):
-        empty = (
-            ""
-            if isinstance(first, str) or (first is None and field and field.dtype == "string")
-            else b""
-        )
-        return object_array([empty if value is None else value for value in values])
-    if first is None and field:
-        shape = (0, *fixed_shape(field)) if is_list(field) else [n or 1 for n in field.shape]
-        first = np.zeros(shape, array_dtype(field))
-    like, ragged = np.asarray(first), bool(field and is_list(field))
-    blank = like[:0] if ragged and like.ndim else np.zeros_like(like)
-    arrays = [blank if value is None else np.asarray(value) for value in values]
-    if ragged and like.ndim:
-        return Ragged(np.concatenate(arrays), offsets_of(np.array([*map(len, arrays)])))
-    for row, array in enumerate(arrays):
-        if array.shape != like.shape:
-            raise OptionError(
-                f"The transform gave {name_of(row)} a {name!r} of shape {array.shape}, and another "
-                f"record {like.shape}. End it with a crop to one size, or use a batch size of 1."
-            )
-    dtype = np.result_type(*{array.dtype for array in arrays})
-    return np.stack(
-        arrays,
-        out=buffers.empty((len(arrays), *like.shape), object if dtype.kind in "US" else dtype),
-    )

@@ -7,7 +7,8 @@ from typing import Any
 
 from recordkit.columns import Ints
 from recordkit.dataset.dataset import Dataset, checksum_in, contents_of, open_folder, seal_of
-from recordkit.errors import InputError, OptionError
+from recordkit.dataset.shard import REMEDY
+from recordkit.errors import DamagedDatasetError, InputError, OptionError
 from recordkit.parallel.runner import Runner
 from recordkit.parallel.sharing import shared_with_workers
 from recordkit.sources.conformed import Conformed
@@ -19,7 +20,7 @@ from recordkit.write.growth import divide_new, proportions
 from recordkit.write.options import Options
 from recordkit.write.plan import make_plan
 from recordkit.write.resume import mend
-from recordkit.write.run import recipe_of, run, warn_of
+from recordkit.write.run import AllSkippedError, recipe_of, run, warn_of
 from recordkit.write.update import new_rows
 from recordkit.write.workspace import APPENDS_TO, Workspace
 
@@ -48,7 +49,13 @@ class Append:
                 f"{workspace.folder} holds an unfinished --overwrite. Finish that first."
             )
         if update:
-            rows = new_rows(self.source, self._conformed(dataset, None), dataset)
+            try:
+                rows = new_rows(self.source, self._conformed(dataset, None), dataset)
+            except DamagedDatasetError as error:
+                raise DamagedDatasetError(
+                    f"{str(error).removesuffix(REMEDY)}Run `recordkit repair`. An --update of the copy "
+                    "then adds the lost files again."
+                ) from None
             if not len(rows):
                 log.info("There are no new files, so nothing was changed.")
                 return
@@ -64,7 +71,13 @@ class Append:
             log.warning("An unfinished append had another source or other options, and is dropped.")
             saved = None
         warn_of(job.plan)
-        run(job, recipe, saved is not None)
+        try:
+            run(job, recipe, saved is not None)
+        except AllSkippedError as error:
+            if not update:
+                raise
+            log.warning(f"Nothing was changed. {error}")  # The same files will come every night.
+            return
         before, after = (
             sum(map(len, d.values())) for d in (dataset, open_folder(workspace.folder))
         )

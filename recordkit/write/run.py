@@ -21,6 +21,10 @@ from recordkit.write.shard_task import Receipt
 log = logging.getLogger("recordkit")
 
 
+class AllSkippedError(InputError):
+    """No record is left to write."""
+
+
 def recipe_of(plan: Plan) -> dict[str, Any]:
     """Return what must be the same for staged shards to be used."""
     return plan.options.to_json() | {"source": plan.source.fingerprint()}
@@ -79,11 +83,14 @@ def _finish(job: Job, receipts: Sequence[Receipt]) -> None:
             observed[spec.split].append(receipt.observed)
     skipped = [*traits.faults, *(message for receipt in receipts for message in receipt.skipped)]
     if not staged:
-        raise InputError("Every record was skipped:\n" + some(skipped, 5, "\n"))
+        raise AllSkippedError("Every record was skipped:\n" + some(skipped, 5, "\n"))
     publish(job.workspace, job.plan, staged, skipped, job.earlier)
     notes, warnings = job.plan.source._review(
         {
-            split: {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            split: {
+                name: np.concatenate([part[name] for part in parts])
+                for name in set.intersection(*map(set, parts))
+            }
             for split, parts in observed.items()
         }
     )

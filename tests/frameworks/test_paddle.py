@@ -17,6 +17,12 @@ split = rk.open(sys.argv[1])["train"]
 for workers, remainder in (0, "keep"), (2, "pad"), (1, "drop"):
     check_guarantees(partial(rkp.load, num_workers=workers), split, (2, 3), (4, 3), remainder, 0.5)
 check_guarantees(rkp.load, split, (2, 3), (4, 3), "keep", 0.5, "stream", 4)
+zeros = paddle.zeros([2, 1], "int16")
+pairs = rkp.unpair({"cover": zeros, "stego": paddle.ones_like(zeros), "name": ["a", "b"]})
+assert pairs["image"].flatten().tolist() == pairs["label"].tolist() == [0, 1, 0, 1]
+ragged = rk.Ragged(paddle.to_tensor([5, 6, 7]), paddle.to_tensor([0, 2, 3]))
+assert (ragged.pad(9) == paddle.to_tensor([[5, 6], [7, 9]])).all()
+assert pairs["name"] == list("aabb")
 loader = rkp.load(split, 3, x="deep", y="id")
 x, y = next(iter(loader))
 read = rkp.reader(split, fields=["name", "id"], shuffle=True)

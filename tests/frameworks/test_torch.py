@@ -102,3 +102,10 @@ print([int(i) for x in rkt.load(rk.open(sys.argv[1])["train"], 4, x="id", num_wo
 """
     printed = run_python("-c", script, numbered(9).files[0].rpartition("/")[0])
     assert json.loads(printed) == list(range(9))
+
+
+def test_lists_are_padded_as_tensors(tmp_path):
+    rows = [{"tokens": tokens} for tokens in ([5, 6, 7], [8])]
+    split = rk.convert(rk.sources.Records(rows), tmp_path, split="train=1", shuffle=False)["train"]
+    padded = next(iter(rkt.load(split, 2)))["tokens"].pad(-1)
+    assert torch.equal(padded, torch.tensor([[5, 6, 7], [8, -1, -1]]))

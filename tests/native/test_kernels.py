@@ -211,3 +211,21 @@ def test_place_pixels_turns_and_looks_up(shape, ways, shift):
         assert np.array_equal(out, expected)
     with pytest.raises(ValueError):
         compiled.place_pixels(pixels, out[1:], table)
+
+
+@given(
+    shape=st.tuples(st.integers(0, 3), st.integers(0, 3)),
+    ways=st.tuples(*[st.booleans()] * 3),
+    shift=shifts,
+)
+def test_place_blocks_takes_any_strides(shape, ways, shift):
+    (mirrored, turned, floats), random = ways, np.random.default_rng(shift)
+    blocks = random.integers(-99, 99, (*shape, 8, 8), "i2")[:, :: -1 if mirrored else 1]
+    blocks = blocks.transpose(1, 0, 3, 2) if turned else blocks
+    factors = random.integers(-2, 3, (8, 8)).astype("f4" if floats else "i2")
+    outs = [np.zeros((8 * len(blocks), 8 * blocks.shape[1], 3), factors.dtype) for _ in range(2)]
+    for module, out in zip((compiled, reference), outs, strict=True):
+        module.place_blocks(blocks, factors, out[..., 1])
+    assert np.allclose(*outs, atol=1e-3)
+    with pytest.raises(ValueError):
+        compiled.place_blocks(blocks, factors, np.zeros((9, 8), factors.dtype))

@@ -163,6 +163,19 @@ def test_odd_frames(tmp_path):
     assert str(rk.convert(arrays, tmp_path / "arrays").schema) == "x:float64[2],y:float64[1]"
 
 
+def test_periods_and_bins_keep_their_meaning(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "month": pd.period_range("2020-01", periods=2, freq="M"),
+            "bin": pd.cut([1, 9], [0, 5, 10]),
+        }
+    )
+    found = rk.convert(frame, tmp_path, **WHOLE)["train"].to_pandas().to_dict("list")
+    assert found == {"month": ["2020-01", "2020-02"], "bin": ["(0, 5]", "(5, 10]"]}
+    with pytest.raises(rk.InputError, match="'a' is Int128"):
+        rk.convert(pl.DataFrame({"a": pl.Series([1], dtype=pl.Int128)}), tmp_path / "no")
+
+
 def picture(number, kind="PNG"):
     Image.new("RGB", (8, 8), (200 * (number % 2), number, 0)).save(file := io.BytesIO(), kind)
     return file.getvalue()

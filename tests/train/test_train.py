@@ -15,7 +15,6 @@ from recordkit.demo import data
 from recordkit.train.models import make_recipe
 from recordkit.train.objective import try_model, turn_pairs
 from recordkit.train.problem import find_problem
-from recordkit.train.scoring import detection
 from tests.oracles import every_kind, everything, flip, run_python
 
 DROPOUT = """
@@ -149,15 +148,6 @@ def test_both_images_of_a_pair_get_the_same_turn():
     turned = turn_pairs(batch, ("cover", "stego"), [0, 0])
     assert np.array_equal(turned["stego"], turned["cover"] + 1)
     assert len(np.unique(turned["cover"], axis=0)) == 8
-
-
-def test_detection_figures_follow_their_definitions():
-    random = np.random.default_rng(0)
-    covers, stegos = random.integers(0, 9, 50), random.integers(2, 12, 100)
-    found = detection(np.concatenate([covers, stegos]), np.arange(150) >= 50)
-    assert found["auc"] == pytest.approx((np.sign(stegos[:, None] - covers).mean() + 1) / 2)
-    errors = [((covers > t).mean() + (stegos <= t).mean()) / 2 for t in range(-1, 13)]
-    assert found["detection_error"] == pytest.approx(min(errors))
 
 
 def test_grid_beats_the_mean_shape_and_its_iou_is_numpys(tmp_path, train, monkeypatch):

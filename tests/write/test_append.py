@@ -5,10 +5,13 @@ import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import date
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -131,6 +134,24 @@ def test_a_few_rows_may_look_narrower(here, cli):
     assert "no dataset to append to" in cli("convert", "csv", "b.csv", "--append", "-o", "typo")[2]
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ([[1], [1, 2]], [[]]),
+        ([["a"], []], [[]]),
+        ([[1, None], [1]], [[1, 2], [3, 4]]),
+        ([[1, None], None], [[1], None, [2, 3]]),
+        (["a", None], pa.nulls(2, "float64")),
+        ([date(2020, 1, 1), None], [None]),
+        ([Decimal("123.25")], [Decimal("1.1")]),
+    ],
+)
+def test_a_narrower_table_is_taken(tmp_path, first, second):
+    rk.convert(pa.table({"v": first}), tmp_path, split="train=1", shuffle=False)
+    found = rk.convert(pa.table({"v": second}), tmp_path, append=True, shuffle=False)["train"]
+    assert found.to_arrow()["v"].to_pylist() == first + pa.array(second).to_pylist()
+
+
 def test_open_readers_go_on_and_old_states_name_their_version(tmp_path):
     train = rk.convert(batch_of(0, 100), tmp_path, shards=9)["train"]
     loader, pickled = rk.Loader(train, 5, threads=0), pickle.dumps(train)
@@ -181,6 +202,17 @@ def test_update_adds_new_files_and_reports_the_others(here, cli, size):
         "dog/3.png": (0, 3),
         "cat/a much longer name.png": (2, 8),
     }
+
+
+def test_a_bad_file_does_not_stop_later_nights_and_damage_has_a_way_out(here, cli):
+    save("in/a/1.png", 1)
+    words = "convert", "images", "in", "--update", "--on-error", "skip", "-o"
+    cli(*words, "out")
+    Path("in/a/2.png").write_bytes(Path("in/a/1.png").read_bytes()[:50])
+    before, (status, _, errors) = folder_bytes("out"), cli(*words, "out")
+    assert (status, folder_bytes("out")) == (0, before) and "2.png" in errors
+    flip(rk.open("out")["train"].files[0], 30)
+    assert "recordkit repair" in cli(*words, "out")[2]
 
 
 def test_resume_never_doubles_and_mends_either_version(tmp_path):

@@ -1,5 +1,6 @@
 """Tables in memory: pandas, Polars, Arrow and Hugging Face's datasets."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,7 +22,13 @@ def frame_part(split: str, frame: Any) -> Part:
     if hasattr(type(frame), "itertuples"):
         frame = _from_pandas(frame)
     elif hasattr(type(frame), "collect_schema"):  # Polars, lazy or not.
-        frame = frame.lazy().collect().to_arrow()
+        frame = frame.lazy().collect()
+        for column, dtype in frame.schema.items():
+            if re.search("Int128|Object", str(dtype)):
+                raise InputError(
+                    f"The column {column!r} is {dtype}. Give it another type, or drop it."
+                )
+        frame = frame.to_arrow()
     if isinstance(frame, pa.Table):
         rows = max(1, BATCH_BYTES * len(frame) // max(1, frame.nbytes))
         features = hugging_face_features(frame.schema)
@@ -49,6 +56,13 @@ def _from_pandas(frame: Any) -> Any:
     levels = [n for n in frame.index.names if n is not None and n not in frame.columns]
     frame, arrays = frame.reset_index(levels) if levels else frame, []
     for name, column in frame.items():
+        # Arrow would give a period as its ordinal, and the classes of `pandas.cut` as two numbers.
+        if str(column.dtype).startswith("period"):
+            column = column.astype("string")
+        elif re.match(
+            "period|interval", str(getattr(getattr(column.dtype, "categories", 0), "dtype", ""))
+        ):
+            column = column.cat.rename_categories(str)
         try:
             try:
                 arrays.append(pa.array(column))

@@ -177,7 +177,11 @@ class Passes:
             if fields[name] == Field("string") and "type" not in notes[name]
         }
         self.layout = choose_layout(with_notes(fields, notes), longest)
-        if typed := [f"{name} is {note['type']}" for name, note in notes.items() if "type" in note]:
+        if typed := [
+            f"{name} is {note['type']}"
+            for name, note in notes.items()
+            if note.get("type", "null") != "null"
+        ]:
             self.notes.append(f"An export restores these types: {some(typed, 6, '; ')}.")
 
     def _rule(self, struct: ColumnPath, rows: int) -> bool | str:

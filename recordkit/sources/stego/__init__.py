@@ -9,17 +9,17 @@ import numpy as np
 from recordkit.columns import Array, Batch, Ints, Ragged
 from recordkit.errors import InputError, OptionError
 from recordkit.format.encode import encode
-from recordkit.format.framing import crc32c
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import check_split_name
 from recordkit.images.resize import Size
 from recordkit.parallel.threads import SHORT_STEPS
-from recordkit.schema import Field, Schema
+from recordkit.schema import Field, notes_of, with_notes
 from recordkit.sources.files import SplitPaths
 from recordkit.sources.images.column import ROWS_AT_ONCE, ImageColumn, Names, every_kind_first
 from recordkit.sources.images.folders import list_splits
 from recordkit.sources.images.treatment import Found, Treatment
 from recordkit.sources.source import Arguments, Source, Traits, digest, split_ranges
+from recordkit.sources.stego.compare import changes_in, jpeg_changes, pixel_hash
 from recordkit.sources.stego.pairing import Pair, Pairing
 from recordkit.storage.paths import Location, PathLike, location, locations
 from recordkit.text import plural, some
@@ -30,7 +30,8 @@ _REMEDY = "Put these right, or pass --on-error skip to leave out the pairs conce
 class Stego(Source):
     """The fields `name`, `cover` and `stego`, from files of the same name in two folders.
 
-    Further `stego` folders give `stego_2` and so on. `lists` maps each split to a text file of
+    Further `stego` folders give `stego_2` and so on, and `names` gives each the name under which it
+    is scored. `lists` maps each split to a text file of
     names. `crop` takes the same central window from every image of a pair. `store` is "pixels" or
     "encoded"; by default, lossless images of one size are pixels.
     """
@@ -47,6 +48,7 @@ class Stego(Source):
         resize: Size | None = None,
         channels: int | None = None,
         store: str | None = None,
+        names: Sequence[str] | None = None,
     ) -> None:
         self._arguments = Arguments.of(locals(), "cover", "stego")
         treatment, roots = Treatment(crop, resize, channels, store), _roots(cover, stego)
@@ -76,7 +78,10 @@ class Stego(Source):
             Counter(i.header for i in images), sum(f.passed_over for f in folders)
         )
         fields = ["cover", "stego", *(f"stego_{n}" for n in range(2, len(roots)))]
-        self.schema = Schema({"name": Field("string")} | dict.fromkeys(fields, field))
+        if names and not len({"cover", *names}) == len(names) + 1 == len(roots):
+            raise OptionError("Give each stego folder a name of its own, other than cover.")
+        versions = {n: {"version": str(v)} for n, v in zip(fields[1:], names or (), strict=False)}
+        self.schema = with_notes({"name": Field("string")} | dict.fromkeys(fields, field), versions)
         self._names = Names([pair.name for pair, _ in pairs])
         self._columns = {
             name: ImageColumn([found[i] for _, found in pairs], treatment, field)
@@ -121,28 +126,43 @@ class Stego(Source):
             batch[name], images[name] = column.load(rows, keep_pixels=True)
         covers = images.pop("cover")
         observed = {"row": rows, "values": np.array([cover.size for cover in covers])}
-        observed["cover"] = np.array([_hash(cover) for cover in covers])
+        observed["cover"] = np.array([pixel_hash(cover) for cover in covers])
         for name, stegos in images.items():
             with SHORT_STEPS:
-                changes = np.array([_changes(a, b) for a, b in zip(covers, stegos, strict=True)])
+                changes = np.array([changes_in(a, b) for a, b in zip(covers, stegos, strict=True)])
             observed[f"{name} changed"], observed[f"{name} largest"] = changes.T
+        if self.schema["cover"].encoding == "image":
+            observed |= jpeg_changes({name: batch[name] for name in self._columns})
         return encode(layout, batch), observed
 
     def _review(self, observed: Mapping[str, Batch]) -> tuple[list[str], list[str]]:
         parts = list(observed.values())
-        seen = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        keys = set.intersection(*map(set, parts))
+        seen = {key: np.concatenate([part[key] for part in parts]) for key in keys}
         splits = np.repeat(list(observed), [len(part["row"]) for part in parts])
         notes, warnings = [], []
+
+        def listed(chosen: Array) -> str:
+            names = self._names.take(np.sort(seen["row"][chosen])).tolist()
+            return f"{plural(len(names), 'pair')}: {some(names, 5)}"
+
         for name in list(self._columns)[1:]:
-            changed, largest = seen[f"{name} changed"], seen[f"{name} largest"].max()
-            share = changed.sum() / seen["values"].sum()
+            shown = notes_of(self.schema).get(name, {}).get("version", name)
+            what, total, key = "values", seen["values"], name
+            if (sizes := seen.get(f"{name} coefficients")) is not None and sizes.all():
+                what, total, key = "coefficients", sizes, f"{name} dct"
+            changed, largest = seen[f"{key} changed"], seen[f"{key} largest"].max()
+            share = changed.sum() / total.sum()
             notes.append(
-                f"{name}: {share:.2%} of values changed; the largest change is {largest:g}."
+                f"{shown}: {share:.2%} of {what} changed; the largest change is {largest:g}."
             )
-            if len(same := np.sort(seen["row"][changed == 0])):
-                names = some(self._names.take(same).tolist(), 5)
+            again = seen.get(f"{name} other tables", np.zeros(len(changed))) > 0
+            if (same := (changed == 0) & ~again).any():
+                warnings.append(f"{shown} is identical to cover in {listed(same)}.")
+            if again.any():
                 warnings.append(
-                    f"{name} is identical to cover in {plural(len(same), 'pair')}: {names}."
+                    f"{shown} has other quantization tables or sampling than cover in {listed(again)}. "
+                    "It was compressed again, and a detector would learn that instead of the embedding."
                 )
         order = np.argsort(seen["cover"], kind="stable")
         a, b = order[:-1], order[1:]
@@ -191,16 +211,3 @@ def _matching(
         faults["size"].append(f"The images of {pair.name} differ in size or depth: {described}.")
         return ()
     return found
-
-
-def _hash(pixels: Array) -> int:
-    data = pixels.reshape(-1).view(np.uint8)
-    half = len(data) // 2
-    return (crc32c(data[:half]) << 31) ^ crc32c(data[half:])
-
-
-def _changes(cover: Array, stego: Array) -> tuple[int, float]:
-    """Return how many values differ, and by how much at most."""
-    gaps = np.maximum(cover, stego)
-    gaps -= np.minimum(cover, stego)
-    return int(np.count_nonzero(gaps)), float(gaps.max())
