@@ -12,7 +12,7 @@ import jpeglib
 
 from benchmarks.training import recordkit
 
-PAYLOAD, BLOCKS = 0.8, 8  # In bits for each AC coefficient that is not zero; the side of a tile.
+PAYLOAD, BLOCKS = 1.0, 8  # In bits for each AC coefficient that is not zero; the side of a tile.
 
 
 def write_tiles(data: Path, work: Path) -> None:
@@ -22,8 +22,8 @@ def write_tiles(data: Path, work: Path) -> None:
             jpeglib.read_dct(str(path)),
             {0: "test", 1: "test", 2: "val"}.get(number % 10),
         )
-        stego = conseal.uerd.simulate_single_channel(image.Y, image.qt[0], PAYLOAD, seed=number)
-        for half, luma in ("cover", image.Y), ("copy", image.Y), ("UERD", stego):
+        stego = conseal.nsF5.simulate_single_channel(image.Y, PAYLOAD, seed=number)
+        for half, luma in ("cover", image.Y), ("copy", image.Y), ("nsF5", stego):
             (folder := work / half / (split or "train")).mkdir(parents=True, exist_ok=True)
             for top in range(0, len(luma), BLOCKS):
                 for left in range(0, luma.shape[1], BLOCKS):
@@ -34,7 +34,7 @@ def write_tiles(data: Path, work: Path) -> None:
 
 def main(data: Path, work: Path) -> None:
     write_tiles(data, work)
-    for version, steps in ("UERD", 2000), ("copy", 200):
+    for version, steps in ("nsF5", 3000), ("copy", 200):
         folders = "--cover", work / "cover", "--stego", f"{version}={work / version}"
         print(recordkit("convert", "stego", *folders, "-o", work / "pairs", "--overwrite"))
         options = "--decode", "ycbcr", "--max-steps", steps, "--overwrite"

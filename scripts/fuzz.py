@@ -20,12 +20,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 import recordkit as rk
 from recordkit.demo import data
 from recordkit.format.framing import crc32c
-from tests.oracles import every_kind, framed
+from tests.oracles import every_kind, framed, saved_array, write_tar
 
 MEMORY_BYTES = 1_500_000_000
 SECONDS = 10
@@ -97,6 +99,8 @@ def read_all(path: Path) -> None:
     rk.verify(path)
     for split in rk.open(path).values():
         list(rk.Loader(split, 5))
+        split.to_arrow()
+    rk.open(path, version=1)
 
 
 def targets(root: Path) -> dict[str, tuple[Path, Callable, Callable[[], object]]]:
@@ -117,6 +121,12 @@ def targets(root: Path) -> dict[str, tuple[Path, Callable, Callable[[], object]]
         (root / name).write_bytes(content)
     rk.convert(every_kind(6), root / "general")
     rk.convert({"x": np.arange(9), "name": list("abcdefghi")}, root / "fixed")
+    table = pa.table({"n": [1, None], "lists": [["a"], []], "struct": [{"x": 0.5}] * 2})
+    pq.write_table(table, root / "a.parquet", compression="none")
+    (root / "a.jsonl").write_text("\n".join(map(json.dumps, table.to_pylist())))
+    write_tar(root / "a.tar", {"a.cls": b"1", "a.npy": saved_array(np.ones(3)), "b.txt": b"b"})
+    rk.convert(table, root / "appended", split="train=1")
+    rk.convert(table, root / "appended", append=True)
     sources = rk.sources
 
     def layout() -> None:
@@ -150,7 +160,10 @@ def targets(root: Path) -> dict[str, tuple[Path, Callable, Callable[[], object]]
         found[name] = root / name, mutated, lambda name=name: take_all(sources.Arrays(root / name))
     for name in "frames", "frames.gz":
         found[name] = root / name, mutated, lambda name=name: read_all(root / name)
-    for name in "fixed", "general":
+    for kind in sources.Parquet, sources.Jsonl, sources.Tar:
+        file = root / f"a.{kind.__name__.lower()}"
+        found[file.name] = file, mutated, lambda kind=kind, file=file: take_all(kind(file))
+    for name in "fixed", "general", "appended":
         found[f"{name} manifest"] = (
             root / name / "manifest.json",
             resealed,

@@ -6,6 +6,7 @@ Lines are only ever added to public.txt.
 
 import inspect
 import json
+from datetime import date
 from importlib import import_module
 from pathlib import Path
 
@@ -55,6 +56,12 @@ def test_a_golden_state_resumes(name):
     loader = rk.Loader(rk.open(HERE / "golden/v1" / name)["train"], 2, shuffle=True, seed=7)
     loader.load_state_dict(saved["state"])
     assert [ids(loader), ids(loader)] == saved["epochs"]
+
+
+def test_a_golden_dataset_keeps_its_versions_and_its_notes():
+    tables = [rk.open(HERE / "golden/v1/appended", version=n)["train"].to_arrow() for n in (1, 2)]
+    rows = [{"day": date(2024, 2, n), "meta": {"id": n}, "kind": "ab"[n > 2]} for n in (1, 2, 3)]
+    assert [table.to_pylist() for table in tables] == [rows[:2], rows]
 
 
 def parameters(name, function):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from unicodedata import normalize
 
 import numpy as np
 
@@ -35,7 +36,9 @@ def advice_on(source: Source) -> Iterator[str]:
 def _about_classes(name: str, classes: tuple[str, ...]) -> Iterator[str]:
     plain: dict[str, str] = {}
     for each in classes:
-        if (other := plain.setdefault(each.strip(" .").lower(), each)) != each and len(each) > 2:
+        if (
+            other := plain.setdefault(normalize("NFKC", each).strip(" .").lower(), each)
+        ) != each and len(each) > 2:
             yield f"{name!r} has the classes {other!r} and {each!r}. If they are one, spell it one way."
             return
     numbers = all(re.fullmatch(r"[0-9]{1,9}", each) for each in classes)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import product
 from typing import Any
 
 import pyarrow as pa
@@ -35,6 +36,7 @@ def hugging_face_features(schema: Any) -> dict[str, Any]:
 def parquet_parts(files: SplitFiles, wanted: Wanted) -> list[Part]:
     first: dict[str, tuple[str, dict[str, str]]] = {}  # By split, the file to compare with.
     classes: dict[str, tuple[str, Any]] = {}  # By column, a file and the classes that it names.
+    sizes: dict[InputFile, int] = {}
 
     def batches(file: InputFile, split: str, features: dict[str, Any]) -> Iterator[Any]:
         with _opened(file) as parquet:
@@ -52,7 +54,14 @@ def parquet_parts(files: SplitFiles, wanted: Wanted) -> list[Part]:
                         "Save the files with one list of classes",
                     )
             tops = list(dict.fromkeys(path[0] for path in kept))
-            yield from _batches(file, parquet, None if len(tops) == len(schema) else tops)
+            columns = None if len(tops) == len(schema) else tops
+            sizes[file] = sizes.get(file) or _batch_size(file, parquet, columns)
+            rows = 0
+            for batch in parquet.iter_batches(sizes[file], columns=columns):
+                rows += len(batch)
+                yield batch
+            if rows != sum(group.num_rows for group in _groups(parquet)) and columns != []:
+                raise BadFileError(f"{file.path} is damaged: its pages end after row {rows:,}.")
 
     parts = []
     for file, split in zip(files.files, files.splits, strict=True):
@@ -90,31 +99,38 @@ def _check_alike(name: str, kinds: dict[str, str], first: str, known: dict[str, 
             )
 
 
-def _batches(file: InputFile, parquet: Any, columns: list[str] | None) -> Iterator[Any]:
-    metadata, rows = parquet.metadata, 0
-    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-    row_bytes = 1
-    for number, group in enumerate(groups):
-        chunks = (group.column(place) for place in range(group.num_columns))
-        for chunk in (c for c in chunks if not columns or c.path_in_schema.startswith((*columns,))):
-            size = max(chunk.total_uncompressed_size, chunk.num_values) // max(1, group.num_rows)
-            if size > MAX_ROW_BYTES:
-                raise BadFileError(
-                    f"{file.path}: {chunk.path_in_schema!r} takes {format_size(size)} a row in row "
-                    f"group {number}, and the limit is {format_size(MAX_ROW_BYTES)}.",
-                    "Leave the column out with --drop",
-                )
-            row_bytes = max(row_bytes, size)
+def _groups(parquet: Any) -> list[Any]:
+    return [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
+
+
+def _batch_size(file: InputFile, parquet: Any, columns: list[str] | None) -> int:
+    """Return how many rows take a few megabytes, or refuse rows that are past the limit."""
+    groups, leaves = _groups(parquet), map(parquet.schema.column, range(len(parquet.schema)))
+    row_bytes = max((g.total_byte_size // max(1, g.num_rows) for g in groups), default=1)
+    # A long list of equal values takes next to no room in the file.
+    suspects = {
+        place: leaf.path
+        for place, leaf in enumerate(leaves)
+        if (leaf.max_repetition_level or row_bytes > MAX_ROW_BYTES)
+        and (columns is None or leaf.path.startswith((*columns,)))
+    }
+    if suspects:  # On a damaged footer, `column` ends the process. This raises instead.
+        parquet.scan_contents(list(suspects.values()))
+    for (number, group), (place, name) in product(enumerate(groups), suspects.items()):
+        chunk = group.column(place)
+        size = max(chunk.total_uncompressed_size, 8 * chunk.num_values) // max(1, group.num_rows)
+        if size > MAX_ROW_BYTES:
+            raise BadFileError(
+                f"{file.path}: {name!r} takes {format_size(size)} a row in row group {number}, and "
+                f"the limit is {format_size(MAX_ROW_BYTES)}.",
+                "Leave the column out with --drop",
+            )
+        row_bytes = max(row_bytes, size // 2)
     # A value that repeats is stored once, so only reading shows what a row takes in memory.
-    few = max(1, min(_FIRST_ROWS, BATCH_BYTES // row_bytes))
+    few = max(1, min(_FIRST_ROWS, BATCH_BYTES // max(1, row_bytes)))
     sample = next(parquet.iter_batches(few, columns=columns), None)
-    row_bytes = max(row_bytes, _dense_bytes(sample) // len(sample) if sample else 1)
-    size = max(1, min(_MOST_ROWS, BATCH_BYTES // row_bytes))
-    for batch in parquet.iter_batches(size, columns=columns):
-        rows += len(batch)
-        yield batch
-    if rows != sum(group.num_rows for group in groups) and columns != []:
-        raise BadFileError(f"{file.path} is damaged: its pages end after row {rows:,}.")
+    row_bytes = max(row_bytes, 1, _dense_bytes(sample) // len(sample) if sample else 1)
+    return max(1, min(_MOST_ROWS, BATCH_BYTES // row_bytes))
 
 
 def _dense_bytes(batch: Any) -> int:
