@@ -11,6 +11,8 @@ from recordkit.cli.printing import (
     score_table,
 )
 from recordkit.cli.runs import open_run, splits_to_score, training_data
+from recordkit.dataset.split import view_of
+from recordkit.errors import InputError
 from recordkit.text import table
 from recordkit.train.problem import train_split
 from recordkit.train.settings import settle
@@ -36,6 +38,11 @@ def evaluate(
     """Score a run's best model on every record of a split."""
     folder, saved = open_run(run)
     data = training_data(saved, dataset)
+    if dataset and saved.records not in (view_of(part).identity for part in data.values()):
+        raise InputError(
+            f"The run was begun on other records than those of {dataset}, and --dataset is for data "
+            "that has moved. For the model's answers on other data, use `recordkit predict`."
+        )
     (settings, problem), splits = settle(data, {}, saved), splits_to_score(data, split)
     with quiet_tensorflow():
         from recordkit.train import training

@@ -48,6 +48,10 @@ def predict(
             count = write(out, predicting.predictions(objective, records), problem.classes)
             out.publish()
     click.echo(f"Wrote {plural(count, 'prediction')} for {records.name} to {quoted(output)}.")
+    if dataset and "features" in problem.x:
+        click.echo(
+            "The order of --features is not stored. Check that it was the same for both datasets."
+        )
     if not split and sum(map(len, data.values())) > len(records) and dataset:
         others = ", ".join(name for name in data if name != records.name)
         click.echo(

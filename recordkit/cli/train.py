@@ -1,5 +1,7 @@
 """`recordkit train`."""
 
+import logging
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -13,11 +15,13 @@ from recordkit.cli.printing import (
     score_table,
 )
 from recordkit.dataset.opening import open_dataset
-from recordkit.errors import HOW_TO_RESUME, OptionError
+from recordkit.errors import HOW_TO_RESUME, OptionError, RecordkitError
 from recordkit.storage.local import exclusive
 from recordkit.storage.paths import local_path
 from recordkit.train.folder import RunFolder
 from recordkit.train.settings import as_trained_on, settle
+
+log = logging.getLogger("recordkit")
 
 _COUNT = click.IntRange(1, 2**31 - 1)
 
@@ -78,6 +82,13 @@ def train(
         else:
             data = as_trained_on(data, saved)
         settings, problem = settle(data, options | {"x": inputs or None}, saved)
+        if settings.init and not saved:
+            with suppress(RecordkitError):
+                first = RunFolder(local_path(settings.init).parent).settings()
+                if first and first.decode != settings.decode:
+                    log.warning(
+                        f"{settings.init} was trained with --decode {first.decode}, and this run is not."
+                    )
         try:
             with quiet_tensorflow():
                 from recordkit.train import training

@@ -108,10 +108,15 @@ class Pipeline:
             and not self._is_free
             and (options.batch_size > 1 or options.remainder == "pad")
         ):
+            plain = options.decode not in JPEG_DTYPES
+            crop = (
+                "RandomResizedCrop(224), or image_size=(height, width)"
+                if plain
+                else "RandomCrop(256)"
+            )
             raise OptionError(
                 f"The images of {self.varying[0]!r} differ in size, so they cannot be batched as "
-                "they are. Pass a transform that ends in a crop, such as RandomResizedCrop(224), or "
-                "image_size=(height, width), or a batch size of 1."
+                f"they are. Pass a transform that ends in a crop, such as {crop}, or a batch size of 1."
             )
         if not self.plan.schedule().steps:
             raise OptionError(

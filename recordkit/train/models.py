@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import runpy
 import sys
 import traceback
@@ -69,6 +70,7 @@ def _features(problem: Problem, train: Split) -> tuple[Any, Any]:
             values = scale(values)
             if found.has_nan:
                 log.warning(f"{name!r} has NaN values. The model reads them as the mean.")
+            if "float" in field.dtype:  # Other data may have them too.
                 values = ops.where(ops.isnan(values), 0.0, values)
         parts.append(values)
     if len(parts) == 1:
@@ -204,9 +206,8 @@ def load_weights(model: Any, file: str) -> None:
         with warnings.catch_warnings(action="ignore"):  # About the optimizer, which starts afresh.
             model.load_weights(file)
     except (ValueError, KeyError, OSError, zipfile.BadZipFile) as error:
-        reason = next(
-            (line for line in str(error).splitlines() if "shape" in line), str(error)[:200]
-        )
+        shapes = re.search(r"variable.shape=(\(.*?\)), .*?shape=(\(.*?\))", str(error), re.DOTALL)
+        reason = f"it has weights of {shapes[2]} for {shapes[1]}" if shapes else str(error)[:120]
         raise InputError(
             f"{file} does not fit this model ({reason.strip()}). --init needs the same layers, "
             "with as many channels and classes."

@@ -49,6 +49,10 @@ def examples(problem: Problem, batch: Batch) -> tuple[Any, Any, Any]:
     x = {name: _unpacked(field, batch[name]) for name, field in problem.inputs.items()}
     y = tf.cast(y, tf.int64 if problem.classes else tf.float32)
     weights = tf.ones(tf.shape(y)[:1]) if has is None else tf.cast(has, tf.float32)
+    if problem.task == "number":  # In a column of floats, a gap is NaN.
+        gaps = tf.math.is_nan(y)
+        weights *= 1 - tf.cast(tf.reduce_any(gaps, list(range(1, y.shape.rank))), tf.float32)
+        y = tf.where(gaps, 0.0, y)
     return x if len(x) > 1 else next(iter(x.values())), y, weights
 
 
@@ -64,7 +68,7 @@ class Objective:
         """Return the mean loss: the model's own if it was compiled with one."""
         mean_weight = tf.maximum(tf.reduce_mean(weights), 1e-9)
         if self.model.compiled and self.model.loss:
-            optional = self.problem.target.optional
+            optional = self.problem.target.optional or self.problem.task == "number"
             return self.model.compute_loss(
                 x, y, outputs, weights / mean_weight if optional else None
             )

@@ -56,6 +56,12 @@ def predictions(objective: Objective, split: Split) -> Iterator[Batch]:
         elif label:
             found["label"] = _values(batch, label, schema[label].classes, bool(problem.classes))
         answers = {n: v.numpy() for n, v in run(_inputs(problem, batch, sources, split)).items()}
+        values = answers.get("scores", answers["predicted"])
+        if (bad := np.isnan(values.reshape(len(values), -1)).any(1)).any():
+            raise InputError(
+                f"The model gives NaN for record {found['row'][bad.argmax()]} of {split.name!r}. "
+                "Look for missing or infinite values in it."
+            )
         if problem.classes:
             answers["predicted"] = object_array([*problem.classes])[answers["predicted"]]
         else:
@@ -126,14 +132,15 @@ def _inputs(problem: Problem, batch: Batch, sources: list[str], split: Split) ->
     x: Batch = {}
     for name in problem.x:
         has = batch.get(presence(name), np.ones(len(batch[name]), bool))
-        if not (problem.schema[name].optional or has.all()):
+        dtype, known = problem.inputs[name].dtype, problem.schema[name].optional
+        if not (known or has.all() or "float" in dtype):
             raise InputError(
                 f"Record {batch['__row__'][has.argmin()]} of {split.name!r} has no {name!r}, and the "
                 "model never saw that missing. Fill it in, as --default does for CSV."
             )
-        dtype = problem.inputs[name].dtype
+        column = _values(batch, name) if "float" in dtype and not known else batch[name]
         x |= {
-            name: batch[name].astype("float32" if dtype == "bits" else dtype, copy=False),
+            name: column.astype("float32" if dtype == "bits" else dtype, copy=False),
             presence(name): has,
         }
     return {name: x[name] for name in problem.inputs}

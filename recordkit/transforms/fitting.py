@@ -20,8 +20,8 @@ JPEG_DTYPES: dict[bool | str, str] = {"dct": "int16", "ycbcr": "float32"}  # By 
 
 def not_jpeg(name: str, what: str, decode: bool | str) -> OptionError:
     return OptionError(
-        f"decode={decode!r} needs grey or YCbCr JPEG files, and {name!r} {what}. Leave it out with "
-        "fields=, or convert JPEG files as they are, with no --crop, --resize or --store pixels."
+        f"decode={decode!r} needs grey or YCbCr JPEG files, and {name!r} {what}. Convert JPEG files as "
+        "they are, with no --crop, --resize or --store pixels. A loader can leave it out with fields=."
     )
 
 

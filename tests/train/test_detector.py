@@ -37,7 +37,8 @@ def test_the_summary_counts_coefficients_and_finds_a_second_compression(pairs, c
     with Image.open("alaska/UERD/7.jpg") as image:
         image.save("alaska/UERD/7.jpg", quality=90, subsampling=0)
     words = "--cover", "alaska/Cover", "--stego", "a=alaska/JMiPOD", "--stego", "train=alaska/UERD"
-    errors = cli("convert", "stego", *words, "-o", "again")[2]
+    _, printed, errors = cli("convert", "stego", *words, "-o", "again")
+    assert "train: 16.67% of coefficients changed; the largest change is 1." in printed
     assert "train has other quantization tables or sampling than cover in 1 pair: 7.jpg" in errors
 
 
@@ -188,4 +189,33 @@ def test_predictions_of_classes_numbers_and_bitmaps(tmp_path, monkeypatch, cli):
     errors = cli(
         "train", "data", "--x", "x", "--y", "size", "--init", "kind/model.keras", "-o", "no"
     )[2]
-    assert "does not fit this model" in errors
+    assert "does not fit this model (it has weights of (" in errors
+
+
+def test_gaps_in_a_table_neither_stop_training_nor_spoil_predictions(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    Path("a.csv").write_text(
+        "x,y\n" + "".join(f"{n}.5,{n * 1.5 if n % 9 else ''}\n" for n in range(40))
+    )
+    Path("b.csv").write_text("Id,x\n7,3\n8,\n")
+    cli("convert", "csv", "a.csv", "--split", "train=1", "-o", "a")
+    cli(
+        "convert",
+        "csv",
+        "b.csv",
+        "--rename",
+        "Id=name",
+        "--split",
+        "test=1",
+        "--no-shuffle",
+        "-o",
+        "b",
+    )
+    summary = json.loads(cli("train", "a", "-o", "run", "--max-steps", 3, "--json")[1])
+    assert summary["scores"]["train"]["records"] == 35
+    assert cli("predict", "run", "--dataset", "b", "-o", "b-out.csv")[0] == 0
+    assert [(row["name"], float(row["predicted"]) > 0) for row in read("b-out.csv")] == [
+        ("7", True),
+        ("8", True),
+    ]
+    assert "recordkit predict" in cli("evaluate", "run", "--dataset", "b")[2]

@@ -95,8 +95,8 @@ class TableColumn:
             self.fields = {name: field}
             return self.fields, note
         dtype, sizes = dtype_of(self._kind), [max(seen, default=1) for seen in self._lengths]
-        # Lists of one length are an array, unless they hold text or there is only one of them.
-        even = sizes and self._lengths[0] == {sizes[0]} != {0} and self.filled > 1
+        # Lists of one length are an array, unless they hold text, or most rows would be zeros.
+        even = sizes and self._lengths[0] == {sizes[0]} != {0} and self.filled > max(1, rows // 10)
         fixed = even and dtype not in ("string", "bytes")
         shape = sizes if fixed or not sizes else [None, *sizes[1:]]
         self.fields = {name: Field(dtype, shape, optional=optional)}

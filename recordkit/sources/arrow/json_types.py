@@ -35,11 +35,7 @@ class Types:
         kinds = self._merged(self._kinds, row, (), 0)
         if kinds is not self._kinds and (count := _keys(kinds)) > MAX_KEYS:
             key = max(kinds, key=lambda key: _keys(kinds[key]))
-            where = f"Most are in {key!r}: leave it out with --drop."
-            raise InputError(
-                f"The rows have over {MAX_KEYS:,} different keys, the limit. "
-                + (where if 2 * _keys(kinds[key]) > count else "Pick some with --fields.")
-            )
+            raise _too_many_keys(key if 2 * _keys(kinds[key]) > count else None)
         self._kinds = kinds
 
     def settle(self) -> Any:
@@ -97,7 +93,18 @@ class Types:
                 after, value[key] = before, None
             if after is not before or key not in kinds:
                 changed[key] = after
+            if len(changed) > MAX_KEYS:
+                raise _too_many_keys(path[0] if path else None)
         return kinds | changed if changed else kinds
+
+
+def _too_many_keys(most_in: str | None) -> InputError:
+    remedy = (
+        f"Most are in {most_in!r}: leave it out with --drop"
+        if most_in
+        else "Pick some with --fields"
+    )
+    return InputError(f"The rows have over {MAX_KEYS:,} different keys, the limit. {remedy}.")
 
 
 def _check_text(text: str, path: ColumnPath) -> None:

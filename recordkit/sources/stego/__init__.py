@@ -151,12 +151,13 @@ class Stego(Source):
             what, total, key = "values", seen["values"], name
             if (sizes := seen.get(f"{name} coefficients")) is not None and sizes.all():
                 what, total, key = "coefficients", sizes, f"{name} dct"
-            changed, largest = seen[f"{key} changed"], seen[f"{key} largest"].max()
-            share = changed.sum() / total.sum()
-            notes.append(
-                f"{shown}: {share:.2%} of {what} changed; the largest change is {largest:g}."
-            )
+            changed, largest = seen[f"{key} changed"], seen[f"{key} largest"]
             again = seen.get(f"{name} other tables", np.zeros(len(changed))) > 0
+            if not again.all():  # Those cannot be compared.
+                share, most = changed[~again].sum() / total[~again].sum(), largest[~again].max()
+                notes.append(
+                    f"{shown}: {share:.2%} of {what} changed; the largest change is {most:g}."
+                )
             if (same := (changed == 0) & ~again).any():
                 warnings.append(f"{shown} is identical to cover in {listed(same)}.")
             if again.any():
