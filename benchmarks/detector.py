@@ -34,10 +34,11 @@ def write_tiles(data: Path, work: Path) -> None:
 
 def main(data: Path, work: Path) -> None:
     write_tiles(data, work)
-    for version, steps in ("nsF5", 3000), ("copy", 200):
+    longer = "--max-steps", 1200, "--batch-size", 64, "--eval-every", 100
+    for version, steps in ("nsF5", longer), ("copy", ("--max-steps", 200)):
         folders = "--cover", work / "cover", "--stego", f"{version}={work / version}"
         print(recordkit("convert", "stego", *folders, "-o", work / "pairs", "--overwrite"))
-        options = "--decode", "ycbcr", "--max-steps", steps, "--overwrite"
+        options = "--decode", "ycbcr", *steps, "--overwrite"
         recordkit("train", work / "pairs", "-o", work / f"run-{version}", *options)
         print(
             version,

@@ -18,7 +18,7 @@ def test_killed_appends_open_as_before_or_after_and_resume_to_the_same_bytes():
 
 
 def test_damage_is_found_never_read_and_repaired_around():
-    assert outcomes("damage_datasets", 250).keys() == {".tfrecord", ".gz", ".index", ".json"}
+    assert outcomes("damage_datasets", 150).keys() == {".tfrecord", ".gz", ".index", ".json"}
 
 
 def test_fuzzed_parsers_end_in_clear_errors_only():

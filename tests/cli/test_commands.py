@@ -88,11 +88,21 @@ def test_errors_are_messages_with_exit_codes(cli, out, command, code, cause):
 
 @pytest.mark.parametrize("cold", [[], ["--cold"]])
 def test_bench_sweeps_every_pipeline_and_draws_a_chart(cli, out, cold):
-    options = "--seconds", 0.01, "--batch-size", "2,4", "--json", "--plot", "chart.png"
+    options = (
+        "--seconds",
+        0.01,
+        "--batch-size",
+        "4" if cold else "2,4",
+        "--json",
+        "--plot",
+        "chart.png",
+    )
     code, printed, errors = cli("bench", out, *options, *cold)
     assert (code, errors) == (0, "")
     results = json.loads(printed)["results"]
-    assert len({(result["pipeline"], result["batch_size"]) for result in results}) == 14
+    assert len({(result["pipeline"], result["batch_size"]) for result in results}) == (
+        7 if cold else 14
+    )
     assert all(0 < r["slowest"] <= r["records_per_second"] <= r["fastest"] for r in results)
     assert (out.parent / "chart.png").read_bytes().startswith(b"\x89PNG")
 

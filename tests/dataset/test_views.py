@@ -167,7 +167,7 @@ def test_a_state_follows_a_view_to_another_place(parts, tmp_path):
 @pytest.mark.parametrize("kind", ["concat", "nested"])
 def test_views_of_compressed_shards_and_of_stores(parts, kind, new_folder, s3, monkeypatch):
     monkeypatch.setattr(windows, "WINDOW_BYTES", 1000)
-    monkeypatch.setenv("RECORDKIT_CACHE_SIZE", "8kB")
+    monkeypatch.setenv("RECORDKIT_CACHE_SIZE", "8kB" if kind == "nested" else "1MB")
     remote = rk.open(s3.put(os.path.dirname(parts[1].files[0]), "b"))["train"]
     expected = [*map(sorted, epochs(VIEWS[kind](*parts), 2))]
     packed = labelled(new_folder(), 0, 60, compression="gzip")

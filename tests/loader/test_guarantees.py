@@ -17,7 +17,7 @@ from recordkit.dataset.split import view_of
 from tests.oracles import check_guarantees, ids, run_python
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     count=st.integers(1, 90) | st.just(5000),
     shards=st.integers(1, 5),

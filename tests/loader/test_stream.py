@@ -112,7 +112,7 @@ def test_advice_is_given_once(numbered, tmp_path, caplog):
     shuffled = rk.convert({"id": np.arange(99)}, tmp_path, split="train=1")["train"]
     for split, options, advice in [
         (shuffled, {"shuffle": "stream", "world_size": 4}, None),
-        (shuffled, {"shuffle": "stream", "world_size": 5}, "Pass lanes=100"),
+        (shuffled, {"shuffle": "stream", "world_size": 5}, "pass lanes=100"),
         (numbered(99), {"shuffle": "stream"}, "--no-shuffle"),
         (shuffled, {"shuffle": "streem"}, "taken as True"),
     ]:

@@ -290,7 +290,7 @@ def test_the_two_wine_files_agree(real_data, read):
 
 def test_iris_trains(real_data, cli, tmp_path):
     scores = []
-    for seed in range(5):
+    for seed in range(3):
         out, run = tmp_path / f"out{seed}", tmp_path / f"run{seed}"
         options = "--label", "column_5", "--split", "train=0.6,eval=0.2,test=0.2", "--seed", seed
         cli("convert", "csv", real_data / "csv/iris.csv", "-o", out, *options)

@@ -114,3 +114,11 @@ def test_dropped_keys_may_hold_anything(read, monkeypatch):
 def test_one_document_is_told_from_lines(read, indent):
     with pytest.raises(rk.InputError, match="one JSON document"):
         read(json.dumps([{"a": 1}], indent=indent))
+
+
+def test_a_file_that_fails_half_way_leaves_no_trace(tmp_path):
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(b'{"x": 1, "y": 1}\n' * 600)[:-4])
+    (tmp_path / "b.jsonl").write_text('{"x": 2}\n{"x": null}\n')
+    source = rk.sources.Jsonl(tmp_path, encoding="utf-8", drop="y")
+    dataset = rk.convert(source, tmp_path / "out", split="train=1", shuffle=False, on_error="skip")
+    assert list(dataset["train"]) == [{"x": 2}, {"x": None}]

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import recordkit as rk
 import recordkit.tensorflow as rktf
+from recordkit.dataset.rows import Stepped
 from recordkit.dataset.view import View
 from recordkit.demo import data
 from recordkit.loader.options import LoaderOptions
@@ -101,8 +102,10 @@ def test_a_state_resumes_only_with_the_same_groups(large, monkeypatch, caplog):
 
 
 def grouped(starts, rows, group, seed, epoch):
-    order = GroupedOrder(View(SimpleNamespace(starts=starts), rows), LoaderOptions(1, seed=seed))
-    order._group = group
+    order = GroupedOrder(
+        View(SimpleNamespace(starts=starts), Stepped(rows)), LoaderOptions(1, seed=seed)
+    )
+    order._group, order._edges = group, order._find_edges
     return order.records(epoch, np.arange(len(rows))).tolist()
 
 

@@ -51,7 +51,7 @@ def by_jpeglib(path):
     for part, factors, number in zip(parts, image.samp_factor, image.quant_tbl_no, strict=False):
         down, across = image.samp_factor[0] // factors
         part = part.repeat(down, 0).repeat(across, 1)[: len(image.Y), : image.Y.shape[1]]
-        yield np.block([list(row) for row in part]), image.qt[number]
+        yield part.swapaxes(1, 2).reshape(8 * len(part), -1), image.qt[number]
 
 
 def check_file(path, coefficients, tables, unrounded):

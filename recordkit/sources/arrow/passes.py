@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -57,10 +58,12 @@ class Passes:
         self.notes, self.warnings = list[str](), list[str]()
         in_split = Counter[str]()
         for number, part in enumerate(parts):
+            before = _copied(self._columns), _copied(self._images), self._structs.copy()
             try:
                 self._survey(number, limit and limit - in_split[part.split])
             except BadFileError as error:
-                self.counts[number] = 0
+                # What its first rows filled must not count, or others' gaps would go unseen.
+                self.counts[number], (self._columns, self._images, self._structs) = 0, before
                 faults.add(str(error), error.remedy, "files")
             in_split[part.split] += self.counts[number]
         if not any(self.counts):
@@ -249,6 +252,10 @@ class Passes:
         schema = self.layout.schema
         spare = {presence(name) for name, field in schema.items() if not field.optional}
         return {key: column for key, column in batch.items() if key not in spare}, faults
+
+
+def _copied(columns: Mapping[ColumnPath, Any]) -> dict[ColumnPath, Any]:
+    return {path: copy(column) for path, column in columns.items()}
 
 
 def _feature(features: Any, path: ColumnPath) -> Mapping[str, Any]:
