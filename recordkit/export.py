@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recordkit.dataset.as_table import tables_of
+from recordkit.dataset.as_table import arrow_tables
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.split import Split, view_of
 from recordkit.errors import OptionError
@@ -38,7 +38,7 @@ def _write(split: Split, file: Location) -> int:
     ):
         sink, writer = pa.PythonFile(SimpleNamespace(write=output.write, closed=False), "w"), None
         try:
-            for table in read_ahead(tables_of(view_of(split))):
+            for table in read_ahead(arrow_tables(view_of(split))):
                 writer = writer or pq.ParquetWriter(sink, table.schema, write_page_checksum=True)
                 writer.write_table(table)
                 bar.update(len(table))

@@ -228,6 +228,11 @@ def notes_of(schema: Schema) -> Notes:
     return schema._notes
 
 
+def version_name(schema: Schema, name: str) -> str:
+    """Return the name under which a stego field is scored."""
+    return str(notes_of(schema).get(name, {}).get("version", name))
+
+
 def with_notes(fields: Mapping[str, Field], notes: Notes) -> Schema:
     schema = Schema(fields)
     schema._notes = {name: dict(notes[name]) for name in schema if notes.get(name)}

@@ -42,6 +42,11 @@ def some(items: Sequence[object], most: int = 8, separator: str = ", ") -> str:
     return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most:,} more"
 
 
+def is_unicode(text: str) -> bool:
+    """Say whether the text can be stored. Half of a surrogate pair cannot."""
+    return text.isascii() or text.encode(errors="ignore").decode() == text
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that text from the data cannot drive a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -18,6 +18,7 @@ from recordkit.parallel.runner import Call, Runner, Tick, open_runner
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, Paths, name_within
+from recordkit.write.workspace import RECIPE
 
 _PERHAPS_COPIED = (
     "its records are intact, so it may be from another conversion or an unfinished copy"
@@ -84,7 +85,7 @@ def audit(path: Paths, runner: Runner) -> Audit:
     found = runner.run("verifying", tasks, records, waits=medium_of(folder).has_latency)
     extras = [fault for file in manifest.extras for fault in _whole_file(folder, file)]
     # An append replaces these files just before the manifest.
-    found += [] if extras and (folder / WORK_FOLDER / "recipe.json").exists() else [extras]
+    found += [] if extras and (folder / WORK_FOLDER / RECIPE).exists() else [extras]
     return Audit([fault for faults in found for fault in faults], records, len(tasks))
 
 

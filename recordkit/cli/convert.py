@@ -203,9 +203,12 @@ def images(path: Any, labels: tuple[str, ...], **options: Any) -> sources.Source
     return sources.Images(path, labels=table, **options)
 
 
+_label_option = click.option("--label", metavar="COLUMN", help="The class field.")
+
+
 @_source_command
 @paths_by_split("files", "FILE...")
-@click.option("--label", metavar="COLUMN", help="The class field.")
+@_label_option
 @table_options
 def csv(files: Any, **options: Any) -> sources.Source:
     """CSV files, plain or compressed. Types are inferred from all rows.
@@ -224,9 +227,6 @@ def tfrecord(files: Any, **options: Any) -> sources.Source:
     Payloads are copied byte for byte, unless fields are picked or renamed.
     """
     return sources.TFRecord(files, **options)
-
-
-_label_option = click.option("--label", metavar="COLUMN", help="The class field.")
 
 
 @_source_command

@@ -24,7 +24,7 @@ class _Column(NamedTuple):
     feature: Any = None  # Hugging Face's description, where the type alone does not do.
 
 
-def tables_of(view: View, categorical: bool = False) -> Iterator[Any]:
+def arrow_tables(view: View, categorical: bool = False) -> Iterator[Any]:
     """Yield the records in order, in tables of one schema. Classes are numbers unless `categorical`."""
     schema = view.store.layout.schema
     # What the shards do not show: bits take a byte each on the way, and a missing array its size.

@@ -151,9 +151,9 @@ class Split:
     def _as_table(self, categorical: bool) -> Any:
         import pyarrow
 
-        from recordkit.dataset.as_table import tables_of
+        from recordkit.dataset.as_table import arrow_tables
 
-        return pyarrow.concat_tables(tables_of(self._view, categorical))
+        return pyarrow.concat_tables(arrow_tables(self._view, categorical))
 
     def __repr__(self) -> str:
         return (

@@ -16,6 +16,7 @@ from recordkit.images import png
 from recordkit.images.resize import with_channels
 from recordkit.parallel.threads import parallel_map
 from recordkit.schema import (
+    MAX_CLASSES,
     NUMBERS,
     Field,
     array_dtype,
@@ -120,7 +121,9 @@ class Conformed(Joined):
         classes = list(old.classes or ())
         counted = classes == [*map(str, range(len(classes)))]  # Then a number is its own class.
         if counted and not new.classes and all(text.isdecimal() for text in seen.values()):
-            classes += map(str, range(len(classes), min(max(map(int, seen.values())) + 1, 10**6)))
+            classes += map(
+                str, range(len(classes), min(max(map(int, seen.values())) + 1, MAX_CLASSES))
+            )
         places = {
             text: place for place, text in enumerate(dict.fromkeys([*classes, *seen.values()]))
         }

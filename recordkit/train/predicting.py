@@ -11,7 +11,15 @@ from recordkit.dataset.pairs import pair_fields, unpair
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError
 from recordkit.loader.loader import Loader
-from recordkit.schema import Field, Schema, array_dtype, described, fixed_shape, is_image, notes_of
+from recordkit.schema import (
+    Field,
+    Schema,
+    array_dtype,
+    described,
+    fixed_shape,
+    is_image,
+    version_name,
+)
 from recordkit.train.objective import Objective
 from recordkit.train.problem import Problem
 from recordkit.train.scoring import batch_size
@@ -51,7 +59,7 @@ def predictions(objective: Objective, split: Split) -> Iterator[Batch]:
         batch = unpair(batch) if is_paired else batch
         found = {"row": batch["__row__"]} | {n: _values(batch, n) for n in named}
         if is_paired:
-            versions = [notes_of(schema).get(name, {}).get("version", name) for name in sources]
+            versions = [version_name(schema, name) for name in sources]
             found["label"] = object_array(versions)[batch["label"]]
         elif label:
             found["label"] = _values(batch, label, schema[label].classes, bool(problem.classes))

@@ -22,9 +22,9 @@ from recordkit.schema import (
     array_dtype,
     is_image,
     is_list,
-    notes_of,
     schema_from_json,
     schema_to_json,
+    version_name,
 )
 from recordkit.text import some
 
@@ -140,7 +140,7 @@ def find_problem(
         names = tuple(pair_fields(schema))
         if None in schema["cover"].shape or len(schema["cover"].shape) not in (2, 3):
             raise InputError("The pairs must be images of one size. Convert them with --crop.")
-        versions = (str(notes_of(schema).get(name, {}).get("version", name)) for name in names)
+        versions = (version_name(schema, name) for name in names)
         return Problem(schema, "pairs", names, None, tuple(versions))
 
     y = _default_target(schema) if y is None else y

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from recordkit.columns import Ints, offsets_of
+from recordkit.dataset.sampling import apportioned
 from recordkit.errors import OptionError
 from recordkit.format.manifest import check_split_name
 from recordkit.permutation import shuffled
@@ -68,11 +69,8 @@ def split_sizes(shares: Shares, total: int) -> dict[str, int]:
     """Return sizes that sum to `total`, none of them zero. Fractions round by largest remainder."""
     given = sum(share for share in shares.values() if share is not None)
     if isinstance(given, Fraction):
-        whole = 1 if None in shares.values() else given
-        exact = {n: (1 - given if s is None else s) * total / whole for n, s in shares.items()}
-        sizes = {name: int(share) for name, share in exact.items()}
-        for name in sorted(exact, key=lambda n: -(exact[n] % 1))[: total - sum(sizes.values())]:
-            sizes[name] += 1
+        parts = [1 - given if share is None else Fraction(share) for share in shares.values()]
+        sizes = dict(zip(shares, apportioned(parts, total), strict=True))
         if total < len(sizes):
             raise OptionError(f"{plural(total, 'record')} cannot fill {len(sizes)} splits.")
         for name in [name for name, size in sizes.items() if not size]:

@@ -49,13 +49,10 @@ class _ArrowSource(StreamSource):
         return self._files.describe(traits, self._passes.counts)
 
 
-class Parquet(_ArrowSource):
-    """A field for each column of Parquet files. The members of a struct get dotted names.
+class _FilesWithImages(_ArrowSource):
+    """Files that may hold images, and so take the options of `Images`."""
 
-    Hugging Face's images and class names are kept. `label` makes a class field. `fields` and `drop`
-    pick columns by name or pattern, and `rename` maps old names to new ones. The other options are
-    those of `Images`. The files are read when the source is first used.
-    """
+    _file_names: re.Pattern[str]
 
     def __init__(
         self,
@@ -74,7 +71,18 @@ class Parquet(_ArrowSource):
     ) -> None:
         self._arguments = Arguments.of(locals(), "files")
         self._choose(locals())
-        self._files = SplitFiles(files, _PARQUET)
+        self._files = SplitFiles(files, self._file_names)
+
+
+class Parquet(_FilesWithImages):
+    """A field for each column of Parquet files. The members of a struct get dotted names.
+
+    Hugging Face's images and class names are kept. `label` makes a class field. `fields` and `drop`
+    pick columns by name or pattern, and `rename` maps old names to new ones. The other options are
+    those of `Images`. The files are read when the source is first used.
+    """
+
+    _file_names = _PARQUET
 
     def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
         from recordkit.sources.arrow.parquet import parquet_parts
@@ -111,31 +119,14 @@ class Jsonl(_ArrowSource):
         return json_parts(self._files, self._encoding, wanted, faults)
 
 
-class Tar(_ArrowSource):
+class Tar(_FilesWithImages):
     """WebDataset shards: members with one stem are a record, and their endings are the fields.
 
     The stem is the field `name`. Images become image fields, `cls` a class number, `txt` and `json`
     text, and `npy` an array. Anything else stays bytes. The options are those of `Parquet`.
     """
 
-    def __init__(
-        self,
-        files: SplitPaths,
-        *,
-        label: str | None = None,
-        fields: Names = None,
-        drop: Names = None,
-        rename: Mapping[str, str] | None = None,
-        crop: Size | None = None,
-        resize: Size | None = None,
-        channels: int | None = None,
-        store: str | None = None,
-        shorter_side: int | None = None,
-        jpeg_quality: int | None = None,
-    ) -> None:
-        self._arguments = Arguments.of(locals(), "files")
-        self._choose(locals())
-        self._files = SplitFiles(files, _TAR)
+    _file_names = _TAR
 
     def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
         from recordkit.sources.arrow.tar import tar_parts

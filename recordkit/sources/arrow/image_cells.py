@@ -12,7 +12,7 @@ from recordkit.columns import Array, Batch, object_array, presence
 from recordkit.images import formats
 from recordkit.images.header import Header, ImageError
 from recordkit.parallel.threads import parallel_map
-from recordkit.schema import fixed_shape
+from recordkit.schema import Field, fixed_shape
 from recordkit.sources.arrow.parts import MAX_ROW_BYTES
 from recordkit.sources.images.column import stored
 from recordkit.sources.images.treatment import Treatment
@@ -58,9 +58,7 @@ class ImageCells:
         field, notes, warnings = self._treatment.settle(kinds)
         optional = self._filled < rows
         self._name = name
-        self.field = type(field)(
-            field.dtype, field.shape, optional=optional, encoding=field.encoding
-        )
+        self.field = Field(field.dtype, field.shape, optional=optional, encoding=field.encoding)
         return [f"{name}: {note}" for note in notes], [f"{name}: {each}" for each in warnings]
 
     def convert(self, files: list[bytes | str | None]) -> tuple[Batch, dict[int, str]]:

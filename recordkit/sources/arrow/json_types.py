@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from recordkit.errors import InputError
 from recordkit.sources.arrow.parts import MAX_DEPTH, ColumnPath, Wanted, dotted
+from recordkit.text import is_unicode
 
 EXACT = 2**53  # Up to here, float64 holds every whole number.
 MAX_KEYS = 2000
@@ -108,7 +109,7 @@ def _too_many_keys(most_in: str | None) -> InputError:
 
 
 def _check_text(text: str, path: ColumnPath) -> None:
-    if not text.isascii() and text.encode(errors="ignore").decode() != text:
+    if not is_unicode(text):
         raise Misfit(
             f"{dotted(path) or 'a key'!r} holds half of a surrogate pair, which is not text"
         )

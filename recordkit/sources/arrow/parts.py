@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
 from recordkit.errors import InputError
+from recordkit.schema import is_reserved
 from recordkit.sources.selection import Selection
 
 ColumnPath: TypeAlias = tuple[str, ...]  # The structs around a column, and its own name.
@@ -41,7 +42,7 @@ class Part:
 def dotted(path: ColumnPath) -> str:
     """Return a column's name. Names such as `__index_level_0__` are kept for our own columns."""
     name = ".".join(path)
-    return name.strip("_") or "_" if len(name) > 3 and name[:2] == name[-2:] == "__" else name
+    return name.strip("_") or "_" if is_reserved(name) else name
 
 
 class Wanted:

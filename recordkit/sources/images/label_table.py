@@ -11,6 +11,7 @@ import numpy as np
 from recordkit.columns import Batch, Ints, presence
 from recordkit.dataset.split_names import in_usual_order, is_test
 from recordkit.errors import InputError, OptionError
+from recordkit.format.layout import string_rooms
 from recordkit.schema import Field
 from recordkit.sources.csv import Csv
 from recordkit.sources.images.entries import Entry, Faults
@@ -113,7 +114,7 @@ class LabelTable:
             self.fields[new] = Field(
                 field.dtype, field.shape, classes=field.classes, optional=optional
             )
-        rooms = dict(zip(layout.others, layout.string_bytes, strict=False))
+        rooms = string_rooms([layout])
         longest = {self._names[name]: size for name, size in rooms.items() if name in self._names}
         traits: Traits = self._source._traits
         return replace(traits, longest=longest)

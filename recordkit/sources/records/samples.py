@@ -13,6 +13,7 @@ from recordkit.images.header import ImageError
 from recordkit.schema import Field, array_dtype, fixed_shape, is_list, value_count
 from recordkit.sources.python_values import is_missing, not_for_numpy
 from recordkit.storage.spool import Spool
+from recordkit.text import is_unicode
 
 _KINDS = {"string": "text", "bytes": "bytes"}
 
@@ -96,7 +97,7 @@ class Column:
             return _as_array(_image_bytes(field, value))
         array = _as_array(self._codes.get(value, value) if isinstance(value, str) else value)
         kind = _kind_of(array)
-        if kind == "text" and not all(map(_is_unicode, array.flat)):
+        if kind == "text" and not all(map(is_unicode, array.flat)):
             raise MisfitError("is not valid Unicode")
         if self._only_nan and kind in _KINDS.values() and not array.ndim:
             return array
@@ -220,10 +221,6 @@ def _kind_of(array: Array) -> str:
     if not array.size or not array.dtype.hasobject:
         return "a number" if array.size else ""
     return "text" if isinstance(array.flat[0], str) else "bytes"
-
-
-def _is_unicode(text: str) -> bool:
-    return text.isascii() or text.encode(errors="ignore").decode() == text
 
 
 def _image_bytes(field: Field, value: Any) -> bytes:

@@ -13,7 +13,7 @@ from recordkit.format.layout import Layout
 from recordkit.format.manifest import check_split_name
 from recordkit.images.resize import Size
 from recordkit.parallel.threads import SHORT_STEPS
-from recordkit.schema import Field, notes_of, with_notes
+from recordkit.schema import Field, version_name, with_notes
 from recordkit.sources.files import SplitPaths
 from recordkit.sources.images.column import ROWS_AT_ONCE, ImageColumn, Names, every_kind_first
 from recordkit.sources.images.folders import list_splits
@@ -147,7 +147,7 @@ class Stego(Source):
             return f"{plural(len(names), 'pair')}: {some(names, 5)}"
 
         for name in list(self._columns)[1:]:
-            shown = notes_of(self.schema).get(name, {}).get("version", name)
+            shown = version_name(self.schema, name)
             what, total, key = "values", seen["values"], name
             if (sizes := seen.get(f"{name} coefficients")) is not None and sizes.all():
                 what, total, key = "coefficients", sizes, f"{name} dct"
