@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from recordkit import sources
+from recordkit.cli.kinds import Kinds, with_hint
 from recordkit.cli.printing import NOTES, quoted, scheduler_option, schema_table, split_table
 from recordkit.cli.source_options import (
     image_options,
@@ -19,7 +20,7 @@ from recordkit.cli.source_options import (
     table_options,
 )
 from recordkit.cli.stego_folders import from_arguments
-from recordkit.errors import HOW_TO_RESUME, OptionError
+from recordkit.errors import HOW_TO_RESUME, InputError, OptionError
 from recordkit.sources.arrays.files import from_files
 from recordkit.storage.medium import medium_of
 from recordkit.write.convert import convert as convert_source
@@ -67,7 +68,7 @@ _OPTIONS = [
 ]
 
 
-@click.group()
+@click.group(cls=Kinds)
 def convert() -> None:
     """Convert a source to sharded TFRecords.
 
@@ -84,18 +85,20 @@ def _source_command(make_source: Callable[..., sources.Source]) -> click.Command
     def run(**given: Any) -> None:
         started = time.perf_counter()
         options = {name: given.pop(name) for name in list(given) if name in shared}
-        source = make_source(**given)
         try:
-            dataset = convert_source(source, **options)
+            dataset = convert_source(make_source(**given), **options)
+        except InputError as error:
+            raise with_hint(error, command.name, given.get("files", ())) from None
         except KeyboardInterrupt:
             click.echo(f"\n{HOW_TO_RESUME}", err=True)
             raise
         out = quoted(options["output"])
+        done = "Finished" if options["update"] else "Wrote"
         look = "bench" if medium_of(dataset.path).can_map else "info"
         click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
         NOTES.show()
         click.echo(
-            f"Wrote {out} in {time.perf_counter() - started:.1f} s. "
+            f"{done} {out} in {time.perf_counter() - started:.1f} s. "
             f"Next: recordkit {look} {out}, or recordkit train {out} -o run"
         )
 

@@ -104,8 +104,9 @@ def train(
     click.echo(f"The best model is from step {summary['best_step']:,}.")
     click.echo(score_table(problem.metric, summary["scores"].values()))
     if (share := summary["input_wait_share"]) is not None:
+        rate = summary["records_per_second"]
         click.echo(
-            f"{summary['records_per_second']:,.0f} records a second on the {summary['device'].upper()}, "
+            f"{rate:,.{2 if rate < 10 else 0}f} records a second on the {summary['device'].upper()}, "
             f"with {share:.1%} of the time spent waiting for input: "
             f"the {'input' if share > 0.5 else 'model'} is the slow part."
         )

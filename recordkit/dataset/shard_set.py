@@ -34,9 +34,11 @@ class ShardSet:
         schema: Schema,
         in_source_order: bool,
         recipe: tuple[Any, ...],
+        grouped_by: str | None,
     ) -> None:
         """`layouts` has one for each shard. `recipe` is how it pickles."""
         self.in_source_order = in_source_order  # False too where that is not known.
+        self.grouped_by = grouped_by  # The field that its conversion kept together.
         self.layouts, self.shards, self._recipe = tuple(layouts), tuple(shards), recipe
         self.layout = common_layout(schema, layouts)
         kinds = {layout.geometry: layout for layout in layouts}
@@ -224,7 +226,8 @@ def united(stores: Sequence[ShardSet]) -> ShardSet:
     layouts = [layout for store in stores for layout in store.layouts]
     shards = [shard for store in stores for shard in store.shards]
     in_order = any(store.in_source_order for store in stores)
-    return ShardSet(layouts, shards, stores[0].layout.schema, in_order, (united, (stores,)))
+    schema, grouped_by = stores[0].layout.schema, stores[0].grouped_by
+    return ShardSet(layouts, shards, schema, in_order, (united, (stores,)), grouped_by)
 
 
 def _by_shard(

@@ -1,5 +1,6 @@
 """A split: a sequence of records with random access."""
 
+import logging
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.util import find_spec
@@ -19,6 +20,7 @@ from recordkit.storage.paths import PathLike
 
 BLOCK_BYTES = 4_000_000  # Read at a time: large enough to hide Python, small enough for the cache.
 _MOST_AT_ONCE, _USUAL_IMAGE_BYTES = 1 << 16, 500_000
+log = logging.getLogger("recordkit")
 
 
 class Split:
@@ -87,13 +89,27 @@ class Split:
         """
         masks = [np.zeros(0, bool)]
         for batch in self._batches([fields] if isinstance(fields, str) else fields or self.schema):
-            masks.append(mask := np.asarray(keep(batch)))
+            try:
+                masks.append(mask := np.asarray(keep(batch)))
+            except KeyError as error:
+                if not (
+                    unread := [n for n in self.schema if n not in batch and (n,) == error.args]
+                ):
+                    raise
+                raise OptionError(f"The filter reads {unread[0]!r}. Add that to fields.") from None
             if mask.dtype != bool or mask.shape != (count_rows(batch),):
                 raise OptionError(
                     f"The filter gave {mask.dtype}{list(mask.shape)} for {count_rows(batch):,} records. "
                     "It must give a bool for each, as lambda batch: batch['label'] < 5 does."
                 )
-        return self.select(np.concatenate(masks))
+        if not (mask := np.concatenate(masks)).any() and any(
+            f.classes for f in self.schema.values()
+        ):
+            raise OptionError(
+                f"No record of {self.name!r} is chosen, and a view needs at least one. A class "
+                "comes as a number: its place in schema[field].classes."
+            )
+        return self.select(mask)
 
     def balance(self, field: str) -> "Split":
         """Return a view of about the same length in which each value of `field` is equally frequent.
@@ -120,6 +136,11 @@ class Split:
         if whole_number("count", count, 2) > len(self):
             raise OptionError(f"{len(self):,} records cannot fill {count} folds. Ask for fewer.")
         classes = np.zeros(len(self), np.int64) if stratify is None else self._codes(stratify)
+        if group_by is None and (grouped := self._view.store.grouped_by):
+            log.warning(
+                f"The dataset was divided with --group-by {grouped!r}, and these folds part its "
+                f"groups. To keep them together, pass group_by={grouped!r}."
+            )
         groups = None if group_by is None else self._codes(group_by)
         if groups is None and self._view.span is None:
             rows = self._view.stored_rows(np.arange(len(self)))

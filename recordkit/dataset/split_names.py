@@ -22,6 +22,7 @@ _PLAIN = {word: plain for plain, words in _SPELLINGS.items() for word in words.s
 _FILLERS = "set data dataset image images img imgs split final files"
 _WORD = re.compile(rf"({'|'.join(_PLAIN)})(?:{_FILLERS.replace(' ', '|')})?")
 _TOKEN = re.compile(r"(?i:t10k)|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
+_RUN_TOGETHER = re.compile(r"(?i)(?<![a-z])([xy])(train|test|val|valid)(?![a-z])")
 _OFTEN_CLASSES = "train", "training", "valid", "dev", "development"
 
 # Release 0.2.0 knew these words, and kept their spelling. Its users' programs ask for those names.
@@ -65,6 +66,7 @@ def in_usual_order(splits: Iterable[str]) -> list[str]:
 
 def without_split(name: str) -> str:
     """Return `x` for `x_train`, and `images` for `train_images`."""
+    name = _RUN_TOGETHER.sub(r"\1_\2", name)
     for token in _TOKEN.finditer(name):
         if token[0].lower().removesuffix("set") in _PLAIN:
             after = re.sub(r"(?i)^([_\W]*set(?![a-z]))?[_\W]*", "", name[token.end() :])
@@ -100,7 +102,10 @@ def splits_of_files(paths: Sequence[str]) -> Splits:
     while all(len(path) > depth + 1 and path[depth] == parts[0][depth] for path in parts):
         depth += 1
     names = ["/".join(path[depth:]) for path in parts]
-    splits = _telling([words_in(name) for name in names])
+    # `Xval` is a split beside `Xtrain`. By itself, it may be a value of x.
+    if any("val" not in word.lower() for name in names for _, word in _RUN_TOGETHER.findall(name)):
+        parts = [_RUN_TOGETHER.sub(r"\1_\2", path).split("/") for path in paths]
+    splits = _telling([words_in("/".join(path[depth:])) for path in parts])
     if all(splits):
         return Splits.named(splits, names)
     # Beside names that say nothing, a word in a longer name of a folder is there by chance.

@@ -46,7 +46,7 @@ def restore_state(pipeline: Pipeline, state: Mapping[str, Any]) -> Span:
         raise InputError("This is not a loader's state. Pass what state_dict() returned.")
     grouped = any("groups" in str(each["order"]) for each in (state, present))
     remedies = {
-        "dataset": "Open the dataset and split that it was saved from, or start without it.",
+        "dataset": "Open the dataset, split and view that it was saved from, or start without it.",
         "order": f"Set shuffle and {CAP_SETTING if grouped else 'lanes'} as when the state was saved.",
         "order_version": "Use the release of recordkit that saved it, or start without it.",
         "seed": "Pass the saved seed.",

@@ -107,7 +107,7 @@ class Conformed(Joined):
         raise InputError(
             f"{name!r} is {described(ours, name)} in the dataset, and {described(theirs, name)} in the "
             "source. An append cannot change the schema, so nothing was added. Give the options of the "
-            "first conversion, or convert everything anew."
+            "first conversion, or convert everything anew, with a type that holds both."
         )
 
     def _is_empty(self, name: str) -> bool:

@@ -7,15 +7,18 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from recordkit.dataset.split_names import Splits, in_usual_order, splits_of_files, words_in
+from recordkit.errors import InputError
 from recordkit.format.manifest import check_split_name
+from recordkit.sources.partitions import partition_columns
 from recordkit.sources.source import Traits, split_ranges
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Paths, absolute, expand
+from recordkit.storage.paths import Paths, absolute, expand, locations
 
 SplitPaths: TypeAlias = Paths | Mapping[str, Paths]
 
 # In a folder, whatever is not there to describe the data.
 DATA_FILE = re.compile(r"(?i)(?!readme|licen[cs]e|citation|_success$)(?!.*\.(md|names|html|pdf)$)")
+_LFS, _LFS_SIZES = b"version https://git-lfs.", range(120, 140)
 
 
 class SplitFiles:
@@ -39,6 +42,13 @@ class SplitFiles:
         self.splits, self.paths = [split for split, _ in pairs], [path for _, path in pairs]
         self.doubt = self._found.doubt
         self.files = [InputFile.of(path) for path in self.paths]
+        for file in self.files:
+            if file.size in _LFS_SIZES and file.start(len(_LFS)) == _LFS:
+                raise InputError(
+                    f"{file.path} is only a Git LFS pointer. Fetch the file with `git lfs pull`."
+                )
+        roots = [*given.values()] if isinstance(given, Mapping) else [given]
+        self.partitions = partition_columns(self.paths, [p for r in roots for p in locations(r)])
 
     def describe(self, traits: Traits, counts: Iterable[int]) -> Traits:
         """Add the splits, given the number of records in each file."""

@@ -22,8 +22,9 @@ def as_source(given: Any) -> Source:
     if is_table(given):
         return DataFrames(given)
     if not isinstance(given, Mapping) or not given:
+        shown = f"a {type(given).__name__}" if "\n" in repr(given) else repr(given)
         raise OptionError(
-            f"Cannot convert {given!r:.40}. Pass one of recordkit.sources, a table, a Split, or a "
+            f"Cannot convert {shown:.40}. Pass one of recordkit.sources, a table, a Split, or a "
             "dict of arrays."
         )
     splits = [name for name, value in given.items() if isinstance(value, Source | Mapping | Split)]

@@ -25,6 +25,13 @@ def not_jpeg(name: str, what: str, decode: bool | str) -> OptionError:
     )
 
 
+def _no_image(step: Step, fields: Mapping[str, Field]) -> OptionError:
+    return OptionError(
+        f"{step!r} has no image to act on. The fields that are read are {Schema(fields)}. "
+        "Name an array of pixels in its fields=, and leave decode=True."
+    )
+
+
 def listed_steps(transform: Transform) -> tuple[Step | Function, ...]:
     """Return a transform as a tuple of steps, or refuse it."""
     given: Any = () if transform is None else transform
@@ -69,8 +76,16 @@ class Fitting:
         built_in = [step for step in steps if isinstance(step, Step)]
         self.masks = {name for step in built_in for name in step.masks}
         self.images = [name for name, field in fields.items() if is_image(field)]
+        # Each mask, and a field that it was named beside. It moves whenever that field does.
+        self._followers = [
+            (mask, name) for step in built_in for mask in step.masks for name in self._own(step)
+        ]
         if decode in JPEG_DTYPES:
             self._check_jpeg(steps, fields)
+        if idle := [
+            each for each in built_in if not (self._own(each) or isinstance(each, OneStego))
+        ]:
+            raise _no_image(idle[0], fields)
         self.forms = {name: self._form(name, fields[name]) for name in self.images}
         self.has_function, self.resamples_pairs = has_function(steps), False
         for step in steps:
@@ -84,10 +99,7 @@ class Fitting:
                 schema[name]  # It raises for a name that there is not.
             names = [name for name in self.targets(step) if name in self.forms or name in fields]
             if not names:
-                raise OptionError(
-                    f"{step!r} has no image to act on. The fields that are read are "
-                    f"{Schema(fields)}. Name an array of pixels in its fields=, and leave decode=True."
-                )
+                raise _no_image(step, fields)
             for name in (name for name in names if name in self.forms or name not in self.images):
                 form = self.forms.get(name) or self._form(name, fields[name])
                 self.resamples_pairs |= name == "stego" and step._resamples(form)
@@ -120,14 +132,14 @@ class Fitting:
                     "and can act only on the JPEG fields, with no masks."
                 )
 
+    def _own(self, step: Step) -> Sequence[str]:
+        return self.images if step.fields is None else step.fields
+
     def targets(self, step: Step) -> list[str]:
         """Return the names that a step acts on, if a record has them."""
-        chosen = (
-            (*self.images, *sorted(self.masks))
-            if step.fields is None
-            else (*step.fields, *step.masks)
-        )
-        return list(dict.fromkeys(chosen))
+        own = self._own(step)
+        following = (mask for mask, name in self._followers if name in own)
+        return list(dict.fromkeys((*own, *step.masks, *following)))
 
     def _form(self, name: str, field: Field) -> Form:
         shape, numeric = field.shape, array_dtype(field).kind in "biuf"

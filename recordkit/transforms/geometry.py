@@ -28,8 +28,9 @@ class _ToOneSize(Step):
     def _check_on_blocks(self, form: Form) -> None:
         if self._resamples(form):
             super()._check_on_blocks(form)
-        is_larger = form.size and any(a > b for a, b in zip(self._size, form.size, strict=True))
-        if any(side % 8 for side in self._size) or self._padding or is_larger:
+        if form.size and any(a > b for a, b in zip(self._size, form.size, strict=True)):
+            raise ValueError(f"it is only {form.size[0]}x{form.size[1]}. Make the crop smaller")
+        if any(side % 8 for side in self._size) or self._padding:
             raise ValueError("a crop of coefficients is whole blocks of 8x8, with no padding")
 
 

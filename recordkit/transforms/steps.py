@@ -99,6 +99,8 @@ class Normalize(Step):
             raise ValueError(
                 f"it has {plural(form.channels or 1, 'channel')}. Give mean and std a number for each"
             )
+        if "int" in form.dtype and min(self._mean) > 2 and min(self._std) > 2:
+            raise ValueError("it is first scaled to 0..1, so give mean and std on that scale")
         return replace(form, dtype="float32")
 
     def _apply(self, picture: Picture, draws: Sequence[float]) -> None:

@@ -3,14 +3,19 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 
+from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.split_names import words_in
 from recordkit.errors import InputError
+from recordkit.schema import NUMBERS, is_list
 from recordkit.sources.source import Source
+from recordkit.text import some
 
+_SAMPLE = 200
 _NAMES_SPLITS = re.compile(r"(?i)(data_?)?(split|set|subset|usage|partition)")
 
 
@@ -24,13 +29,36 @@ def advice_on(source: Source) -> Iterator[str]:
             and not source._traits.splits
         ):
             with suppress(InputError):
-                rows = np.unique(np.linspace(0, len(source) - 1, 200).astype(np.int64))
-                values = field.classes or source._values(name, rows)[name]
+                values = field.classes or _sample(source, name)
                 if len({word for value in set(values) for word in words_in(value)}) > 1:
                     yield (
                         f"The column {name!r} seems to give each record's split, and is not used for "
                         "that. To divide by it, see 'Splits in a column' in docs/views.md."
                     )
+
+
+def _sample(source: Source, name: str) -> Any:
+    rows = np.unique(np.linspace(0, len(source) - 1, _SAMPLE).astype(np.int64))
+    return source._values(name, rows)[name]
+
+
+def swapped_features(source: Source, dataset: Dataset) -> Iterator[str]:
+    """A dataset does not record which columns made its `features`, so only their values can tell."""
+    field = source.schema.get("features")
+    if not field or field.dtype not in NUMBERS or len(field.shape) != 1 or is_list(field):
+        return
+    with suppress(InputError):
+        old = next(iter(dataset.values()))[:_SAMPLE]["features"]
+        new = np.median(_sample(source, "features"), axis=0)
+        least, most = np.asarray(old.min(0)), np.asarray(old.max(0))
+        odd = np.flatnonzero((new < least) | (new > most))[:_SAMPLE]
+        fits = (new[odd, None] >= least[odd]) & (new[odd, None] <= most[odd])
+        if len(places := odd[fits.any(1)]) > 1:
+            yield (
+                f"At the places {some(places.tolist())} of 'features', the new values look like each "
+                "other's. If the columns are not in the first conversion's order, this version is "
+                f"wrong, and recordkit.open(path, version={dataset.version}) is not."
+            )
 
 
 def _about_classes(name: str, classes: tuple[str, ...]) -> Iterator[str]:

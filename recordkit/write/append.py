@@ -14,6 +14,7 @@ from recordkit.parallel.sharing import shared_with_workers
 from recordkit.sources.conformed import Conformed
 from recordkit.sources.source import Source
 from recordkit.text import plural
+from recordkit.write.advice import swapped_features
 from recordkit.write.commit import Earlier
 from recordkit.write.execute import Job
 from recordkit.write.growth import divide_new, proportions
@@ -21,7 +22,7 @@ from recordkit.write.options import Options
 from recordkit.write.plan import make_plan
 from recordkit.write.resume import mend
 from recordkit.write.run import AllSkippedError, recipe_of, run, warn_of
-from recordkit.write.update import new_rows
+from recordkit.write.update import check_new, new_rows
 from recordkit.write.workspace import APPENDS_TO, Workspace
 
 log = logging.getLogger("recordkit")
@@ -61,6 +62,8 @@ class Append:
                 return
         elif resume and saved is None and self._was_finished(dataset):
             return
+        else:
+            check_new(self.source, self._conformed(dataset, None), dataset)
         job = self._job(dataset, rows)
         assert job.earlier
         recipe = recipe_of(job.plan) | {APPENDS_TO: job.earlier.crc32c}
@@ -71,6 +74,8 @@ class Append:
             log.warning("An unfinished append had another source or other options, and is dropped.")
             saved = None
         warn_of(job.plan)
+        for warning in swapped_features(job.plan.source, dataset):
+            log.warning(warning)
         try:
             run(job, recipe, saved is not None)
         except AllSkippedError as error:

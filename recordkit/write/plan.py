@@ -124,8 +124,8 @@ def make_plan(
         warnings += _mixed([name for name in own if name not in kept], shares)
         if not own and not options.split and traits.named_for not in ("", "train"):
             warnings.append(
-                f"The files are named for {traits.named_for}, and are divided into train and eval. "
-                f"To keep them whole, pass --split {traits.named_for}=1."
+                f"The source is named for {traits.named_for}, and is divided into train and eval. "
+                f"To keep it whole, pass --split {traits.named_for}=1."
             )
         ranges = tuple(rows for name, rows in whole.items() if name not in kept)
         parts.append((divide or _divide)(source, ranges, shares, options, record_bytes, runner))

@@ -104,5 +104,7 @@ def _finish(job: Job, receipts: Sequence[Receipt]) -> None:
         )
     for note in (*job.plan.notes, *traits.notes, *notes):
         log.info(note)
+    if job.plan.options.limit and job.plan.source._names_files and traits.notes:
+        log.info("Any counts of images above are of the whole source, before --limit.")
     for warning in warnings:
         log.warning(warning)

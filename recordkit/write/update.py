@@ -44,13 +44,39 @@ def new_rows(source: Source, conformed: Source, dataset: Dataset) -> Ints:
             changed += compress(
                 (stored[n] for n in part), _differ(conformed, found[part], split, part)
             )
-    for what, listed in ("changed", changed), ("gone", gone):
+    unless = " If they are the same, give the first conversion's options, such as --shorter-side."
+    for what, listed, more in ("changed", changed, unless), ("gone", gone, ""):
         if listed:
             log.warning(
                 f"{plural(len(listed), 'file')} {what} since the conversion: {some(sorted(listed), 10)}. "
-                "The dataset keeps the records that it has."
+                f"The dataset keeps the records that it has.{more}"
             )
+    lost = {*map(os.path.basename, gone)}
+    if moved := [name for name in compress(names, is_new) if os.path.basename(name) in lost]:
+        log.warning(
+            f"{plural(len(moved), 'new file')} may only have moved: {some(sorted(moved), 10)}. If so, "
+            "the dataset now has two records of each, perhaps in two splits. To change a file's "
+            "class, convert everything anew."
+        )
     return np.flatnonzero(is_new)
+
+
+def check_new(source: Source, conformed: Source, dataset: Dataset) -> None:
+    """Refuse to append files that the dataset has. A copy could land in another split."""
+    if not source._names_files or "name" not in dataset.schema:
+        return
+    names = source._values("name", np.arange(len(source)))["name"].tolist()
+    rows = {name: row for row, name in enumerate(names)}
+    for split in dataset.values():
+        found = np.array([rows.get(name, -1) for name in split["name"].tolist()])
+        records = np.flatnonzero(found >= 0)[:_AT_ONCE]
+        differing = _differ(conformed, found[records], split, records) if len(records) else ()
+        for record, differs in zip(records, differing, strict=True):
+            if not differs:
+                raise OptionError(
+                    f"{dataset.path} has {names[found[record]]} already, so nothing was added. "
+                    "To add only the new files, pass --update in place of --append."
+                )
 
 
 def _written_at(split: Split, records: Ints) -> Ints:

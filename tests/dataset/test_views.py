@@ -202,3 +202,16 @@ def test_damage_is_named_through_a_view(new_folder):
     flip(b.files[1], 30)
     with pytest.raises(rk.DamagedDatasetError, match=f"{b.files[1]}: record 0"):
         list(islice(rk.Loader(rk.mix([a, b]), 8, shuffle=True), 99))
+
+
+def test_likely_mistakes_are_named(tmp_path, caplog):
+    source = rk.sources.Arrays({"who": np.arange(40) // 2, "y": ["a", "b"] * 20}, label="y")
+    train = rk.convert(source, tmp_path, group_by="who")["train"]
+    train.folds(3, group_by="who")
+    assert "group_by" not in caplog.text
+    train[2:].folds(3)
+    assert "group_by='who'" in caplog.text
+    with pytest.raises(rk.InputError, match="Add that to fields"):
+        train.filter(lambda batch: batch["y"] == 0, fields="who")
+    with pytest.raises(rk.InputError, match="comes as a number"):
+        train.filter(lambda batch: batch["y"] == "a")

@@ -368,3 +368,29 @@ def test_lists_of_bare_paths_and_a_wrapped_split_with_no_classes(here, cli):
         == rk.open("c").schema["label"].classes
         == ("cat", "dog")
     )
+
+
+def test_x_and_y_may_run_into_the_split(here, cli):
+    parts = numbered_parts(["Xtrain", "Xval", "Xtest"])
+    cli("convert", *lay_out("csv", Path("in"), parts), "-o", "a")
+    assert members("a") == dict(zip(["train", "val", "test"], parts.values(), strict=True))
+    np.savez("a.npz", Xtrain=[1, 2], ytrain=[0, 1], Xtest=[3, 4], ytest=[1, 0])
+    cli("convert", "arrays", "a.npz", "-o", "b")
+    assert members("b") == {"train": [1, 2], "test": [3, 4]}
+    assert [*rk.open("b").schema] == ["X", "y"]
+    np.savez("b.npz", xval=[1, 2], yval=[0, 1], height=[3, 4])
+    cli("convert", "arrays", "b.npz", "-o", "c")
+    assert [*rk.open("c").schema] == ["xval", "yval", "height"]
+
+
+def test_a_file_of_another_kind_gets_the_right_command(here, cli):
+    kinds = "csv", "parquet", "hdf5"
+    for kind in kinds:
+        ending, write, _ = FILES[kind]
+        write(file := Path(f"a{ending}"), [1, 2, 3])
+        for other in {*kinds, "arrays"} - {kind}:
+            assert f"recordkit convert {kind}`" in cli("convert", other, file, "-o", "o")[2]
+    assert "images" in cli("convert", "a.csv", "-o", "o")[2]
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
+    Path("a.csv").write_text(pointer)
+    assert "git lfs pull" in cli("convert", "csv", "a.csv", "-o", "o")[2]

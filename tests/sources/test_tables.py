@@ -356,3 +356,24 @@ def test_pad_gives_a_rectangle(lists, length):
     assert ragged.pad(9, length).tolist() == [(row + [9] * width)[:width] for row in lists]
     with pytest.raises(ValueError, match="uint8 cannot be padded with -1"):
         ragged.pad(-1)
+
+
+def test_folders_of_partitions_give_columns(tmp_path, cli):
+    table = pa.table({"a": [1, 2, 3], "y": [10, 0, None], "code": ["007", "7", "a/b=c"]})
+    pq.write_to_dataset(table, root := tmp_path / "lr=0.1/in", ["y", "code"])
+    for number, files in enumerate([root, sorted(root.rglob("*.parquet"))]):
+        found = rk.convert(rk.sources.Parquet(files), tmp_path / str(number), **WHOLE)["train"]
+        assert found.to_arrow().sort_by("a").to_pylist() == table.to_pylist()
+    alone = rk.convert(rk.sources.Parquet(root, fields="y"), tmp_path / "y", **WHOLE)["train"]
+    assert {record["y"] for record in alone} == {10, 0, None}
+    (root / "y=0/b.jsonl").write_text('{"a": 5}\n')
+    (root / "y=0/b.csv").write_text("a\n5\n")
+    assert rk.convert(rk.sources.Jsonl(root), tmp_path / "j")["train"][0] == {"a": 5, "y": 0}
+    assert "as in y=..." in cli("convert", "csv", root / "*/b.csv", "-o", tmp_path / "c")[2]
+
+
+def test_one_test_split_of_a_dataset_is_not_divided_unannounced(tmp_path, caplog):
+    import datasets
+
+    rk.convert(datasets.Dataset.from_dict({"a": [1, 2, 3]}, split="test"), tmp_path)
+    assert "--split test=1" in caplog.text

@@ -220,3 +220,17 @@ def test_every_kind_of_image_can_be_transformed(tmp_path, libraries, name, mixed
         height, width = record["image"].shape[:2]
         assert np.array_equal(found[top : top + height, left : left + width], record["image"])
         assert found.sum() == record["image"].sum()
+
+
+def test_a_mask_follows_its_own_image_through_every_step(tmp_path):
+    a, b = np.random.default_rng(0).integers(0, 9, (2, 40, 8, 8), "u1")
+    split = rk.convert({"a": a, "a_mask": a, "b": b, "b_mask": b}, tmp_path)["train"]
+    steps = [T.RandomCrop(4, fields=name, masks=f"{name}_mask") for name in "ab"]
+    batch = next(iter(rk.Loader(split, 32, transform=[*steps, T.RandomFlip(fields="a")])))
+    assert all(np.array_equal(batch[name], batch[f"{name}_mask"]) for name in "ab")
+    for bare in T.RandomFlip(), T.RandomFlip(masks="a_mask"):
+        for before in steps, [lambda record, rng: record]:
+            with pytest.raises(rk.InputError, match="no image to act on"):
+                rk.Loader(split, 32, transform=[*before, bare])
+    with pytest.raises(rk.InputError, match="on that scale"):
+        rk.Loader(split, 32, transform=T.Normalize(120, 58, fields="a"))

@@ -306,3 +306,25 @@ def test_an_append_at_a_url_on_a_cluster_resumes_to_the_local_bytes(
         len(ids(islice(rk.Loader(pickle.loads(pickle.dumps(train)), 9, shuffle="stream"), 99)))
         == 45
     )
+
+
+def test_files_that_the_dataset_has_are_not_added_unannounced(here, cli):
+    for number in range(3):
+        save(f"in/a/{number}.png", number)
+    save("other/a/0.png", 9)
+    cli("convert", "images", "in", "-o", "out")
+    before = folder_bytes("out")
+    assert "pass --update" in cli("convert", "images", "in", "-o", "out", "--append")[2]
+    assert folder_bytes("out") == before
+    assert cli("convert", "images", "other", "-o", "out", "--append")[0] == 0
+    Path("in/b").mkdir()
+    Path("in/a/1.png").rename("in/b/1.png")
+    assert "moved: b/1.png" in cli("convert", "images", "in", "-o", "out", "--update")[2]
+
+
+def test_features_in_another_order_are_pointed_out(here, cli):
+    Path("a.csv").write_text("p,q,r\n" + "".join(f"{n},{100 + n},{n % 3}\n" for n in range(30)))
+    words = "convert", "csv", "a.csv", "-o", "out", "--features"
+    cli(*words, "p,q,r")
+    assert "look like" not in cli(*words, "p,q,r", "--append")[2]
+    assert "places 0, 1 of 'features'" in cli(*words, "q,p,r", "--append")[2]

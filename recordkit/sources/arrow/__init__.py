@@ -9,9 +9,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from recordkit.columns import Batch
+from recordkit.dataset.split_names import words_in
 from recordkit.format.layout import Layout
 from recordkit.images.resize import Size
-from recordkit.sources.arrow.parts import Part, Wanted
+from recordkit.sources.arrow.parts import Part, Wanted, with_columns
 from recordkit.sources.files import SplitFiles, SplitPaths
 from recordkit.sources.images.treatment import Treatment
 from recordkit.sources.selection import Names, Selection
@@ -87,7 +88,7 @@ class Parquet(_FilesWithImages):
     def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
         from recordkit.sources.arrow.parquet import parquet_parts
 
-        return parquet_parts(self._files, wanted)
+        return with_columns(parquet_parts(self._files, wanted), self._files.partitions)
 
 
 class Jsonl(_ArrowSource):
@@ -116,7 +117,8 @@ class Jsonl(_ArrowSource):
     def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
         from recordkit.sources.arrow.json_lines import json_parts
 
-        return json_parts(self._files, self._encoding, wanted, faults)
+        parts = json_parts(self._files, self._encoding, wanted, faults)
+        return with_columns(parts, self._files.partitions)
 
 
 class Tar(_FilesWithImages):
@@ -151,7 +153,11 @@ class DataFrames(_ArrowSource):
 
     def _describe(self) -> Traits:
         counts = dict(zip(self._frames_given, self._passes.counts, strict=True))
+        # A Hugging Face dataset knows which split it was loaded as.
+        whole = self._frames_given.get("")
+        named = words_in(str(getattr(whole, "split", ""))) if hasattr(type(whole), "split") else []
         return Traits(
+            named_for=named[0] if len({*named}) == 1 else "",
             splits=split_ranges(counts),
             origins={split: f"the table given for {split}" for split in counts if split},
             notes=self._passes.notes,

@@ -71,7 +71,8 @@ def _from_pandas(frame: Any) -> Any:
         except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
             if (arrays_of_arrays := _nested(column)) is None:
                 raise InputError(
-                    f"The column {name!r} cannot be stored ({error}). Give it one type, or drop it."
+                    f"The column {name!r} cannot be stored ({error}). Give it one type, such as "
+                    "numbers, text, bytes or arrays, or drop it."
                 ) from None
             arrays.append(arrays_of_arrays)
     return pa.table(arrays, [*map(str, frame.columns)])

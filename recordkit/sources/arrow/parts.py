@@ -1,8 +1,9 @@
 """What a reader of tables gives, and what it is told."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, TypeAlias
 
 from recordkit.errors import InputError
@@ -37,6 +38,21 @@ class Part:
     key: str | None = None  # The column that says more than a row's number does.
     # By column, as Hugging Face describes them. Reading may add to it.
     features: Mapping[str, Any] = field(default_factory=dict)
+
+
+def with_columns(parts: Sequence[Part], columns: Mapping[str, Sequence[Any]]) -> list[Part]:
+    """Add columns that have one value for each part, unless a part has its own of that name."""
+    import pyarrow as pa
+
+    arrays = {name: pa.array(values) for name, values in columns.items()}
+
+    def batches(number: int) -> Iterator[Any]:
+        for batch in parts[number].batches():
+            for name in (name for name in arrays if name not in batch.schema.names):
+                batch = batch.append_column(name, pa.repeat(arrays[name][number], len(batch)))
+            yield batch
+
+    return [replace(part, batches=partial(batches, n)) for n, part in enumerate(parts)]
 
 
 def dotted(path: ColumnPath) -> str:

@@ -100,5 +100,11 @@ class Csv(StreamSource):
         return self._reader.layout, self._reader.batches()
 
     def _describe(self) -> Traits:
-        traits = Traits(notes=self._reader.notes, warnings=self._reader.warnings)
+        unread = [
+            f"The folders give a column, as in {name}=..., and it is not read for CSV files. "
+            "To keep it, save the table as Parquet."
+            for name in self._files.partitions
+            if name not in self._reader.layout.schema
+        ]
+        traits = Traits(notes=self._reader.notes, warnings=[*self._reader.warnings, *unread])
         return self._files.describe(traits, self._reader.counts)

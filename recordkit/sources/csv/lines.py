@@ -22,12 +22,15 @@ from recordkit.storage.input_file import InputFile
 SPACES = " \t\xa0\ufeff"
 LONGEST_ROW = 64_000_000
 
+_NOT_TEXT = dict.fromkeys([b"PK\x03\x04", b"\xd0\xcf\x11\xe0"], "a workbook. Save it as CSV")
+_NOT_TEXT[b"PAR1"] = "Parquet, not text. Convert it as Parquet"
+
 
 def encoding_of(file: InputFile, given: str | None) -> str:
     with open_content(file) as stream:
         magic = stream.read(4)
-        if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"):
-            raise InputError(f"{file.path} is a workbook or Parquet. Save it as CSV.")
+        if magic in _NOT_TEXT:
+            raise InputError(f"{file.path} is {_NOT_TEXT[magic]}.")
         if not given:
             return find_encoding(stream, file.path, "pass --encoding", magic)
     try:
