@@ -14,6 +14,7 @@ from recordkit.native.reference import (
     file_marks,
     frame,
     gather,
+    page_crcs,
     place_blocks,
     place_pixels,
     read_spans,
@@ -27,6 +28,7 @@ __all__ = [
     "file_marks",
     "frame",
     "gather",
+    "page_crcs",
     "place_blocks",
     "place_pixels",
     "read_coefficients",
@@ -49,6 +51,7 @@ else:
         DESCRIPTION = f"C ({_kernels.instruction_sets()[-1]})"
         frame, gather, unpack_bits = _kernels.frame, _kernels.gather, _kernels.unpack_bits
         file_marks, read_spans = _kernels.file_marks, _kernels.read_spans
+        page_crcs = _kernels.page_crcs
         place_blocks, place_pixels = _kernels.place_blocks, _kernels.place_pixels
         with suppress(ImportError):
             _jpeg = import_module("recordkit.native._jpeg")

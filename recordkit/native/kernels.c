@@ -382,6 +382,38 @@ static PyObject *file_marks(PyObject *module, PyObject *paths) {
     return result;
 }
 
+/* ---- page_crcs ---- */
+
+static void crcs_of_pages(const uint8_t *data, size_t size, size_t page, uint8_t *out) {
+    while (size) {
+        size_t length = size < page ? size : page, count = size / length < LANES ? size / length : LANES;
+        const uint8_t *lanes[LANES];
+        uint32_t crcs[LANES];
+        for (size_t i = 0; i < LANES; i++) lanes[i] = data + (i < count ? i : 0) * length, crcs[i] = ~0u;
+        loops->crc(lanes, length, crcs);
+        for (size_t i = 0; i < count; i++) crcs[i] = ~crcs[i];
+        memcpy(out, crcs, 4 * count);
+        data += count * length, size -= count * length, out += 4 * count;
+    }
+}
+
+static PyObject *page_crcs(PyObject *module, PyObject *arguments) {
+    Py_buffer data;
+    Py_ssize_t page;
+    PyObject *result = NULL;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "y*n", &data, &page)) return NULL;
+    if (require(page >= 4, "a page has at least four bytes") &&
+        (result = PyBytes_FromStringAndSize(NULL, 4 * (data.len / page + (data.len % page > 0))))) {
+        uint8_t *out = (uint8_t *)PyBytes_AsString(result);
+        Py_BEGIN_ALLOW_THREADS
+        crcs_of_pages(data.buf, (size_t)data.len, (size_t)page, out);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&data);
+    return result;
+}
+
 /* ---- read_spans ---- */
 
 typedef struct {
@@ -613,6 +645,7 @@ static PyMethodDef METHODS[] = {
     {"frame", frame, METH_VARARGS, NULL},
     {"unpack_bits", unpack_bits, METH_VARARGS, NULL},
     {"file_marks", file_marks, METH_O, NULL},
+    {"page_crcs", page_crcs, METH_VARARGS, NULL},
     {"read_spans", read_spans, METH_VARARGS, NULL},
     {"place_pixels", place_pixels, METH_VARARGS, NULL},
     {"place_blocks", place_blocks, METH_VARARGS, NULL},

@@ -108,6 +108,14 @@ def file_marks(paths: tuple[bytes, ...]) -> bytes:
     return marks.tobytes()
 
 
+def page_crcs(data: Array, page: int) -> bytes:
+    """Return the CRC32C of each page of the bytes, as uint32. The last page may be short."""
+    if page < 4:
+        raise ValueError("a page has at least four bytes")
+    crcs = [crc.crc32c(data[at : at + page]) for at in range(0, len(data), page)]
+    return np.array(crcs, np.uint32).tobytes()
+
+
 def read_spans(file: int, starts: Ints, ends: Ints, out: Array) -> int:
     """Read ascending spans of a file, end to end, and nothing else. Return the bytes that it had.
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
+from recordkit import native
 from recordkit.columns import Array
 from recordkit.errors import InputError
-from recordkit.native.crc import crc32c
 from recordkit.storage.cache import Copy, cache_cap, reserve
 
 PAGE = 8192
@@ -24,9 +24,8 @@ _PRESENT = 1 << 32  # A hole in the table reads as zero.
 
 
 def _entries(data: Array) -> Array:
-    view = data.data
-    checksums = [crc32c(view[at : at + PAGE]) for at in range(0, len(data), PAGE)]
-    return np.array(checksums, _ENTRY) | _ENTRY.type(_PRESENT)
+    checksums = np.frombuffer(native.page_crcs(data, PAGE), np.uint32)
+    return checksums.astype(_ENTRY) | _ENTRY.type(_PRESENT)
 
 
 class PageCache:

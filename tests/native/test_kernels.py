@@ -3,6 +3,7 @@
 import os
 from importlib import import_module
 
+import google_crc32c
 import numpy as np
 import pytest
 from hypothesis import given
@@ -229,3 +230,14 @@ def test_place_blocks_takes_any_strides(shape, ways, shift):
     assert np.allclose(*outs, atol=1e-3)
     with pytest.raises(ValueError):
         compiled.place_blocks(blocks, factors, np.zeros((9, 8), factors.dtype))
+
+
+@given(size=st.just(0) | sizes, page=st.integers(4, 40) | st.just(1024), seed=seeds, shift=shifts)
+def test_page_crcs_are_those_of_each_page(kernels, size, page, seed, shift):
+    data = placed(size, "u1", shift)
+    data[:] = np.random.default_rng(seed).integers(0, 256, size)
+    expected = [google_crc32c.value(data[at : at + page].tobytes()) for at in range(0, size, page)]
+    for module in kernels, reference:
+        assert np.frombuffer(module.page_crcs(data, page), "u4").tolist() == expected
+        with pytest.raises(ValueError):
+            module.page_crcs(data, 0)
