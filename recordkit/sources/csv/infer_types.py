@@ -49,10 +49,14 @@ class CellCounts:
         return self.values + self.marked
 
     @property
+    def _may_be_whole(self) -> bool:
+        return any(not self.decimal_with[mark] for mark in self.readings & {".", ","})
+
+    @property
     def is_code(self) -> bool:
         """Whether the cells only look like grouped numbers, as 192.168.100.200 does."""
-        whole = [mark for mark in self.readings & {".", ","} if not self.decimal_with[mark]]
-        return bool(whole) and len(self.groups) == 1 and min(self.groups) >= 3 and not self.forced
+        alike = len(self.groups) == 1 and min(self.groups) >= 3
+        return self._may_be_whole and alike and not self.forced
 
     def add(self, chunk: Chunk, number: int) -> None:
         cells = chunk.columns[self.name]
@@ -98,7 +102,7 @@ class CellCounts:
             if fits and not self.decimal_with[point]:
                 found = pc.match_substring_regex(values, f"[{point}a-zA-Z]")
                 self.decimal_with[point] = pc.any(found).as_py()
-        if self.readings & {".", ","} and self.groups <= {max(3, *self.groups, 0)}:
+        if self._may_be_whole and self.groups <= {max(3, *self.groups, 0)}:
             self.groups.update(pc.unique(pc.count_substring_regex(values, "[0-9]+")).to_pylist())
         if self.readings >= {".", ","}:
             marks = values.filter(pc.match_substring_regex(values, "[.,]"))
