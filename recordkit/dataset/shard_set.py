@@ -9,10 +9,10 @@ import numpy as np
 
 from recordkit import buffers, native
 from recordkit.columns import Array, Batch, Ints, Ragged, concatenate, offsets_of, presence
-from recordkit.dataset.fetched import Fetched, find_rows
-from recordkit.dataset.fetchers import fetcher_for
+from recordkit.dataset.fetch.ahead import Fetched, find_rows
+from recordkit.dataset.fetch.gzip import WindowCache
+from recordkit.dataset.fetch.mixed import fetcher_for
 from recordkit.dataset.shard import Origin, Shard, check_unwritten
-from recordkit.dataset.windows import WindowCache
 from recordkit.errors import BadRecordError, DamagedDatasetError
 from recordkit.format import framing, spans
 from recordkit.format.decode import SlotColumns, decode_others

@@ -9,7 +9,7 @@ import numpy as np
 
 from recordkit.columns import Batch, Ints
 from recordkit.dataset.decode_images import decoded
-from recordkit.dataset.fetched import Fetched
+from recordkit.dataset.fetch.ahead import Fetched
 from recordkit.dataset.rows import Listed, Rows, Sorted, Stepped
 from recordkit.dataset.shard import Shard
 from recordkit.dataset.shard_set import ShardSet

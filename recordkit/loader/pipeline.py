@@ -11,7 +11,7 @@ import numpy as np
 
 from recordkit.columns import Batch, Ints
 from recordkit.dataset.decode_images import delivered_shape
-from recordkit.dataset.fetched import Fetched
+from recordkit.dataset.fetch.ahead import Fetched
 from recordkit.dataset.split import Split, unpacked, view_of
 from recordkit.errors import BadRecordError, OptionError
 from recordkit.loader import finish

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from recordkit.columns import Ints
-from recordkit.dataset.cold import ColdShards
-from recordkit.dataset.fetched import Fetched
+from recordkit.dataset.fetch.ahead import Fetched
+from recordkit.dataset.fetch.disk import ColdShards
 from recordkit.loader.blocks import Block
 from recordkit.loader.orders.stream import MOST_WINDOW_RECORDS, WINDOW_BYTES, StreamOrder
 from recordkit.loader.pipeline import Part, Pipeline

@@ -15,7 +15,7 @@ import recordkit as rk
 import recordkit.tensorflow as rktf
 import recordkit.torch as rkt
 import recordkit.transforms as T
-from recordkit.dataset import cold, windows
+from recordkit.dataset.fetch import disk, gzip
 from recordkit.dataset.shard import Shard
 from tests.oracles import VIEWS, check_guarantees, examples, flip, ids, labelled
 
@@ -166,7 +166,7 @@ def test_a_state_follows_a_view_to_another_place(parts, tmp_path):
 
 @pytest.mark.parametrize("kind", ["concat", "nested"])
 def test_views_of_compressed_shards_and_of_stores(parts, kind, new_folder, s3, monkeypatch):
-    monkeypatch.setattr(windows, "WINDOW_BYTES", 1000)
+    monkeypatch.setattr(gzip, "WINDOW_BYTES", 1000)
     monkeypatch.setenv("RECORDKIT_CACHE_SIZE", "8kB" if kind == "nested" else "1MB")
     remote = rk.open(s3.put(os.path.dirname(parts[1].files[0]), "b"))["train"]
     expected = [*map(sorted, epochs(VIEWS[kind](*parts), 2))]
@@ -189,7 +189,7 @@ def test_a_streamed_view_reads_long_runs(numbered, monkeypatch):
         read(shard, starts, ends, out)
 
     monkeypatch.setattr(Shard, "read_spans", counting)
-    monkeypatch.setattr(cold, "disk_reads", iter(range(10**9)).__next__)
+    monkeypatch.setattr(disk, "disk_reads", iter(range(10**9)).__next__)
     rows = np.random.default_rng(0).permutation(200_000)[:100_000]
     view = rk.mix([split.select(rows), split], length=150_000)
     assert sorted(ids(rk.Loader(view, 256, shuffle="stream"))) == sorted(view["id"])

@@ -12,7 +12,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import recordkit as rk
-from recordkit.dataset import windows
+from recordkit.dataset.fetch import gzip
 from recordkit.dataset.split import view_of
 from tests.oracles import check_guarantees, ids, run_python
 
@@ -38,7 +38,7 @@ def test_the_guarantees_hold(numbered, count, shards, worlds, sizes, remainder, 
 @pytest.mark.parametrize("shards", [1, 3, 40])
 @pytest.mark.parametrize("part", [slice(None), slice(37, 900, 3)])
 def test_gzip_streams_through_windows(numbered, monkeypatch, shards, part):
-    monkeypatch.setattr(windows, "WINDOW_BYTES", 5_000)
+    monkeypatch.setattr(gzip, "WINDOW_BYTES", 5_000)
     split = numbered(1000, shards=shards, compression="gzip")[part]
     loader = rk.Loader(split, 16, shuffle=True)
     first, second = ids(loader), ids(loader)

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 import recordkit as rk
 import recordkit.tensorflow as rktf
 import recordkit.torch as rkt
-from recordkit.dataset import cold, shard
+from recordkit.dataset import shard
+from recordkit.dataset.fetch import disk
 from recordkit.dataset.split import view_of
 from recordkit.loader import read_ahead
 from recordkit.loader.orders import stream
@@ -23,7 +24,7 @@ from tests.oracles import ROOT, as_lists, check_guarantees, every_kind, examples
 @pytest.fixture
 def always_cold(monkeypatch):
     """Every read seems to come from the disk, and stretches are short."""
-    monkeypatch.setattr(cold, "disk_reads", iter(range(10**9)).__next__)
+    monkeypatch.setattr(disk, "disk_reads", iter(range(10**9)).__next__)
     monkeypatch.setattr(read_ahead, "STRETCH_BYTES", 40_000)
 
 
@@ -135,14 +136,14 @@ def test_large_records_do_not_swell_what_is_read_ahead(tmp_path, always_cold, mo
     records = rk.sources.Records({"id": n, "blob": blob} for n, blob in enumerate(blobs))
     split = rk.convert(records, tmp_path, split="train=1", shuffle=False)["train"]
     monkeypatch.setattr(stream, "WINDOW_BYTES", 10_000)
-    fetch, ahead = cold.ColdShards.fetch, []
+    fetch, ahead = disk.ColdShards.fetch, []
 
     def watched(self, rows, *limits):
         fetched = fetch(self, rows, *limits)
         ahead.extend([len(fetched.frames.values)] if limits else [])
         return fetched
 
-    monkeypatch.setattr(cold.ColdShards, "fetch", watched)
+    monkeypatch.setattr(disk.ColdShards, "fetch", watched)
     monkeypatch.setattr("recordkit.loader.pipeline._BLOCK_RECORDS", 8)
     batches = list(rk.Loader(split, 8, shuffle="stream", lanes=1))
     assert all(

@@ -15,7 +15,7 @@ import pytest
 import recordkit as rk
 import recordkit.tensorflow as rktf
 import recordkit.torch as rkt
-from recordkit.dataset import ranged
+from recordkit.dataset.fetch import url as fetch_url
 from recordkit.loader import pipeline, read_ahead
 from recordkit.loader.orders import stream
 from recordkit.storage import client, url
@@ -57,7 +57,7 @@ def content(batches):
 @pytest.mark.parametrize("kind", ["small index", "large index", "foreign", "slice"])
 def test_a_url_streams_the_local_batches(s3, tmp_path, monkeypatch, kind):
     monkeypatch.setattr(stream, "WINDOW_BYTES", 9000)
-    monkeypatch.setattr(ranged, "_SMALL_INDEX", 0 if kind == "large index" else 64_000)
+    monkeypatch.setattr(fetch_url, "_SMALL_INDEX", 0 if kind == "large index" else 64_000)
     rk.convert(every_kind(300), tmp_path, split="train=1", shards=3)
     ending, part = "/*.tfrecord" * (kind == "foreign"), slice(7, None, 3 if kind == "slice" else 1)
     local, far = (

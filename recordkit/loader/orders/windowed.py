@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from recordkit.columns import Ints, Ragged, offsets_of
-from recordkit.dataset import windows
+from recordkit.dataset.fetch import gzip
 from recordkit.loader.orders.base import Order
 from recordkit.permutation import Permutation, shuffled
 
@@ -41,8 +41,8 @@ class WindowedOrder(Order):
         start, room = 0, 0
         for info in (shard.info for shard in self.view.store.shards):
             if info.raw_bytes > room:
-                groups.append(range(start, start + info.records, windows.window_records(info)))
-                room = windows.WINDOW_BYTES
+                groups.append(range(start, start + info.records, gzip.window_records(info)))
+                room = gzip.WINDOW_BYTES
             start, room = start + info.records, room - info.raw_bytes
         cuts = np.array([*(first for group in groups for first in group), start])
         numbers = Ragged(np.arange(len(cuts) - 1), offsets_of(np.array([*map(len, groups)])))

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from recordkit.columns import Ints, concatenate
-from recordkit.dataset.cold import ColdShards
-from recordkit.dataset.fetched import Fetched
-from recordkit.dataset.ranged import RangedShards
+from recordkit.dataset.fetch.ahead import Fetched
+from recordkit.dataset.fetch.disk import ColdShards
+from recordkit.dataset.fetch.url import RangedShards
 from recordkit.dataset.shard import ByShard, Shard
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from recordkit import buffers
 from recordkit.columns import Array, Ints, Ragged, offsets_of
-from recordkit.dataset.fetched import Fetched, fitting
+from recordkit.dataset.fetch.ahead import Fetched, fitting
 from recordkit.dataset.frame_reader import frame_bounds
 from recordkit.dataset.shard import ByShard, Shard
 from recordkit.errors import DamagedDatasetError

@@ -1,0 +1,1 @@
+"""The ways to get the frames of stored rows."""
