@@ -5,12 +5,12 @@ from recordkit.columns import Ragged
 from recordkit.dataset.combine import concat, mix
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.opening import open_dataset as open
-from recordkit.dataset.pairs import unpair
 from recordkit.dataset.split import Split
 from recordkit.errors import DamagedDatasetError, InputError, RecordkitError
 from recordkit.loader.loader import Loader
 from recordkit.repair import repair
 from recordkit.schema import Field, Schema
+from recordkit.transforms.pairs import unpair
 from recordkit.verify import verify
 from recordkit.write.convert import convert
 

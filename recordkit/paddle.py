@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from recordkit.columns import Array, Batch
-from recordkit.dataset.pairs import unpaired
-from recordkit.dataset.split import BLOCK_BYTES, Split, records_of, view_of
+from recordkit.dataset.split import BLOCK_BYTES, Split, view_of
 from recordkit.errors import InputError, whole_number
+from recordkit.format.batches import records_of
 from recordkit.loader.iterations import Iterations, read_blocks
 from recordkit.loader.loader import Loader, Resumable
 from recordkit.loader.options import LANES
 from recordkit.loader.targets import Names, Targets, as_tensors
 from recordkit.schema import is_image
 from recordkit.transforms.fitting import Transform
+from recordkit.transforms.pairs import unpaired
 
 try:
     import paddle

@@ -9,13 +9,14 @@ from typing import Any, overload
 import numpy as np
 
 from recordkit.columns import Array, Batch, Ints, Ragged, concatenate, count_rows, presence
+from recordkit.dataset.grid import show_grid
 from recordkit.dataset.rows import Balanced, Rows, Stepped
 from recordkit.dataset.sampling import chosen_records, codes_of, fold_numbers
 from recordkit.dataset.view import View
 from recordkit.errors import OptionError, RecordkitError, whole_number
-from recordkit.format.decode import unpack_bits
+from recordkit.format.batches import records_of, unpacked
 from recordkit.parallel.threads import ordered_map, usable_cores
-from recordkit.schema import Schema, fixed_shape, is_image, value_count
+from recordkit.schema import Schema, is_image, value_count
 from recordkit.storage.paths import PathLike
 
 BLOCK_BYTES = 4_000_000  # Read at a time: large enough to hide Python, small enough for the cache.
@@ -155,9 +156,7 @@ class Split:
 
         A notebook draws that. Elsewhere it opens in a viewer, unless it is saved to `file`.
         """
-        from recordkit.report.grid import show_grid
-
-        return show_grid(self, count, transform, seed, file)
+        return show_grid(self._view, self.name, count, transform, seed, file)
 
     def to_arrow(self) -> Any:
         """Return all the records as the Arrow table that `recordkit export` would write."""
@@ -248,27 +247,6 @@ def view_of(split: Split) -> View:
             "Pass one such as recordkit.open(path)['train']."
         )
     return split._view
-
-
-def records_of(schema: Schema, batch: Batch) -> list[Batch]:
-    """Return a dict of values for each row, with None for a missing one."""
-    names = [name for name in batch if name in schema]
-    records = [
-        dict(zip(names, row, strict=True)) for row in zip(*(batch[n] for n in names), strict=True)
-    ]
-    for name in (name for name in names if schema[name].optional):
-        for row in np.flatnonzero(~batch[presence(name)]):
-            records[row][name] = None
-    return records
-
-
-def unpacked(schema: Schema, batch: Batch) -> Batch:
-    """Return the batch with its `bits` columns as float32."""
-    return batch | {
-        name: unpack_bits(batch[name], fixed_shape(field))
-        for name, field in schema.items()
-        if field.dtype == "bits" and name in batch
-    }
 
 
 def _reopen(store: Any, name: str, rows: Rows | range) -> Split:

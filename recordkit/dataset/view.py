@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from recordkit.columns import Batch, Ints
-from recordkit.dataset.decode_images import decoded
 from recordkit.dataset.fetch.ahead import Fetched
 from recordkit.dataset.rows import Listed, Rows, Sorted, Stepped
 from recordkit.dataset.shard import Shard
 from recordkit.dataset.shard_set import ShardSet
 from recordkit.errors import BadRecordError
+from recordkit.images.decode_images import decoded
 from recordkit.parallel.forks import unforked
 from recordkit.schema import is_image
 

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recordkit.columns import Batch, Ints
-from recordkit.dataset.decode_images import delivered_shape
 from recordkit.dataset.fetch.ahead import Fetched
-from recordkit.dataset.split import Split, unpacked, view_of
-from recordkit.errors import BadRecordError, OptionError
+from recordkit.dataset.read_records import ReadRecords
+from recordkit.dataset.split import Split, view_of
+from recordkit.errors import OptionError
+from recordkit.format.batches import unpacked
+from recordkit.images.decode_images import delivered_shape
 from recordkit.loader import finish
 from recordkit.loader.blocks import Block, BlockPlan
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.orders import choose_order
 from recordkit.loader.targets import listed
-from recordkit.parallel.forks import unforked
 from recordkit.schema import Field, Schema, array_dtype, is_image
 from recordkit.storage.cache import cache_cap
 from recordkit.transforms.fitting import JPEG_DTYPES
@@ -224,20 +225,9 @@ class Pipeline:
         if not transformer:
             return batch | {name: batch[name][0][None] for name in self.varying}
 
-        def name_of(row: int) -> str:
-            name = f" ({batch['name'][row]!r})" if "name" in batch else ""
-            if view.span is None:
-                return f"{view.store.place(int(view.stored_rows(records)[row]))}{name}"
-            return f"record {records[row]} of {self.split.name!r}{name}"
-
-        try:
-            with unforked():
-                key = epoch, options.seed
-                return transformer.apply(batch, key, positions(), options.threads, name_of)
-        except BadRecordError as error:
-            raise view.store.damage(
-                int(view.stored_rows(records)[error.index]), error.reason
-            ) from None
+        key = epoch, options.seed
+        read = ReadRecords(view, self.split.name, records, batch)
+        return read.transformed(transformer, key, positions(), options.threads)
 
     @cached_property
     def sample(self) -> Batch:

@@ -10,8 +10,8 @@ from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError
 from recordkit.images import png
+from recordkit.images.previews import previews, shrunk
 from recordkit.report.markup import STYLE, Markup, bars, meter, picture, table, tag
-from recordkit.report.previews import previews, shrunk
 from recordkit.report.profile import SplitProfile, findings, profile
 from recordkit.report.values import describe_value
 from recordkit.schema import Field

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from recordkit.columns import Array, Batch, Ints, Ragged, blank, object_array, presence
-from recordkit.dataset.decode_images import decode_image
 from recordkit.dataset.split_names import words_in
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout, string_rooms
 from recordkit.images import png
+from recordkit.images.decode_images import decode_image
 from recordkit.images.resize import with_channels
 from recordkit.parallel.threads import parallel_map
 from recordkit.schema import (

@@ -5,10 +5,10 @@ from typing import Any
 import tensorflow as tf
 
 from recordkit.columns import Batch
-from recordkit.dataset.decode_images import delivered_shape
-from recordkit.dataset.pairs import woven_columns
+from recordkit.images.decode_images import delivered_shape
 from recordkit.images.resize import WEIGHT_SCALE
 from recordkit.schema import Field
+from recordkit.transforms.pairs import woven_columns
 
 
 def unpair(batch: Batch) -> Batch:

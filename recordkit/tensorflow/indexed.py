@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from recordkit.columns import MASK, Array, Batch, Ragged, count_rows, presence
-from recordkit.dataset.decode_images import delivered_shape
 from recordkit.errors import OptionError
+from recordkit.images.decode_images import delivered_shape
 from recordkit.loader.blocks import Block, Span
 from recordkit.loader.callers import keras_is_looking
 from recordkit.loader.cursor import Cursor, Iteration

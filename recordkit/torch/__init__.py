@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recordkit.columns import Batch, check_packed_size
-from recordkit.dataset.pairs import unpaired
 from recordkit.dataset.split import Split
 from recordkit.errors import whole_number
 from recordkit.loader.iterations import Iterations
 from recordkit.loader.options import LANES
 from recordkit.loader.targets import Names, Targets
 from recordkit.transforms.fitting import Transform
+from recordkit.transforms.pairs import unpaired
 
 try:
     import torch

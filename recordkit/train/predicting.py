@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from recordkit.columns import Batch, object_array, presence
-from recordkit.dataset.pairs import pair_fields, unpair
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError
 from recordkit.loader.loader import Loader
@@ -23,6 +22,7 @@ from recordkit.schema import (
 from recordkit.train.objective import Objective
 from recordkit.train.problem import Problem
 from recordkit.train.scoring import batch_size
+from recordkit.transforms.pairs import pair_fields, unpair
 
 
 def predictions(objective: Objective, split: Split) -> Iterator[Batch]:

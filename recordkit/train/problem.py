@@ -9,11 +9,10 @@ import numpy as np
 
 from recordkit.columns import presence
 from recordkit.dataset.dataset import Dataset
-from recordkit.dataset.decode_images import delivered_shape
-from recordkit.dataset.pairs import pair_fields
 from recordkit.dataset.split import Split
 from recordkit.dataset.split_names import EVAL_NAMES
 from recordkit.errors import InputError, OptionError
+from recordkit.images.decode_images import delivered_shape
 from recordkit.loader.loader import Loader
 from recordkit.schema import (
     INTEGERS,
@@ -27,6 +26,7 @@ from recordkit.schema import (
     version_name,
 )
 from recordkit.text import some
+from recordkit.transforms.pairs import pair_fields
 
 METRICS = {"classes": "accuracy", "pairs": "accuracy", "number": "mse", "bitmap": "iou"}
 TASKS = {"mlp": "classes", "regressor": "number", "xunet": "pairs", "grid": "bitmap"}

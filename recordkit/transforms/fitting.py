@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from recordkit.columns import Batch
-from recordkit.dataset.pairs import pair_fields, tables_of
 from recordkit.errors import OptionError
 from recordkit.schema import Field, Schema, array_dtype, is_image, is_list
+from recordkit.transforms.pairs import pair_fields, tables_of
 from recordkit.transforms.steps import Form, OneStego, Step
 
 Function: TypeAlias = Callable[[Batch, np.random.Generator], Batch]

@@ -10,11 +10,10 @@ import numpy as np
 
 from recordkit import buffers
 from recordkit.columns import Array, Batch, Ints, presence
-from recordkit.dataset.decode_images import decode_image
-from recordkit.dataset.pairs import pair_fields, tables_of
-from recordkit.dataset.split import records_of, unpacked
 from recordkit.errors import BadRecordError, OptionError, RecordkitError
+from recordkit.format.batches import records_of, unpacked
 from recordkit.images.dct import Blocks, NotJpegError, Unrounded
+from recordkit.images.decode_images import decode_image
 from recordkit.images.header import ImageError
 from recordkit.images.jpeg_window import Jpeg
 from recordkit.parallel.threads import parallel_map
@@ -23,6 +22,7 @@ from recordkit.schema import Field, Schema
 from recordkit.transforms.coefficients import Coefficients, InexactError
 from recordkit.transforms.fitting import JPEG_DTYPES, Fitting, Function, not_jpeg
 from recordkit.transforms.gather import gathered
+from recordkit.transforms.pairs import pair_fields, tables_of
 from recordkit.transforms.picture import Picture
 from recordkit.transforms.steps import Form, Normalize, OneStego, Step
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from recordkit.columns import Ints
 from recordkit.dataset.dataset import Dataset
-from recordkit.dataset.decode_images import decode_image
-from recordkit.dataset.split import Split, records_of, view_of
+from recordkit.dataset.split import Split, view_of
 from recordkit.errors import InputError, OptionError
+from recordkit.format.batches import records_of
+from recordkit.images.decode_images import decode_image
 from recordkit.schema import Field
 from recordkit.sources.source import Source
 from recordkit.text import plural, some

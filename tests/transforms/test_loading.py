@@ -185,3 +185,12 @@ def test_pixels_that_a_function_has_widened_are_not_normalized_wrongly(tmp_path,
     with pytest.raises(rk.RecordkitError, match=r"astype\('uint8'\)"):
         first(lambda image: image * factor)
     assert np.allclose(first(lambda image: image / 255), 0.2)
+
+
+def test_show_draws_what_a_loader_delivers_with_the_same_seed(tmp_path):
+    image = np.random.default_rng(0).integers(0, 256, (4, 170, 170, 3), "u1")
+    split, crop = of_pixels(tmp_path / "out", image=image)[1:], T.RandomCrop(160)
+    drawn = np.asarray(split.show(transform=crop, seed=3, file=tmp_path / "grid.png"))
+    (batch,) = rk.Loader(split, 3, transform=crop, seed=3)
+    for number, pixels in enumerate(batch["image"]):
+        assert np.array_equal(drawn[22:182, 6 + 166 * number :][:, :160], pixels)

@@ -3,34 +3,43 @@
 import logging
 import math
 import sys
-from itertools import islice
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from recordkit.columns import Array, Batch
-from recordkit.dataset.split import Split
+from recordkit.dataset.read_records import ReadRecords
+from recordkit.dataset.view import View
 from recordkit.errors import OptionError, whole_number
-from recordkit.loader.loader import Loader
-from recordkit.report.previews import previews
+from recordkit.format.batches import unpacked
+from recordkit.images.previews import previews
 from recordkit.schema import Field, Schema, is_image
 from recordkit.storage.paths import PathLike, local_path
 from recordkit.text import printable
+from recordkit.transforms.fitting import listed_steps
+from recordkit.transforms.transformer import Transformer
 
 log = logging.getLogger("recordkit")
 
 _SIDE, _CAPTION, _GAP, _ACROSS, _MOST = 160, 16, 6, 6, 1024
 
 
-def show_grid(split: Split, count: int, transform: Any, seed: int, file: PathLike | None) -> Any:
+def show_grid(
+    view: View, split_name: str, count: int, transform: Any, seed: int, file: PathLike | None
+) -> Any:
     """Return the grid, and save it or show it."""
+    from PIL import Image, ImageDraw, ImageShow  # Reading alone does not wait for Pillow to load.
+
     if whole_number("count", count, 1) > _MOST:
         raise OptionError(f"count can be {_MOST:,} at most, not {count:,}.")
-    batches = islice(Loader(split[:count], 1, transform=transform, seed=seed), count)
-    rows = [_tiles(split.schema, batch) for batch in batches]
+    if not len(view):
+        raise OptionError(f"{split_name!r} has no records to draw.")
+    schema, first = view.store.layout.schema, view.picked(slice(count))
+    batches = _single_records(first, split_name, transform, whole_number("seed", seed))
+    rows = [_tiles(schema, batch) for batch in batches]
     if not any(rows):
-        raise OptionError(f"There is nothing to draw in {split.schema}. Try `recordkit head`.")
+        raise OptionError(f"There is nothing to draw in {schema}. Try `recordkit head`.")
     each = max(map(len, rows))
     across = max(1, min(_ACROSS // each, len(rows)))
     width, height = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
@@ -46,12 +55,24 @@ def show_grid(split: Split, count: int, transform: Any, seed: int, file: PathLik
             grid.save(local_path(file))
         except (OSError, ValueError) as error:
             raise OptionError(f"Cannot write {file}: {error}. Name a .png file.") from None
-    elif "ipykernel" not in sys.modules:  # A notebook draws what is returned.
-        from PIL import ImageShow
-
-        if not ImageShow.show(grid):
-            log.warning("There is no screen to show the grid on. Pass file='grid.png'.")
+    elif "ipykernel" not in sys.modules and not ImageShow.show(grid):  # A notebook draws it.
+        log.warning("There is no screen to show the grid on. Pass file='grid.png'.")
     return grid
+
+
+def _single_records(view: View, split_name: str, transform: Any, seed: int) -> Iterator[Batch]:
+    """Yield the batches that a Loader gives in its first epoch, at one record each."""
+    schema, steps = view.store.layout.schema, listed_steps(transform)
+    transformer = Transformer(steps, schema, schema, True, True) if steps else None
+    for records in np.arange(len(view))[:, None]:
+        batch = view.columns(records, list(schema), decode=not transformer)
+        if not transformer:
+            images = {name: batch[name][0][None] for name in schema if is_image(schema[name])}
+            yield unpacked(schema, batch | images)
+            continue
+        read = ReadRecords(view, split_name, records, batch)
+        batch = read.transformed(transformer, (0, seed), records, None)
+        yield batch if transformer.fitting.has_function else unpacked(schema, batch)
 
 
 def _tiles(schema: Schema, batch: Batch) -> list[tuple[str, Array]]:
@@ -82,6 +103,8 @@ def _tiles(schema: Schema, batch: Batch) -> list[tuple[str, Array]]:
 
 
 def _fitted(pixels: Array) -> Any:
+    from PIL import Image
+
     scale = _SIDE / max(pixels.shape[:2])
     size = max(1, round(pixels.shape[1] * scale)), max(1, round(pixels.shape[0] * scale))
     way = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BILINEAR
