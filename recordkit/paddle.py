@@ -15,7 +15,7 @@ from recordkit.loader.loader import Loader, Resumable
 from recordkit.loader.options import LANES
 from recordkit.loader.targets import Names, Targets, as_tensors
 from recordkit.schema import is_image
-from recordkit.transforms.fitting import Transform
+from recordkit.transforms.check_steps import Transform
 from recordkit.transforms.pairs import unpaired
 
 try:

@@ -17,7 +17,7 @@ from recordkit.images.previews import previews
 from recordkit.schema import Field, Schema, is_image
 from recordkit.storage.paths import PathLike, local_path
 from recordkit.text import printable
-from recordkit.transforms.fitting import listed_steps
+from recordkit.transforms.check_steps import listed_steps
 from recordkit.transforms.transformer import Transformer
 
 log = logging.getLogger("recordkit")

@@ -7,7 +7,7 @@ from recordkit.columns import Batch
 from recordkit.dataset.split import Split
 from recordkit.loader.iterations import Iterations
 from recordkit.loader.options import LANES, LoaderOptions
-from recordkit.transforms.fitting import Transform
+from recordkit.transforms.check_steps import Transform
 
 
 class Resumable:

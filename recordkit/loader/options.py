@@ -7,7 +7,7 @@ from typing import Any
 from recordkit.dataset.split import BLOCK_BYTES
 from recordkit.errors import OptionError, one_of, whole_number
 from recordkit.images.resize import parse_image_size
-from recordkit.transforms.fitting import JPEG_DTYPES, Function, listed_steps
+from recordkit.transforms.check_steps import JPEG_DTYPES, Function, listed_steps
 from recordkit.transforms.steps import Step
 
 _LEAST = {

@@ -23,7 +23,7 @@ from recordkit.loader.orders import choose_order
 from recordkit.loader.targets import listed
 from recordkit.schema import Field, Schema, array_dtype, is_image
 from recordkit.storage.cache import cache_cap
-from recordkit.transforms.fitting import JPEG_DTYPES
+from recordkit.transforms.check_steps import JPEG_DTYPES
 from recordkit.transforms.transformer import Transformer
 
 log = logging.getLogger("recordkit")

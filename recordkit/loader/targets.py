@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from recordkit.columns import MASK, Array, Batch, Ragged, presence
 from recordkit.dataset.split import Split, view_of
 from recordkit.errors import OptionError
-from recordkit.transforms.fitting import Transform, has_function, listed_steps
+from recordkit.transforms.check_steps import Transform, has_function, listed_steps
 from recordkit.transforms.pairs import tables_of
 
 Names: TypeAlias = str | Sequence[str] | None

@@ -16,7 +16,7 @@ from recordkit.loader.state import restore_state
 from recordkit.loader.targets import Names, Targets, listed
 from recordkit.tensorflow.graph import graph_batches
 from recordkit.tensorflow.indexed import indexed_batches, plain
-from recordkit.transforms.fitting import Transform
+from recordkit.transforms.check_steps import Transform
 
 log = logging.getLogger("recordkit")
 

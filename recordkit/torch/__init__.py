@@ -10,7 +10,7 @@ from recordkit.errors import whole_number
 from recordkit.loader.iterations import Iterations
 from recordkit.loader.options import LANES
 from recordkit.loader.targets import Names, Targets
-from recordkit.transforms.fitting import Transform
+from recordkit.transforms.check_steps import Transform
 from recordkit.transforms.pairs import unpaired
 
 try:

@@ -19,11 +19,11 @@ from recordkit.images.jpeg_window import Jpeg
 from recordkit.parallel.threads import parallel_map
 from recordkit.permutation import uniform
 from recordkit.schema import Field, Schema
+from recordkit.transforms.check_steps import JPEG_DTYPES, Fitting, Function, not_jpeg
 from recordkit.transforms.coefficients import Coefficients, InexactError
-from recordkit.transforms.fitting import JPEG_DTYPES, Fitting, Function, not_jpeg
-from recordkit.transforms.gather import gathered
 from recordkit.transforms.pairs import pair_fields, tables_of
 from recordkit.transforms.picture import Picture
+from recordkit.transforms.records_to_columns import gathered
 from recordkit.transforms.steps import Form, Normalize, OneStego, Step
 
 
