@@ -183,60 +183,74 @@ def _recurs(first: Row, rest: list[Row]) -> bool:
 
 
 def _has_header(file: InputFile, first: Row, rest: list[Row], options: Reading) -> bool | None:
-    """Return None where there are no numbers to tell by."""
-
-    def numeric_columns(rows: list[Row]) -> list[int]:
-        columns = ([r.cells[i] for r in rows if len(r.cells) > i] for i in range(len(first.cells)))
-        filled = ([cell for cell in cells if cell not in MISSING] for cells in columns)
-        return [
-            i for i, cells in enumerate(filled) if 2 * sum(map(looks_numeric, cells)) > len(cells)
-        ]
-
-    def named(row: Row, columns: list[int]) -> list[bool]:
-        cells = [row.cells[i] for i in columns if i < len(row.cells)]
-        return [not looks_numeric(cell) for cell in cells if cell not in MISSING]
-
-    columns = numeric_columns(rest or [first])
+    """Say whether the first row has words over columns of numbers. None if there are no numbers."""
+    columns = _numeric_columns(rest or [first], len(first.cells))
     # pandas writes its index under an empty name, and that tells nothing either.
     if not columns or (columns == [0] and not first.cells[0] and all(first.cells[1:])):
         return first.cells == list(options.names) if options.names else None
-    if any(named(first, columns)):
-        below = numeric_columns(rest[1:])
-        again = named(rest[0], below) if rest and rest[0].cells != first.cells else []
-        second = rest[0].cells if rest else []
-        marks = all(_MARK.fullmatch(second[i]) for i in below if i < len(second))
-        words = len(again) > 1 and all(again)
-        # Units stand only over numbers, and "-" is the unit of a count.
-        units = [(i, cell) for i, cell in enumerate(rest[0].cells if rest else ()) if cell]
-        only_units = len(units) < len(first.cells) and all(
-            i in below and not looks_numeric(cell) and (cell == "-" or cell not in MISSING)
-            for i, cell in units
+    if not any(_are_words(first, columns)):
+        if not options.names:
+            _refuse_counting_row(file, first, columns)
+        return False
+    if options.skip_rows is None and _has_second_header(first, rest):
+        raise InputError(
+            f"{file.path}: lines {first.line} and {rest[0].line} both look like headers. Pass "
+            f"--skip-rows {rest[0].line - 1} to use the second, with --names if it holds units; "
+            "or --header if the second is data."
         )
-        if len(rest) > 2 and (words or only_units) and not marks and options.skip_rows is None:
-            raise InputError(
-                f"{file.path}: lines {first.line} and {rest[0].line} both look like headers. Pass "
-                f"--skip-rows {rest[0].line - 1} to use the second, with --names if it holds units; "
-                "or --header if the second is data."
-            )
-        if any(re.fullmatch(r"-?\d+[.,]\d+", first.cells[i]) for i in columns):
-            raise InputError(
-                f"{file.path}, line {first.line}: it has both words and decimals over columns of "
-                "numbers. Pass --header if it names them, or --no-header."
-            )
-        return True
+    if any(re.fullmatch(r"-?\d+[.,]\d+", first.cells[i]) for i in columns):
+        raise InputError(
+            f"{file.path}, line {first.line}: it has both words and decimals over columns of "
+            "numbers. Pass --header if it names them, or --no-header."
+        )
+    return True
+
+
+def _numeric_columns(rows: list[Row], width: int) -> list[int]:
+    """Return the columns in which most of the cells with a value are numbers."""
+    columns = ([row.cells[i] for row in rows if len(row.cells) > i] for i in range(width))
+    filled = ([cell for cell in cells if cell not in MISSING] for cells in columns)
+    return [i for i, cells in enumerate(filled) if 2 * sum(map(looks_numeric, cells)) > len(cells)]
+
+
+def _are_words(row: Row, columns: list[int]) -> list[bool]:
+    """Say, for each of these cells that has a value, whether it is other than a number."""
+    cells = [row.cells[i] for i in columns if i < len(row.cells)]
+    return [not looks_numeric(cell) for cell in cells if cell not in MISSING]
+
+
+def _has_second_header(first: Row, rest: list[Row]) -> bool:
+    """Say whether the row under the header holds more names, or units."""
+    if len(rest) <= 2:
+        return False
+    second, width = rest[0], len(first.cells)
+    columns = _numeric_columns(rest[1:], width)
+    if all(_MARK.fullmatch(second.cells[i]) for i in columns if i < len(second.cells)):
+        return False
+    words = _are_words(second, columns) if second.cells != first.cells else []
+    return (len(words) > 1 and all(words)) or _holds_units(second, columns, width)
+
+
+def _holds_units(row: Row, numeric: list[int], width: int) -> bool:
+    """Units stand only over numbers, and "-" is the unit of a count."""
+    units = [(i, cell) for i, cell in enumerate(row.cells) if cell]
+    return len(units) < width and all(
+        i in numeric and not looks_numeric(cell) and (cell == "-" or cell not in MISSING)
+        for i, cell in units
+    )
+
+
+def _refuse_counting_row(file: InputFile, first: Row, columns: list[int]) -> None:
+    """Small numbers that rise by one step, such as years, may be names or values."""
     numbers = [first.cells[i] for i in columns if first.cells[i]]
-    if (
-        len(numbers) > 1
-        and all(re.fullmatch("[0-9]{1,4}", cell) for cell in numbers)
-        and not options.names
-    ):
-        steps = {int(b) - int(a) for a, b in pairwise(numbers)}
-        if len(steps) == 1 and steps.pop() > 0:
-            raise InputError(
-                f"{file.path}, line {first.line}: {', '.join(numbers[:3])} could name the columns or "
-                "be the first row. Pass --header or --no-header; or --delimiter, if they are one value."
-            )
-    return False
+    if not all(re.fullmatch("[0-9]{1,4}", cell) for cell in numbers):
+        return
+    steps = {int(b) - int(a) for a, b in pairwise(numbers)}
+    if len(steps) == 1 and steps.pop() > 0:
+        raise InputError(
+            f"{file.path}, line {first.line}: {', '.join(numbers[:3])} could name the columns or "
+            "be the first row. Pass --header or --no-header; or --delimiter, if they are one value."
+        )
 
 
 def _name_columns(dialect: Dialect, first: Row, given: Sequence[str] | None) -> None:

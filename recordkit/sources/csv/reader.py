@@ -147,9 +147,9 @@ class Reader:
         return Table(dialect, cell_counts)
 
     def _column(self, name: str) -> Column:
-        choices, cell_counts, forced = self._choices, self._cell_counts(name), self._forced(name)
-        filled = [counts for counts in cell_counts if counts.values]
-        if filled and all(c.is_code and c.groups == filled[0].groups for c in filled):
+        choices, cell_counts = self._choices, self._cell_counts(name)
+        forced, default = self._forced(name), choices.defaults.get(name)
+        if _holds_codes(cell_counts):
             forced = "string"
             self.warnings.append(
                 f"{name!r} looks like codes, not grouped numbers, and is stored as text. "
@@ -157,34 +157,48 @@ class Reader:
             )
         numeric = forced != "string" and (forced or all(s.readings - {"bool"} for s in cell_counts))
         marks = [decimal_mark(t, name, choices.decimal) if numeric else None for t in self._tables]
-        dtype = forced or infer_dtype(self._tables, name, marks)
-        default = choices.defaults.get(name)
-        if default and not forced and looks_numeric(default):
-            whole = default.strip().lstrip("+-").isdigit()
-            if not any(counts.values for counts in cell_counts):
-                dtype = "int64" if whole else "float64"
-            elif dtype == "int64" and not whole and all("." in s.readings for s in cell_counts):
-                dtype = "float64"
-        if dtype == "string" and not forced and (warning := nearly_numeric(self._tables, name)):
-            self.warnings.append(warning)
-        missing = ["", *choices.missing, *(MISSING if dtype != "string" else ())]
-        gaps = any(counts.empty or (counts.marked and dtype != "string") for counts in cell_counts)
-        if name == choices.label and dtype == "string":
-            # NA may be a class, such as a country. It is a gap if the numbers beside it use it so.
-            marked = {cell for s in cell_counts for cell in s.distinct.intersection(MISSING)} - {""}
-            others = [
-                s for t in self._tables for s in t.cell_counts.values() if s.readings and s.values
-            ]
-            if "NA" in marked and any(counts.marked for counts in others):
-                missing, gaps, marked = [*missing, "NA"], True, marked - {"NA"}
-            for cell in sorted(marked - set(choices.missing)):
-                self.warnings.append(
-                    f"{cell!r} is a class of {name!r}. If it means none, pass --missing."
-                )
+        dtype = forced or self._inferred_dtype(name, marks)
+        missing, gaps = self._missing_cells(name, dtype)
         column = Column(name, dtype, marks, not forced, missing, default, gaps)
         if name == choices.label:
             column.make_label([counts.distinct for counts in cell_counts])
         return column
+
+    def _inferred_dtype(self, name: str, marks: list[str | None]) -> str:
+        """Return the type that holds the column's cells, and its default if that is a number."""
+        cell_counts, default = self._cell_counts(name), self._choices.defaults.get(name)
+        dtype = infer_dtype(self._tables, name, marks)
+        if default and looks_numeric(default):
+            whole = default.strip().lstrip("+-").isdigit()
+            if not any(counts.values for counts in cell_counts):
+                return "int64" if whole else "float64"
+            if dtype == "int64" and not whole and all("." in s.readings for s in cell_counts):
+                return "float64"
+        if dtype == "string" and (warning := nearly_numeric(self._tables, name)):
+            self.warnings.append(warning)
+        return dtype
+
+    def _missing_cells(self, name: str, dtype: str) -> tuple[list[str], bool]:
+        """Return the cells that stand for no value in this column, and whether it has any."""
+        cell_counts, missing = self._cell_counts(name), ["", *self._choices.missing]
+        if dtype != "string":
+            return [*missing, *MISSING], any(s.empty or s.marked for s in cell_counts)
+        gaps = any(counts.empty for counts in cell_counts)
+        if name != self._choices.label:
+            return missing, gaps
+        marked = {cell for s in cell_counts for cell in s.distinct.intersection(MISSING)}
+        # NA may be a class, such as a country. It is a gap if the numbers beside it use it so.
+        if "NA" in marked and self._numbers_have_marked_gaps():
+            missing, gaps = [*missing, "NA"], True
+        self.warnings += [
+            f"{cell!r} is a class of {name!r}. If it means none, pass --missing."
+            for cell in sorted(marked - set(missing))
+        ]
+        return missing, gaps
+
+    def _numbers_have_marked_gaps(self) -> bool:
+        columns = (counts for table in self._tables for counts in table.cell_counts.values())
+        return any(counts.readings and counts.values and counts.marked for counts in columns)
 
     def batches(self) -> Iterator[Batch]:
         """Yield the records, and at the end add the count of missing cells to the notes."""
@@ -224,6 +238,12 @@ class Reader:
         return {
             n: c[good] if isinstance(c, np.ndarray) else c.filter(good) for n, c in batch.items()
         }
+
+
+def _holds_codes(cell_counts: list[CellCounts]) -> bool:
+    """Say whether the cells of every file are groups of digits in one pattern, like addresses."""
+    filled = [counts for counts in cell_counts if counts.values]
+    return bool(filled) and all(c.is_code and c.groups == filled[0].groups for c in filled)
 
 
 def _with_progress(what: str, dialect: Dialect, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
