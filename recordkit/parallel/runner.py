@@ -11,8 +11,8 @@ from typing import Generic, Protocol, TypeVar, TypeVarTuple
 from recordkit.errors import HOW_TO_RESUME, OptionError, RecordkitError, whole_number
 from recordkit.parallel.dask import Cluster, LostError, connected
 from recordkit.parallel.progress import Bar
-from recordkit.parallel.threads import usable_cores
 from recordkit.parallel.workers import PackedTask, Reducer, VisibleFiles
+from recordkit.threads import usable_cores
 
 Result = TypeVar("Result", covariant=True)
 Arguments = TypeVarTuple("Arguments")

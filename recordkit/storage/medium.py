@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from recordkit.parallel.threads import ordered_map
 from recordkit.storage.paths import is_url
 from recordkit.storage.url import RANGE_BYTES
+from recordkit.threads import ordered_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

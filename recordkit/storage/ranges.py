@@ -12,11 +12,11 @@ import numpy as np
 
 from recordkit.columns import Array, Ints, offsets_of
 from recordkit.errors import StoreError
-from recordkit.parallel.threads import ordered_map
 from recordkit.storage.cache import Copy
 from recordkit.storage.client import CONNECTIONS
 from recordkit.storage.pages import PageCache
 from recordkit.storage.url import Status
+from recordkit.threads import ordered_map
 
 CHANGED = "it changed after the dataset was opened"
 

@@ -12,7 +12,6 @@ from recordkit.columns import Array, Batch, count_rows, presence
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout
 from recordkit.parallel.progress import Bar
-from recordkit.parallel.threads import parallel_map, read_ahead
 from recordkit.schema import Field, Schema
 from recordkit.sources.csv.align import matched_names, shared_names
 from recordkit.sources.csv.cells import MISSING, looks_numeric
@@ -27,6 +26,7 @@ from recordkit.sources.selection import Selection, matching, renamed
 from recordkit.sources.stream import Faults
 from recordkit.storage.compressed import codec_of
 from recordkit.text import plural, some
+from recordkit.threads import parallel_map, read_ahead
 
 FEATURES, _PACKED = "features", "__features__"
 
