@@ -11,17 +11,17 @@ from recordkit.dataset.shard import REMEDY
 from recordkit.errors import DamagedDatasetError, InputError, OptionError
 from recordkit.parallel.runner import Runner
 from recordkit.parallel.sharing import shared_with_workers
-from recordkit.sources.conformed import Conformed
+from recordkit.sources.fit_to_dataset import Conformed
 from recordkit.sources.source import Source
 from recordkit.text import plural
 from recordkit.write.advice import swapped_features
 from recordkit.write.commit import Earlier
-from recordkit.write.execute import Job
-from recordkit.write.growth import divide_new, proportions
+from recordkit.write.conversion import AllSkippedError, recipe_of, run, warn_of
+from recordkit.write.divide import divide_new, proportions
+from recordkit.write.mend import mend
 from recordkit.write.options import Options
 from recordkit.write.plan import make_plan
-from recordkit.write.resume import mend
-from recordkit.write.run import AllSkippedError, recipe_of, run, warn_of
+from recordkit.write.run_tasks import Job
 from recordkit.write.update import check_new, new_rows
 from recordkit.write.workspace import APPENDS_TO, Workspace
 

@@ -12,7 +12,7 @@ from recordkit.errors import HOW_TO_RESUME, InputError, OptionError, RecordkitEr
 from recordkit.format.manifest import MANIFEST, read_manifest
 from recordkit.parallel.runner import open_runner
 from recordkit.parallel.sharing import shared_with_workers
-from recordkit.sources.given import as_source
+from recordkit.sources.as_source import as_source
 from recordkit.sources.source import Source
 from recordkit.storage.local import exclusive
 from recordkit.storage.medium import medium_of
@@ -20,11 +20,11 @@ from recordkit.storage.paths import PathLike, absolute, location
 from recordkit.text import some
 from recordkit.write.append import Append
 from recordkit.write.bucket import Bucket
-from recordkit.write.execute import Job
+from recordkit.write.conversion import recipe_of, run, warn_of
+from recordkit.write.mend import check_same, mend
 from recordkit.write.options import check_options
 from recordkit.write.plan import make_plan
-from recordkit.write.resume import check_same, mend
-from recordkit.write.run import recipe_of, run, warn_of
+from recordkit.write.run_tasks import Job
 from recordkit.write.splits import SplitSpec
 from recordkit.write.workspace import APPENDS_TO, LocalFolder, Workspace
 

@@ -11,9 +11,9 @@ from recordkit.parallel.runner import Tick
 from recordkit.storage.medium import medium_of
 from recordkit.storage.output import Output
 from recordkit.storage.paths import Location
-from recordkit.write.fetch import Fetch, Log
 from recordkit.write.scatter.stages import Merge
 from recordkit.write.shard_file import ShardFile
+from recordkit.write.take_rows import Fetch, Log
 
 
 @dataclass(frozen=True)

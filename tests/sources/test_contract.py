@@ -11,7 +11,7 @@ import pytest
 
 import recordkit as rk
 from recordkit.demo import data
-from recordkit.sources.given import as_source
+from recordkit.sources.as_source import as_source
 from tests.oracles import as_lists, folder_bytes, write_tar
 
 

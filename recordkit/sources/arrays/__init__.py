@@ -8,7 +8,7 @@ from recordkit.dataset.split_names import Splits, in_usual_order, splits_of_file
 from recordkit.errors import InputError, OptionError
 from recordkit.sources.arrays.npy import Unusable, named_arrays
 from recordkit.sources.arrays.tables import TableSource, as_table
-from recordkit.sources.joined import Joined
+from recordkit.sources.by_split import Joined
 from recordkit.sources.selection import Names, Selection, listed_names
 from recordkit.storage.paths import PathLike, is_path, location
 from recordkit.storage.tables import Table

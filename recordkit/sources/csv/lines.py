@@ -15,7 +15,7 @@ from functools import cache
 from typing import IO, NamedTuple
 
 from recordkit.errors import InputError, OptionError
-from recordkit.sources.encoding import find_encoding
+from recordkit.sources.text_encoding import find_encoding
 from recordkit.storage.compressed import open_content
 from recordkit.storage.input_file import InputFile
 

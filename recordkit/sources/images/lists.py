@@ -6,7 +6,7 @@ import unicodedata
 from dataclasses import dataclass
 
 from recordkit.errors import InputError
-from recordkit.sources.encoding import find_encoding
+from recordkit.sources.text_encoding import find_encoding
 from recordkit.storage.compressed import open_content
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import Location

@@ -17,7 +17,7 @@ from recordkit.format import framing, spans
 from recordkit.storage.input_file import read_ranges
 from recordkit.storage.output import Output
 from recordkit.storage.paths import Location
-from recordkit.write.fetch import CHUNK_BYTES
+from recordkit.write.take_rows import CHUNK_BYTES
 
 CELLS = 2048
 

@@ -18,7 +18,6 @@ from recordkit.parallel.runner import Call, Tick
 from recordkit.permutation import Stretch, inverse
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location
-from recordkit.write.fetch import Fetch, Log
 from recordkit.write.plan import Pool
 from recordkit.write.scatter.sorted_files import (
     CELLS,
@@ -28,6 +27,7 @@ from recordkit.write.scatter.sorted_files import (
     read_cells,
     write_run,
 )
+from recordkit.write.take_rows import Fetch, Log
 
 # The size of a run, and the most runs that one task reads from. Their ratio is the smallest read.
 RUN_BYTES, MOST_RUNS = 32_000_000, 256

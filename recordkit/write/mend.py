@@ -14,8 +14,8 @@ from recordkit.parallel.runner import Call, Tick
 from recordkit.storage.paths import Location
 from recordkit.text import plural
 from recordkit.write.commit import name_shards, stage_extras
-from recordkit.write.execute import Job
 from recordkit.write.plan import ShardSpec
+from recordkit.write.run_tasks import Job
 
 log = logging.getLogger("recordkit")
 

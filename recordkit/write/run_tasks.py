@@ -16,10 +16,10 @@ from recordkit.permutation import Stretch
 from recordkit.storage.medium import Medium, medium_of
 from recordkit.storage.paths import Location, remove_tree
 from recordkit.write.commit import Earlier, shard_stem
-from recordkit.write.fetch import Fetch
 from recordkit.write.plan import Plan, Pool, ShardSpec
 from recordkit.write.scatter.stages import Merge, Skipped, Stage, scatter
 from recordkit.write.shard_task import Receipt, ShardTask, check_receipt
+from recordkit.write.take_rows import Fetch
 from recordkit.write.workspace import Workspace
 
 

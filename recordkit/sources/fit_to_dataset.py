@@ -28,8 +28,8 @@ from recordkit.schema import (
     with_classes,
     with_notes,
 )
+from recordkit.sources.by_split import Joined
 from recordkit.sources.frames import FrameSource
-from recordkit.sources.joined import Joined
 from recordkit.sources.source import Source, digest, split_ranges
 
 _NEW = "new"

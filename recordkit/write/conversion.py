@@ -13,8 +13,8 @@ from recordkit.format.manifest import MANIFEST, ShardInfo
 from recordkit.text import format_size, plural, some
 from recordkit.write.advice import advice_on
 from recordkit.write.commit import publish
-from recordkit.write.execute import Job
 from recordkit.write.plan import Plan
+from recordkit.write.run_tasks import Job
 from recordkit.write.shard_file import shard_ending
 from recordkit.write.shard_task import Receipt
 

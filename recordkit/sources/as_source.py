@@ -9,8 +9,8 @@ from recordkit.errors import OptionError
 from recordkit.format.manifest import check_split_name
 from recordkit.sources.arrays import Arrays
 from recordkit.sources.arrow import DataFrames, is_table
-from recordkit.sources.joined import join
-from recordkit.sources.own_split import SplitSource
+from recordkit.sources.by_split import join
+from recordkit.sources.from_split import SplitSource
 from recordkit.sources.source import Source
 
 
