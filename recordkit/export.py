@@ -11,11 +11,11 @@ from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.split import Split, view_of
 from recordkit.errors import OptionError
 from recordkit.parallel.progress import Bar
-from recordkit.parallel.threads import read_ahead
 from recordkit.storage.local import exclusive
 from recordkit.storage.medium import medium_of
 from recordkit.storage.output import Output
 from recordkit.storage.paths import Location, local_path
+from recordkit.threads import read_ahead
 
 
 def export_splits(dataset: Dataset, folder: Location, overwrite: bool) -> dict[str, int]:

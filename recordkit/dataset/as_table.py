@@ -13,8 +13,8 @@ from recordkit.columns import Array, Batch, Ragged, presence
 from recordkit.dataset.view import View
 from recordkit.errors import DamagedDatasetError
 from recordkit.images import png
-from recordkit.parallel.threads import parallel_map
 from recordkit.schema import Field, Schema, fixed_shape, is_image, is_list, notes_of, value_count
+from recordkit.threads import parallel_map
 
 _TABLE_BYTES, _TABLE_ROWS = 32_000_000, 1 << 17
 

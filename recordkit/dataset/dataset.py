@@ -19,8 +19,8 @@ from recordkit.errors import (
 )
 from recordkit.format.manifest import MANIFEST, Manifest, read_manifest
 from recordkit.schema import Schema
+from recordkit.storage.marks import last_bytes, listed_versions
 from recordkit.storage.paths import Location
-from recordkit.storage.versions import last_bytes, listed_versions
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from recordkit.format.checksums import checksum_fault, file_fault
 from recordkit.format.manifest import TAIL_BYTES, FileInfo, ShardInfo
 from recordkit.storage.cache import cache_cap, copy_of
 from recordkit.storage.local import map_file
+from recordkit.storage.marks import Mark, Watch, any_changed, local_mark
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, reading
 from recordkit.storage.ranges import CHANGED
@@ -40,10 +41,6 @@ class Origin(Protocol):
 
     def open(self) -> Any:
         """Open the same dataset again, perhaps in another process."""
-
-
-def _mark(path: Location) -> bytes:
-    return native.file_marks((os.fsencode(str(path)),))
 
 
 def _fault(path: Location, file: FileInfo) -> str | None:
@@ -98,9 +95,9 @@ class Shard:
         self.info, self.path, self.origin = info, folder / info.name, origin
         self.is_remote = not medium_of(self.path).can_map
         self._mapping: _Mapping | None = None
-        self._as_opened = self._sound_index = b""
-        self._watched: tuple[bytes, ...] = ()  # The dataset's files that have been mapped,
-        self._marks = b""  # and their marks as last seen.
+        self._as_opened: Mark | None = None
+        self._sound_index: Mark | None = None  # The index's mark when its checksum was last right.
+        self._watch = Watch({})  # The dataset's own files, once they are mapped.
         self.index: Location | None = None
         if info.index:  # That of a foreign file lies in the local cache.
             name = info.index.name
@@ -124,7 +121,7 @@ class Shard:
             if not self.path.is_file():
                 raise self.damage("the shard is missing")
             size = self.path.stat().st_size
-            self._as_opened = self._as_opened or _mark(self.path)
+            self._as_opened = self._as_opened or local_mark(self.path)
         if size != self.info.bytes:
             each = None if self.info.compression else self.info.record_bytes
             raise self.damage(
@@ -143,9 +140,9 @@ class Shard:
         if medium_of(self.index).can_map:
             self.local_index()
 
-    def _check_as_opened(self) -> bytes:
+    def _check_as_opened(self) -> Mark:
         """Raise if the file was replaced since the dataset was opened, though its tail is right."""
-        mark = _mark(self.path)
+        mark = local_mark(self.path)
         if mark != self._as_opened and _fault(self.path, self.info):
             parts = scan.scan_file(self.path, self.info.compression, recover=False)
             # Damage is named by whoever reads the damaged record, and the others can still be read.
@@ -154,18 +151,14 @@ class Shard:
         self._as_opened = mark
         return mark
 
-    def _check_unwritten(self) -> None:
-        marks = native.file_marks(self._watched)
-        for at, name, file in zip((0, 24), self._watched, self.info.files, strict=False):
-            now, seen = marks[at : at + 24], self._marks[at : at + 24]
-            # With another inode, the file was renamed over or removed, which leaves the map as it was.
-            written = now != seen and now[:8] == seen[:8]
-            if written and (fault := _fault(Path(os.fsdecode(name)), file)):
-                self._mapping = None
-                for _ in self.stream():  # This names the record, if one is damaged.
-                    pass
-                raise self.damage(f"{CHANGED} ({fault})")
-        self._marks = marks
+    def _check_content(self, path: Location) -> None:
+        """Raise unless the shard, or its index, still has the checksum in the manifest."""
+        promised = self.info if path == self.path else self.info.index
+        if promised and (fault := _fault(path, promised)):
+            self._mapping = None
+            for _ in self.stream():  # This names the record, if one is damaged.
+                pass
+            raise self.damage(f"{CHANGED} ({fault})")
 
     def check_tail(self, tail: bytes) -> None:
         """Raise unless these are the shard's last bytes."""
@@ -196,12 +189,11 @@ class Shard:
     def _map_files(self) -> _Mapping:
         self.check_size()
         with reading(self.path):
-            index_mark = _mark(self.index) if self.index else b""
+            index_marks = {self.index: local_mark(self.index)} if self.index else {}
             data, ends = map_file(self.path.open("rb")), self.local_index()
             self.check_size(len(data))
             self.check_tail(data[-TAIL_BYTES:].tobytes())
-            self._marks = self._check_as_opened() + index_mark
-        self._watched = tuple(os.fsencode(str(path)) for path in (self.path, self.index) if path)
+            self._watch = Watch({self.path: self._check_as_opened(), **index_marks})
         return _Mapping(data, ends)
 
     def _map_copies(self) -> _Mapping:
@@ -215,7 +207,7 @@ class Shard:
             return None
         if not self.index.is_file() or self.index.stat().st_size != 8 * self.info.records:
             raise self.damage(f"its index {self.index.name} is missing or cut short")
-        mark, index = _mark(self.index), map_file(self.index.open("rb"))
+        mark, index = local_mark(self.index), map_file(self.index.open("rb"))
         if mark != self._sound_index:
             self.check_index(index)
         self._sound_index = mark  # Where maps cannot be kept, this runs for every block.
@@ -232,7 +224,7 @@ class Shard:
         with reading(self.path), ExitStack() as stack:
             try:
                 file = stack.enter_context(open(str(self.path), "rb", 0)).fileno()
-                as_mapped = os.fstat(file).st_ino == int.from_bytes(self._marks[:8], "little")
+                as_mapped = self._watch.is_mapped(self.path, Mark.of(os.fstat(file)))
             except FileNotFoundError:
                 as_mapped = False
             if not as_mapped:  # It was removed or renamed over, which leaves the map as it was.
@@ -291,10 +283,9 @@ ByShard: TypeAlias = Callable[[Ints], Iterator[tuple[Shard, slice, Ints]]]
 
 def check_unwritten(shards: Sequence[Shard]) -> None:
     """Raise if a mapped file was written to. Call it after reading, which `cp` can overlap."""
-    watched = tuple([path for shard in shards for path in shard._watched])
-    if native.file_marks(watched) != b"".join([shard._marks for shard in shards]):
+    if any_changed([shard._watch for shard in shards]):
         for shard in shards:
-            shard._check_unwritten()
+            shard._watch.check(shard._check_content)
 
 
 def _map_of(mapped: Any) -> mmap.mmap:

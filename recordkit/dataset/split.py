@@ -15,9 +15,9 @@ from recordkit.dataset.sampling import chosen_records, codes_of, fold_numbers
 from recordkit.dataset.view import View
 from recordkit.errors import OptionError, RecordkitError, whole_number
 from recordkit.format.batches import records_of, unpacked
-from recordkit.parallel.threads import ordered_map, usable_cores
 from recordkit.schema import Schema, is_image, value_count
 from recordkit.storage.paths import PathLike
+from recordkit.threads import ordered_map, usable_cores
 
 BLOCK_BYTES = 4_000_000  # Read at a time: large enough to hide Python, small enough for the cache.
 _MOST_AT_ONCE, _USUAL_IMAGE_BYTES = 1 << 16, 500_000

@@ -7,8 +7,8 @@ from recordkit.errors import BadRecordError
 from recordkit.images import formats
 from recordkit.images.header import ImageError
 from recordkit.images.resize import resized, with_channels
-from recordkit.parallel.threads import parallel_map
 from recordkit.schema import Field, is_image
+from recordkit.threads import parallel_map
 
 
 def delivered_shape(field: Field, size: tuple[int, int] | None) -> tuple[int | None, ...]:

@@ -18,7 +18,7 @@ from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.loader.read_ahead import Reader, reader_for
 from recordkit.loader.state import dump_state, restore_state
 from recordkit.loader.targets import Targets
-from recordkit.parallel.threads import ordered_map
+from recordkit.threads import ordered_map
 
 Step = TypeVar("Step")
 

@@ -14,7 +14,6 @@ from recordkit.format.layout import Layout, choose_layout, string_rooms
 from recordkit.images import png
 from recordkit.images.decode_images import decode_image
 from recordkit.images.resize import with_channels
-from recordkit.parallel.threads import parallel_map
 from recordkit.schema import (
     MAX_CLASSES,
     NUMBERS,
@@ -31,6 +30,7 @@ from recordkit.schema import (
 from recordkit.sources.by_split import Joined
 from recordkit.sources.frames import FrameSource
 from recordkit.sources.source import Source, digest, split_ranges
+from recordkit.threads import parallel_map
 
 _NEW = "new"
 

@@ -9,10 +9,10 @@ from recordkit.columns import Batch
 from recordkit.errors import InputError
 from recordkit.format.encode import encode
 from recordkit.format.layout import Layout
-from recordkit.parallel.threads import read_ahead
 from recordkit.sources.frames import Frames, FrameSource, FrameSpool
 from recordkit.sources.source import Traits, digest
 from recordkit.text import some
+from recordkit.threads import read_ahead
 
 _MOST_SKIPPED = 100_000
 

@@ -1,16 +1,16 @@
 """Reading parts of a file, local or remote, that must not change meanwhile."""
 
 import os
-import stat
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
 
 from recordkit.columns import Array
-from recordkit.errors import InputError, SourceChangedError
+from recordkit.errors import SourceChangedError
+from recordkit.storage.marks import Mark, regular_mark
 from recordkit.storage.medium import Medium, medium_of
 from recordkit.storage.paths import Location, PathLike, is_url, location, unreadable
-from recordkit.storage.url import Url
+from recordkit.storage.url import Status, Url
 
 Result = TypeVar("Result")
 
@@ -27,23 +27,13 @@ class InputFile(NamedTuple):
 
     @classmethod
     def of(cls, path: PathLike) -> "InputFile":
+        url = location(path) if is_url(str(path)) else None
+        name = str(url) if isinstance(url, Url) else os.path.abspath(str(path))
         try:
-            if is_url(str(path)) and isinstance(url := location(path), Url):
-                folder, size, modified, _ = url.stat()
-                name, regular = str(url), not folder and size >= 0
-            else:
-                name = os.path.abspath(str(path))
-                status = os.stat(name)
-                regular, size, modified = (
-                    stat.S_ISREG(status.st_mode),
-                    status.st_size,
-                    status.st_mtime_ns,
-                )
+            mark = regular_mark(path, url.stat() if isinstance(url, Url) else os.stat(name))
         except OSError as error:
             raise unreadable(path, error) from None
-        if not regular:
-            raise InputError(f"{path} is not a regular file. Save its content to a file first.")
-        return cls(name, size, modified)
+        return cls(name, mark.size, mark.modified)
 
     @property
     def _remote(self) -> bool:
@@ -59,9 +49,11 @@ class InputFile(NamedTuple):
         Unpacked archives are full of files with one size and time. The time of the inode's last
         change differs, and no program can set it back.
         """
-        if self._remote:
-            return tuple(self)
-        return *self, self._use_local(lambda descriptor: os.fstat(descriptor).st_ctime_ns)
+        return tuple(self) if self._remote else (*self, self.changed_at())
+
+    def changed_at(self) -> int:
+        """Return when the inode of a local file last changed, in nanoseconds."""
+        return self._use_local(lambda descriptor: Mark.of(os.fstat(descriptor))).changed
 
     def open(self) -> BinaryIO:
         """Return the file as a stream. Call `check` after reading."""
@@ -77,11 +69,10 @@ class InputFile(NamedTuple):
             return self._use_local(lambda descriptor: read(partial(_read_local, descriptor)))
         url = Url.parse(self.path)
         try:
-            result, (_, size, modified, _) = read(partial(_read_remote, url)), url.stat()
+            result, status = read(partial(_read_remote, url)), url.stat()
         except FileNotFoundError:
             raise SourceChangedError(self.path) from None
-        if (size, modified) != (self.size, self.modified):
-            raise SourceChangedError(self.path)
+        self._check_status(status)
         return result
 
     def _use_local(self, read: Callable[[int], Result]) -> Result:
@@ -95,9 +86,12 @@ class InputFile(NamedTuple):
             raise SourceChangedError(self.path) from None
         except OSError as error:
             raise unreadable(self.path, error) from None
-        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
-            raise SourceChangedError(self.path)
+        self._check_status(status)
         return result
+
+    def _check_status(self, status: os.stat_result | Status) -> None:
+        if not Mark.of(status).matches((self.size, self.modified)):
+            raise SourceChangedError(self.path)
 
     def start(self, size: int) -> bytes:
         """Return the first `size` bytes, or the whole of a shorter file."""

@@ -12,13 +12,13 @@ from recordkit.dataset.shard import REMEDY
 from recordkit.dataset.split import view_of
 from recordkit.errors import OptionError
 from recordkit.loader.pipeline import Pipeline
-from recordkit.parallel.threads import usable_cores
 from recordkit.permutation import Permutation
 from recordkit.schema import fixed_shape
 from recordkit.storage.paths import reading
 from recordkit.tensorflow.bits import unpack_bits
 from recordkit.tensorflow.indexed import column_specs, plain, shaped
 from recordkit.tensorflow.parsing import parser
+from recordkit.threads import usable_cores
 
 SHUFFLE_BYTES = 128_000_000
 SHUFFLE_RECORDS = 16_384

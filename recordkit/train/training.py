@@ -13,9 +13,9 @@ import tensorflow as tf
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError, OptionError
-from recordkit.parallel.threads import usable_cores
 from recordkit.storage.local import write_atomically
 from recordkit.tensorflow.faults import naming_damage
+from recordkit.threads import usable_cores
 from recordkit.train import detection
 from recordkit.train.curves import draw_curves, draw_roc
 from recordkit.train.folder import RunFolder

@@ -16,9 +16,9 @@ from recordkit.images.dct import Blocks, NotJpegError, Unrounded
 from recordkit.images.decode_images import decode_image
 from recordkit.images.header import ImageError
 from recordkit.images.jpeg_window import Jpeg
-from recordkit.parallel.threads import parallel_map
 from recordkit.permutation import uniform
 from recordkit.schema import Field, Schema
+from recordkit.threads import parallel_map
 from recordkit.transforms.check_steps import JPEG_DTYPES, Fitting, Function, not_jpeg
 from recordkit.transforms.coefficients import Coefficients, InexactError
 from recordkit.transforms.pairs import pair_fields, tables_of

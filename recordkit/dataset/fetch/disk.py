@@ -16,8 +16,8 @@ from recordkit.dataset.fetch.ahead import Fetched, fitting
 from recordkit.dataset.shard import ByShard, Shard
 from recordkit.errors import StoreError
 from recordkit.format import spans
-from recordkit.parallel.threads import ordered_map
 from recordkit.storage.local import disk_reads
+from recordkit.threads import ordered_map
 
 _THREADS = 8  # Each keeps many small reads under way, or one large one.
 _TASK_BYTES = 8_000_000

@@ -12,8 +12,8 @@ from recordkit.format.layout import Layout
 from recordkit.format.manifest import Manifest, ShardInfo
 from recordkit.parallel.runner import Runner
 from recordkit.storage.local import cache_folder
+from recordkit.storage.marks import Mark, mark_of
 from recordkit.storage.paths import Location, name_within
-from recordkit.storage.versions import Mark, mark_of
 from recordkit.text import some
 
 log = logging.getLogger("recordkit")
@@ -35,8 +35,7 @@ class _Files:
     marks: dict[Location, Mark]
 
     def check_unchanged(self, shard: Location) -> None:
-        # The inode and its time differ between machines that mount the same folder.
-        if shard.exists() and mark_of(shard)[:2] != self.marks[shard][:2]:
+        if shard.exists() and not mark_of(shard).matches(self.marks[shard]):
             raise DamagedDatasetError(f"{shard} changed after it was opened. Open it again.")
 
     def open(self, first: bool = False) -> Dataset:

@@ -16,8 +16,8 @@ from recordkit.format.checksums import file_fault
 from recordkit.format.manifest import TAIL_BYTES, FileInfo, ShardInfo, shard_from_json
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.local import write_atomically
+from recordkit.storage.marks import Mark, mark_is_exact, mark_of
 from recordkit.storage.paths import Location
-from recordkit.storage.versions import Mark, mark_is_exact, mark_of
 
 _CACHE_VERSION = 1
 
@@ -32,14 +32,14 @@ class IndexTask:
     wary: bool  # Whether to read again a file whose server cannot say for sure that it is the same.
 
     def __len__(self) -> int:
-        return self.mark[0]
+        return self.mark.size
 
     def __call__(self, tick: Callable[[int], None]) -> tuple[ShardInfo, FeatureCounts]:
         place, state = (
             hashlib.blake2b(part, digest_size=12).hexdigest()
             for part in (
                 os.fsencode(str(self.path.resolve())),
-                repr((self.mark, _CACHE_VERSION)).encode(),
+                repr((tuple(self.mark), _CACHE_VERSION)).encode(),
             )
         )
         entry, index = (self.cache / f"{place}-{state}.{ending}" for ending in ("json", "index"))

@@ -11,11 +11,11 @@ import numpy as np
 from recordkit.columns import Array, Batch, object_array, presence
 from recordkit.images import formats
 from recordkit.images.header import Header, ImageError
-from recordkit.parallel.threads import parallel_map
 from recordkit.schema import Field, fixed_shape
 from recordkit.sources.arrow.parts import MAX_ROW_BYTES
 from recordkit.sources.images.column import stored
 from recordkit.sources.images.treatment import Treatment
+from recordkit.threads import parallel_map
 
 
 def files_in(cells: Any, paths: Any, folder: str) -> list[bytes | str | None]:

@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from recordkit.errors import InputError, SourceChangedError
-from recordkit.parallel.threads import ordered_map, usable_cores
 from recordkit.sources.arrow.json_types import EXACT, Misfit, Types
 from recordkit.sources.arrow.parts import BATCH_CELLS, MAX_DEPTH, BadFileError, Part, Wanted
 from recordkit.sources.csv.lines import LONGEST_ROW, encoding_of, open_text
 from recordkit.sources.files import SplitFiles
 from recordkit.sources.stream import Faults
 from recordkit.storage.input_file import InputFile
+from recordkit.threads import ordered_map, usable_cores
 
 _FIRST_BLOCK, _BLOCK = 1 << 14, 1 << 21  # In characters.
 

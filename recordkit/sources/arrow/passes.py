@@ -15,7 +15,6 @@ from recordkit.dataset.split_names import is_test
 from recordkit.errors import InputError, OptionError
 from recordkit.format import spans
 from recordkit.format.layout import choose_layout
-from recordkit.parallel.threads import read_ahead
 from recordkit.schema import Field, value_bytes, with_notes
 from recordkit.sources.arrow.arrow_types import ColumnError, flattened, outline, presence_in
 from recordkit.sources.arrow.image_cells import ImageCells, files_in
@@ -34,6 +33,7 @@ from recordkit.sources.selection import Selection
 from recordkit.sources.stream import Faults
 from recordkit.storage.spool import Spool
 from recordkit.text import some
+from recordkit.threads import read_ahead
 
 
 class Passes:

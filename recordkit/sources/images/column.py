@@ -16,13 +16,13 @@ from recordkit.images.resize import (
     resized,
     with_channels,
 )
-from recordkit.parallel.threads import SHORT_STEPS, parallel_map
 from recordkit.schema import Field
 from recordkit.sources.images.treatment import JPEG_QUALITY, Found, Treatment
 from recordkit.sources.source import digest
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.medium import medium_of
 from recordkit.storage.tables import MemoryTable
+from recordkit.threads import SHORT_STEPS, parallel_map
 
 # So that progress shows, and Ctrl-C answers, when small records are slow to make.
 ROWS_AT_ONCE = 128
@@ -56,7 +56,7 @@ class ImageColumn:
         """No program can set back the time of an inode's last change. A store tells no time."""
         if not self._medium.can_map:
             return np.full(len(rows), np.iinfo(np.int64).max)
-        return np.array([file.identity()[-1] for file in self._files(rows)], np.int64)
+        return np.array([file.changed_at() for file in self._files(rows)], np.int64)
 
     def load(self, rows: Ints, keep_pixels: bool = False) -> tuple[Array, Any]:
         """Decode the files whole. Return the column to store, and each image's pixels if asked."""

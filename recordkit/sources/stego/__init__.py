@@ -12,7 +12,6 @@ from recordkit.format.encode import encode
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import check_split_name
 from recordkit.images.resize import Size
-from recordkit.parallel.threads import SHORT_STEPS
 from recordkit.schema import Field, version_name, with_notes
 from recordkit.sources.files import SplitPaths
 from recordkit.sources.images.column import ROWS_AT_ONCE, ImageColumn, Names, every_kind_first
@@ -23,6 +22,7 @@ from recordkit.sources.stego.compare import changes_in, jpeg_changes, pixel_hash
 from recordkit.sources.stego.pairing import Pair, Pairing
 from recordkit.storage.paths import Location, PathLike, location, locations
 from recordkit.text import plural, some
+from recordkit.threads import SHORT_STEPS
 
 _REMEDY = "Put these right, or pass --on-error skip to leave out the pairs concerned."
 

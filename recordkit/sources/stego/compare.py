@@ -6,7 +6,7 @@ import numpy as np
 
 from recordkit.columns import Array, Batch
 from recordkit.format.framing import crc32c
-from recordkit.parallel.threads import parallel_map
+from recordkit.threads import parallel_map
 
 
 def pixel_hash(pixels: Array) -> int:
