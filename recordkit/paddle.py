@@ -10,11 +10,11 @@ from recordkit.columns import Array, Batch
 from recordkit.dataset.split import BLOCK_BYTES, Split, view_of
 from recordkit.errors import InputError, whole_number
 from recordkit.format.batches import records_of
+from recordkit.kinds import kinds_of
 from recordkit.loader.iterations import Iterations, read_blocks
 from recordkit.loader.loader import Loader, Resumable
 from recordkit.loader.options import LANES
 from recordkit.loader.targets import Names, Targets, as_tensors
-from recordkit.schema import is_image
 from recordkit.transforms.check_steps import Transform
 from recordkit.transforms.pairs import unpaired
 
@@ -71,8 +71,9 @@ def reader(
     `fields`, with None for a missing one.
     """
     store, schema = view_of(split).store, split.schema
-    large = any(is_image(f) or f.dtype == "bits" for f in schema.values())
-    mixed = any(is_image(f) and None in f.shape for f in schema.values())
+    kinds = kinds_of(schema).values()
+    large = any(kind.is_image or kind.stays_packed for kind in kinds)
+    mixed = any(kind.varies_in_size for kind in kinds)
     size = min(64 if large else 1024, BLOCK_BYTES // store.mean_record_bytes)
     loader = Loader(split, 1 if mixed else max(1, size), fields=fields, shuffle=shuffle, seed=seed)
 

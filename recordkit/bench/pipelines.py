@@ -11,8 +11,9 @@ import tensorflow as tf
 from recordkit import transforms as T
 from recordkit.columns import Batch
 from recordkit.dataset.split import Split, view_of
+from recordkit.kinds import kind_of
 from recordkit.loader.loader import Loader
-from recordkit.schema import Schema, is_image
+from recordkit.schema import Schema
 from recordkit.tensorflow import load, parser
 from recordkit.tensorflow.graph import SHUFFLE_BYTES
 from recordkit.tensorflow.indexed import plain
@@ -36,7 +37,7 @@ class Work:
 
     @property
     def image_size(self) -> int | None:
-        mixed = any(is_image(field) and None in field.shape for field in self.split.schema.values())
+        mixed = any(kind_of(field).varies_in_size for field in self.split.schema.values())
         return _MIXED_IMAGE_SIZE if mixed else None
 
     @property
@@ -122,7 +123,7 @@ PIPELINES: dict[str, Callable[[Work], Any]] = {
 
 def recipes(schema: Schema) -> dict[str, list[Step]]:
     """Return the transforms that are usual for a dataset's kind of image, if it has any."""
-    images = [field for field in schema.values() if is_image(field)]
+    images = [field for field in schema.values() if kind_of(field).is_image]
     if not images:
         return {}
     size, finish = images[0].shape[:2], [T.Normalize(0.45, 0.225), T.ChannelsFirst()]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from recordkit.bench.compare import Results
 from recordkit.bench.pipelines import GRAPH, INDEXED, LIMIT, LOADER, PIPELINES, TUNED, recipes
 from recordkit.dataset.split import Split, view_of
+from recordkit.kinds import kinds_of
 from recordkit.text import format_size, table
 
 _COLUMNS = "records/s", "spread", "ratio", "MB/s", "first", "p99", "memory"
@@ -53,13 +54,13 @@ def advice(split: Split, results: Results, cold: bool, stream: bool) -> Iterator
         yield "That is near what tf.data can deliver at this batch size, whatever it reads."
     if rates[LOADER] > 2 * rates[best]:
         yield f"Outside TensorFlow, the Loader is {rates[LOADER] / rates[best]:.1f}x faster still."
-    fields = split.schema.values()
+    kinds = kinds_of(split.schema).values()
     if view_of(split).store.compressed:
         yield "These shards are compressed. `convert tfrecord` gives plain ones, which read faster."
-    if any(field.dtype == "bits" for field in fields):
+    if any(kind.stays_packed for kind in kinds):
         yield "Bits were unpacked here. With unpack=False, batches of them are 32 times smaller."
-    if any(field.encoding == "image" for field in fields):
-        mixed = any(None in field.shape for field in fields if field.encoding == "image")
+    if any(kind.holds_files for kind in kinds):
+        mixed = any(kind.varies_in_size for kind in kinds)
         cure = (
             "--shorter-side 256 makes photos faster to read"
             if mixed

@@ -6,7 +6,7 @@ import click
 import numpy as np
 
 from recordkit.columns import Array
-from recordkit.images.previews import shrunk
+from recordkit.images.display import shrunk
 from recordkit.text import printable
 
 _SIDE = 32

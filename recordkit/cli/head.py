@@ -9,7 +9,7 @@ from recordkit.cli.drawing import draw
 from recordkit.cli.printing import echo_json, json_option, paths_argument, split_option
 from recordkit.dataset.dataset import main_split
 from recordkit.dataset.opening import open_dataset
-from recordkit.images.previews import previews
+from recordkit.kinds.previews import previews
 from recordkit.report.values import describe_value, record_to_json
 from recordkit.text import table
 

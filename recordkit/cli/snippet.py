@@ -3,6 +3,8 @@
 from recordkit.columns import presence
 from recordkit.dataset.dataset import Dataset, contents_of, main_split
 from recordkit.dataset.split import view_of
+from recordkit.format.layout import in_one_value
+from recordkit.kinds import kind_of
 from recordkit.schema import Field, fixed_shape, is_list, value_bytes, value_count
 
 _TEMPLATE = '''import os
@@ -126,16 +128,17 @@ def _columns(name: str, field: Field) -> dict[str, str]:
 
 
 def _items(field: Field, values: str, count: str) -> str:
-    if field.encoding == "image":
+    kind = kind_of(field)
+    if kind.holds_files:
         size = None if None in field.shape else field.shape[:2]
         return f"decode_images({values}, {field.shape[2]}, tf.{field.dtype}, {size})"
     if field.encoding == "packed":
         values = f"unpack_bits({values}, {value_count(field)})"
-        values = f"tf.cast({values}, tf.float32)" if field.dtype == "bits" else values
+        values = f"tf.cast({values}, tf.float32)" if kind.stays_packed else values
     elif field.encoding == "int64_list":
         values = f"tf.cast({values}, tf.{field.dtype})"
     elif field.dtype in ("uint32", "uint64"):
         values = f"tf.bitcast(tf.io.decode_raw({values}, tf.{field.dtype[1:]}), tf.{field.dtype})"
-    elif field.encoding in ("raw", "pixels"):
+    elif in_one_value(field):
         values = f"tf.io.decode_raw({values}, tf.{field.dtype})"
     return f"tf.reshape({values}, [{', '.join([count, *map(str, fixed_shape(field))])}])"

@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 from recordkit.columns import Array, Batch, Ragged, presence
 from recordkit.dataset.view import View
 from recordkit.errors import DamagedDatasetError
-from recordkit.images import png
-from recordkit.schema import Field, Schema, fixed_shape, is_image, is_list, notes_of, value_count
-from recordkit.threads import parallel_map
+from recordkit.kinds import kind_of
+from recordkit.schema import Field, Schema, fixed_shape, is_list, notes_of, value_count
 
 _TABLE_BYTES, _TABLE_ROWS = 32_000_000, 1 << 17
 
@@ -28,7 +27,7 @@ def arrow_tables(view: View, categorical: bool = False) -> Iterator[Any]:
     """Yield the records in order, in tables of one schema. Classes are numbers unless `categorical`."""
     schema = view.store.layout.schema
     # What the shards do not show: bits take a byte each on the way, and a missing array its size.
-    hidden = sum(value_count(f) for f in schema.values() if f.optional or f.dtype == "bits")
+    hidden = sum(value_count(f) for f in schema.values() if f.optional or kind_of(f).stays_packed)
     for start in range(0, max(1, len(view)), _TABLE_ROWS):
         records = np.arange(start, min(start + _TABLE_ROWS, len(view)))
         tables = np.cumsum(view.sizes(records) + hidden) // _TABLE_BYTES
@@ -134,13 +133,10 @@ def _column(
             return _Column(codes, _feature(codes.type, field.classes))
         names = names.cast(_type(note.get("categories", "string")))
         return _Column(pa.DictionaryArray.from_arrays(codes.cast(pa.int32()), names))
-    if is_image(field) and field.dtype in ("uint8", "uint16") and (*field.shape, 1)[2] in range(5):
-        if field.encoding == "pixels":
-            column = parallel_map(lambda pixels: png.encode(np.atleast_3d(pixels)), list(column))
-        return _Column(pa.array(column, pa.binary(), mask=gaps), _IMAGE)
-    values, shape = column.values if is_list(field) else column, fixed_shape(field)
-    if field.dtype == "bits":
-        values = np.unpackbits(values, axis=1, count=value_count(field)).view(bool)
+    kind = kind_of(field)
+    if (files := kind.image_files(column)) is not None:
+        return _Column(pa.array(files, pa.binary(), mask=gaps), _IMAGE)
+    values, shape = kind.for_table(column.values if is_list(field) else column), fixed_shape(field)
     if "complex" in field.dtype:  # Arrow has no such type, so each becomes a pair.
         values, shape = np.stack([values.real, values.imag], -1), (*shape, 2)
     known = batch.get(note.get("nulls", ""))

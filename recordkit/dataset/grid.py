@@ -13,8 +13,9 @@ from recordkit.dataset.read_records import ReadRecords
 from recordkit.dataset.view import View
 from recordkit.errors import OptionError, whole_number
 from recordkit.format.batches import unpacked
-from recordkit.images.previews import previews
-from recordkit.schema import Field, Schema, is_image
+from recordkit.kinds import kind_of
+from recordkit.kinds.previews import previews
+from recordkit.schema import Field, Schema
 from recordkit.storage.paths import PathLike, local_path
 from recordkit.text import printable
 from recordkit.transforms.check_steps import listed_steps
@@ -63,14 +64,11 @@ def show_grid(
 def _single_records(view: View, split_name: str, transform: Any, seed: int) -> Iterator[Batch]:
     """Yield the batches that a Loader gives in its first epoch, at one record each."""
     schema, steps = view.store.layout.schema, listed_steps(transform)
-    transformer = Transformer(steps, schema, schema, True, True) if steps else None
+    transformer = Transformer(steps, schema, schema, True, True)
     for records in np.arange(len(view))[:, None]:
-        batch = view.columns(records, list(schema), decode=not transformer)
-        if not transformer:
-            images = {name: batch[name][0][None] for name in schema if is_image(schema[name])}
-            yield unpacked(schema, batch | images)
-            continue
-        read = ReadRecords(view, split_name, records, batch)
+        read = ReadRecords(
+            view, split_name, records, view.columns(records, list(schema), decode=False)
+        )
         batch = read.transformed(transformer, (0, seed), records, None)
         yield batch if transformer.fitting.has_function else unpacked(schema, batch)
 
@@ -86,10 +84,12 @@ def _tiles(schema: Schema, batch: Batch) -> list[tuple[str, Array]]:
             known = field.classes and column.dtype.kind in "iu" and 0 <= value < len(field.classes)
             label = label or (field.classes[value] if field.classes and known else str(value))
         elif np.ndim(value) in (2, 3) and column.dtype.kind in "biuf":
-            grid = field is not None and field.encoding == "packed"
+            grid = field is not None and kind_of(field).is_bitmap
             if not grid and value.ndim == 3 and value.shape[0] <= 4 < value.shape[2]:
                 value = value.transpose(1, 2, 0)
-            as_stored = field and (grid or not is_image(field)) and value.shape == field.shape
+            as_stored = (
+                field and (grid or not kind_of(field).is_image) and value.shape == field.shape
+            )
             fields[name] = (
                 field if field and as_stored else Field("uint8", (1, 1), encoding="pixels")
             )

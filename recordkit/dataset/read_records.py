@@ -1,5 +1,7 @@
 """Take records of a view through a transform, and name the one on which it fails."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from recordkit.columns import Batch, Ints, presence
@@ -7,6 +9,7 @@ from recordkit.dataset.view import View
 from recordkit.errors import BadRecordError
 from recordkit.parallel.forks import unforked
 from recordkit.transforms.transformer import Transformer
+from recordkit.transforms.whole_images import WholeImages
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +25,23 @@ class ReadRecords:
         self, transformer: Transformer, key: tuple[int, int], positions: Ints, threads: int | None
     ) -> Batch:
         """Return the transformed columns. A bad image is reported as damage to its shard."""
+        with self._naming_damage():
+            return transformer.apply(self.batch, key, positions, threads, self._described)
+
+    def decoded(self) -> Batch:
+        """Return the columns with image files as pixels: in an object array, if sizes may differ."""
+        schema = self.view.store.layout.schema
+        step = WholeImages.decoding({name: schema[name] for name in self.batch if name in schema})
+        if not step.work:
+            return self.batch
+        with self._naming_damage():
+            return step.apply(self.batch, None)
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
         try:
             with unforked():
-                return transformer.apply(self.batch, key, positions, threads, self._described)
+                yield
         except BadRecordError as error:
             raise self.view.store.damage(self._stored_row(error.index), error.reason) from None
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from recordkit.columns import Batch, presence
-from recordkit.format.decode import unpack_bits
-from recordkit.schema import Schema, fixed_shape
+from recordkit.kinds import kind_of
+from recordkit.schema import Schema
 
 
 def records_of(schema: Schema, batch: Batch) -> list[Batch]:
@@ -21,8 +21,5 @@ def records_of(schema: Schema, batch: Batch) -> list[Batch]:
 
 def unpacked(schema: Schema, batch: Batch) -> Batch:
     """Return the batch with its `bits` columns as float32."""
-    return batch | {
-        name: unpack_bits(batch[name], fixed_shape(field))
-        for name, field in schema.items()
-        if field.dtype == "bits" and name in batch
-    }
+    kinds = ((name, kind_of(field)) for name, field in schema.items() if name in batch)
+    return batch | {name: kind.unpacked(batch[name]) for name, kind in kinds}

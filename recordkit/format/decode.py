@@ -1,6 +1,5 @@
 """Framed Examples to columns."""
 
-import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -11,9 +10,10 @@ from recordkit.columns import Array, Batch, Ints, Ragged, blank, presence
 from recordkit.errors import BadRecordError
 from recordkit.format import framing, spans, wire
 from recordkit.format.features import Features
-from recordkit.format.layout import Layout, varint_width
+from recordkit.format.layout import Layout, in_one_value, varint_width
+from recordkit.kinds import kind_of
 from recordkit.native.reference import fill_columns
-from recordkit.schema import Field, array_dtype, fixed_shape, is_list, value_bytes, value_count
+from recordkit.schema import Field, fixed_shape, is_list, value_bytes, value_count
 
 
 def decode(layout: Layout, frames: Ragged, names: Sequence[str]) -> Batch:
@@ -75,35 +75,17 @@ def decode_others(layout: Layout, frames: Ragged, names: Sequence[str]) -> Batch
     return batch
 
 
-def unpack_bits(packed: Array, shape: tuple[int, ...]) -> Array:
-    """Return each row of bytes as float32 0 and 1, in `shape`. The high bit comes first."""
-    bits = buffers.empty((len(packed), *shape), np.float32)
-    native.unpack_bits(np.ascontiguousarray(packed), math.prod(shape), bits)
-    return bits
-
-
 def _from_slot(field: Field, rows: Array) -> Array:
     if field.encoding == "int64_list":
         numbers = wire.read_padded_varints(rows.reshape(-1, varint_width(field)))
         return numbers.astype(field.dtype, copy=False).reshape(len(rows), *fixed_shape(field))
-    return _from_bytes(field, rows)
-
-
-def _from_bytes(field: Field, rows: Array) -> Array:
-    if field.encoding == "packed":
-        if field.dtype == "bits":
-            return rows
-        bits = np.unpackbits(rows, axis=1, count=value_count(field))
-        return bits.view(bool).reshape(len(rows), *fixed_shape(field))
-    dtype = array_dtype(field)
-    values = rows.view(dtype.newbyteorder("<")).astype(dtype, copy=False)
-    return values.reshape(len(rows), *fixed_shape(field))
+    return kind_of(field).from_bytes(rows)
 
 
 def _from_features(name: str, field: Field, features: Features) -> Batch:
-    values, offsets = features.values(name.encode(), wire.kind_of(field.encoding))
+    values, offsets = features.values(name.encode(), wire.list_tag(field.encoding))
     counts = np.diff(offsets)
-    one_value = field.encoding in ("raw", "packed", "pixels", "image")
+    one_value = in_one_value(field)
     needed = 1 if one_value else value_count(field)
     if is_list(field):
         has = np.zeros(len(counts), bool)
@@ -134,11 +116,11 @@ def _items(field: Field, values: Ragged | Array, offsets: Ints) -> tuple[Array, 
         typed = values.astype(field.dtype)
         if field.encoding == "int64_list":
             wrong = typed != values
-            if field.classes:
-                wrong |= (values < 0) | (values >= len(field.classes))
+            if allowed := kind_of(field).allowed():
+                wrong |= (values < allowed.start) | (values >= allowed.stop)
             if wrong.any():
                 raise BadRecordError(int(wrong.argmax()), f"is out of range: {values[wrong][0]}")
-    elif field.encoding == "image":
+    elif kind_of(field).holds_files:
         return spans.to_objects(values), offsets
     elif field.encoding == "bytes_list":
         typed = spans.to_objects(values, field.dtype == "string")
@@ -148,5 +130,5 @@ def _items(field: Field, values: Ragged | Array, offsets: Ints) -> tuple[Array, 
         if wrong.any():
             raise BadRecordError(int(wrong.argmax()), f"does not have the size of {field}")
         rows = values.values.reshape(-1, size).copy()
-        return _from_bytes(field, rows), values.offsets[offsets] // size
+        return kind_of(field).from_bytes(rows), values.offsets[offsets] // size
     return typed.reshape(-1, *fixed_shape(field)), offsets // value_count(field)

@@ -17,12 +17,11 @@ from recordkit.format.layout import (
     slot_bytes,
     varint_width,
 )
+from recordkit.kinds import kind_of
 from recordkit.native.reference import join_rows
 from recordkit.schema import (
     MAX_RECORD_BYTES,
     Field,
-    array_dtype,
-    fixed_shape,
     is_list,
     value_bytes,
     value_count,
@@ -64,24 +63,21 @@ def _check_column(name: str, field: Field, batch: Batch, count: int) -> None:
     values = column.values if is_list(field) else column
     if hasattr(values, "buffers"):  # Arrow strings.
         return
-    dtype, shape = array_dtype(field), fixed_shape(field)
-    if field.dtype == "bits":
-        shape = (value_bytes(field),)
-    elif field.encoding == "image":
-        dtype, shape = np.dtype(object), ()
+    kind = kind_of(field)
+    dtype, shape = kind.stored_type()
     found = np.asarray(values)
     if found.dtype.newbyteorder("=") != dtype or found.shape[1:] != shape:
         raise InputError(
             f"{name!r} is {field}, so its rows must be {dtype} of shape {shape}; "
             f"the source gave {found.dtype} of shape {found.shape[1:]}."
         )
-    if field.classes:
-        bad = (found < 0) | (found > len(field.classes) - 1)
+    if allowed := kind.allowed():
+        bad = (found < allowed[0]) | (found > allowed[-1])
         bad &= batch[presence(name)] if field.optional else True
         if bad.any():
             raise BadRecordError(
                 int(bad.argmax()),
-                f"{name!r} is {found[bad][0]}, and its classes are 0 to {len(field.classes) - 1}",
+                f"{name!r} is {found[bad][0]}, and its classes are 0 to {allowed[-1]}",
             )
 
 
@@ -116,16 +112,15 @@ def _constant(content: bytes) -> Array:
 def _slot_pieces(slots: Slots, batch: Batch, count: int) -> Iterator[Array]:
     """Yield matrices of bytes: for each slot, the one row that comes before it, and its values."""
     for name, field in slots.fields.items():
-        column, size = np.asarray(batch[name]), slot_bytes(field)
+        column, size, kind = np.asarray(batch[name]), slot_bytes(field), kind_of(field)
         if field.encoding == "int64_list":
             values = wire.padded_varints(_integers(column), varint_width(field))
-        elif field.dtype == "bool":
-            values = np.packbits(column.reshape(count, value_count(field)), axis=1)
         else:
+            column = kind.packed(column)
             values = _row_bytes(column.reshape(count, size // column.itemsize))
         values = values.reshape(count, size)
         yield _constant(slots.prefixes[name])
-        if field.dtype == "bits" and value_count(field) % 8:  # The spare bits are stored as 0.
+        if kind.stays_packed and value_count(field) % 8:  # The spare bits are stored as 0.
             yield from [values[:, :-1]] if size > 1 else []
             values = values[:, -1:] & (0xFF00 >> value_count(field) % 8 & 0xFF)
         yield values
@@ -167,7 +162,7 @@ def _wrap(tag: int, pieces: list[Ragged], prefix: bytes = b"") -> list[Ragged]:
 def _other_entries(layout: Layout, batch: Batch, count: int) -> list[Ragged]:
     entries = []
     for name, field in layout.others.items():
-        pieces = _wrap(wire.kind_of(field.encoding), _list_content(field, batch[name], count))
+        pieces = _wrap(wire.list_tag(field.encoding), _list_content(field, batch[name], count))
         key = bytes([wire.FIRST]) + wire.varint(len(name.encode())) + name.encode()
         pieces = _wrap(wire.FIRST, _wrap(wire.SECOND, pieces, key))
         if field.optional:
@@ -178,7 +173,7 @@ def _other_entries(layout: Layout, batch: Batch, count: int) -> list[Ragged]:
 
 def _list_content(field: Field, column: Any, count: int) -> list[Ragged]:
     """Return what stands inside each row's BytesList, FloatList or Int64List."""
-    if field.encoding == "image" or (field.encoding == "bytes_list" and not field.shape):
+    if kind_of(field).holds_files or (field.encoding == "bytes_list" and not field.shape):
         return _wrap(wire.FIRST, [_strings(column)])
     values = column.values if is_list(field) else np.asarray(column)
     rows = np.asarray(column.offsets, np.int64) if is_list(field) else np.arange(count + 1)
@@ -189,9 +184,7 @@ def _list_content(field: Field, column: Any, count: int) -> list[Ragged]:
         items = wire.varints(_integers(values))
         content = Ragged(items.values, items.offsets[rows * value_count(field)])
     else:
-        if field.dtype == "bool":
-            values = np.packbits(values.reshape(count, value_count(field)), axis=1)
-        content = Ragged(_little_endian(values), rows * value_bytes(field))
+        content = Ragged(_little_endian(kind_of(field).packed(values)), rows * value_bytes(field))
     head, _ = _wrap(wire.FIRST, [content])
     if field.encoding in ("float_list", "int64_list"):
         # TensorFlow's parser takes an empty list only as protobuf writes it: with no values field.

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from recordkit.errors import OptionError
 from recordkit.format import framing, wire
+from recordkit.kinds import kind_of
 from recordkit.schema import MAX_RECORD_BYTES, Field, Schema, value_bytes, value_count
 
 # Example has no field 15, so every reader passes over it. A length of two bytes follows.
@@ -18,14 +19,19 @@ SHORT_STRINGS = 512
 
 def has_slot(field: Field) -> bool:
     """Say whether every value of the field takes the same number of bytes."""
-    sized = field.encoding in ("float_list", "int64_list", "raw", "packed", "pixels")
+    sized = not kind_of(field).stored_type().dtype.hasobject
     return sized and None not in field.shape
+
+
+def in_one_value(field: Field) -> bool:
+    """Say whether the Example holds a whole value as one bytes value, and not as its elements."""
+    return not field.encoding.endswith("_list")
 
 
 def varint_width(field: Field) -> int:
     """Return the bytes to which the field's integers are padded: what the largest one needs."""
-    if field.classes:
-        return wire.varint_size(len(field.classes) - 1)
+    if allowed := kind_of(field).allowed():
+        return wire.varint_size(allowed[-1])
     return {"bool": 1, "uint8": 2, "uint16": 3, "uint32": 5}.get(field.dtype, 10)
 
 
@@ -55,7 +61,7 @@ class Slots:
         self.places: dict[str, slice] = {}
         self.size = 0
         for name, field in fields.items():
-            prefix = entry_prefix(name, wire.kind_of(field.encoding), slot_bytes(field))
+            prefix = entry_prefix(name, wire.list_tag(field.encoding), slot_bytes(field))
             self.prefixes[name] = prefix
             start = self.size + len(prefix)
             self.size = start + slot_bytes(field)

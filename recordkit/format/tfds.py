@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recordkit.format.manifest import ShardInfo, first_count
-from recordkit.schema import Field, Schema, value_bytes
+from recordkit.kinds import kind_of
+from recordkit.schema import Field, Schema
 
 INFO, FEATURES = "dataset_info.json", "features.json"
 NAME = "recordkit_dataset"  # Not the folder's name: the bytes must not depend on paths.
@@ -69,17 +70,5 @@ def describe(schema: Schema, splits: Mapping[str, Sequence[ShardInfo]]) -> dict[
 
 
 def _feature(field: Field) -> dict[str, Any]:
-    if field.classes:
-        content: dict[str, Any] = {"numClasses": str(len(field.classes))}
-        return {
-            "pythonClassName": f"{_PACKAGE}.class_label_feature.ClassLabel",
-            "classLabel": content,
-        }
-    dtype, shape = {"bytes": "string"}.get(field.dtype, field.dtype), field.shape
-    if field.encoding == "packed":
-        dtype, shape = "uint8", (value_bytes(field),)
-    content = {"dtype": dtype, "shape": {"dimensions": [str(n or -1) for n in shape]}}
-    if field.encoding == "image":
-        return {"pythonClassName": f"{_PACKAGE}.image_feature.Image", "image": content}
-    content["encoding"] = "none" if field.encoding.endswith("_list") else "bytes"
-    return {"pythonClassName": f"{_PACKAGE}.tensor_feature.Tensor", "tensor": content}
+    name, described = kind_of(field).tfds_feature()
+    return {"pythonClassName": f"{_PACKAGE}.{name}"} | described

@@ -24,7 +24,7 @@ class WireError(Exception):
     """The bytes at offset `args[0]` are not protobuf."""
 
 
-def kind_of(encoding: str) -> int:
+def list_tag(encoding: str) -> int:
     """Return the tag of the list that holds values of this encoding."""
     return {"float_list": FLOAT_LIST, "int64_list": INT64_LIST}.get(encoding, BYTES_LIST)
 

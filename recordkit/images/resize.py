@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -87,6 +88,28 @@ def resized(pixels: Array, size: tuple[int, int]) -> Array:
                 np.iinfo(pixels.dtype).min, np.iinfo(pixels.dtype).max
             )
     return values.astype(pixels.dtype)
+
+
+def nearest(count: int, scale: float, first: int = 0) -> Array:
+    """Return the old pixel under the centre of each new one. `scale` is old pixels to a new one."""
+    return ((np.arange(count) + first + 0.5) * scale).astype(int)
+
+
+@dataclass(frozen=True)
+class Resizing:
+    """Takes an array to `size`. A mask keeps its values: each pixel is the nearest old one."""
+
+    size: tuple[int, int]
+    is_mask: bool = False
+
+    def __call__(self, pixels: Array) -> Array:
+        if not self.is_mask:
+            return resized(np.atleast_3d(pixels), self.size).reshape(*self.size, *pixels.shape[2:])
+        rows, columns = (
+            nearest(n, old / n) for n, old in zip(self.size, pixels.shape, strict=False)
+        )
+        picked: Array = pixels[rows][:, columns]
+        return picked
 
 
 def _weights(old: int, new: int) -> Array:

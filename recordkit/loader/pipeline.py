@@ -15,13 +15,13 @@ from recordkit.dataset.read_records import ReadRecords
 from recordkit.dataset.split import Split, view_of
 from recordkit.errors import OptionError
 from recordkit.format.batches import unpacked
-from recordkit.images.decode_images import delivered_shape
+from recordkit.kinds import kind_of, kinds_of
 from recordkit.loader import finish
 from recordkit.loader.blocks import Block, BlockPlan
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.orders import choose_order
 from recordkit.loader.targets import listed
-from recordkit.schema import Field, Schema, array_dtype, is_image
+from recordkit.schema import Schema, array_dtype
 from recordkit.storage.cache import cache_cap
 from recordkit.transforms.check_steps import JPEG_DTYPES
 from recordkit.transforms.transformer import Transformer
@@ -42,19 +42,6 @@ class Part(NamedTuple):
     rest: tuple[Block, ...]
 
 
-def _as_read(field: Field, options: LoaderOptions) -> Field:
-    as_file = field.encoding == "image" and not options.decode
-    return Field("bytes", optional=field.optional) if as_file else field
-
-
-def _resized(field: Field, size: tuple[int, int] | None) -> Field:
-    if not (size and is_image(field)):
-        return field
-    return Field(
-        field.dtype, delivered_shape(field, size), optional=field.optional, encoding="pixels"
-    )
-
-
 class Pipeline:
     """A split and options that fit it. It holds no position, so any thread can read any block."""
 
@@ -64,21 +51,20 @@ class Pipeline:
         self.names = [*dict.fromkeys(stored if options.fields is None else listed(options.fields))]
         if not self.names:
             raise OptionError("fields is empty. Name at least one, or pass None for all.")
-        # The fields as they leave the view, and as a transform gets them.
-        self.schema = Schema({name: _as_read(stored[name], options) for name in self.names})
-        self.transformer = None
-        shapes = {n: delivered_shape(f, size) for n, f in self.schema.items() if is_image(f)}
-        if options.transform or options.decode in JPEG_DTYPES:
-            fields = {n: _resized(f, size) for n, f in self.schema.items()}
-            self.transformer = Transformer(
-                options.transform, stored, fields, options.unpack, options.decode
-            )
-            shapes = {name: form.shape for name, form in self.transformer.fitting.forms.items()}
-        self.varying = [name for name, shape in shapes.items() if None in shape]
-        self._is_free = bool(self.transformer and self.transformer.fitting.has_function)
-        has_bits = any(field.dtype == "bits" for field in self.schema.values())
-        self._unpacks = options.unpack and has_bits and not self._is_free
-        has_files = any(field.encoding == "image" for field in self.schema.values())
+        # The fields as they leave the view.
+        self.schema = Schema(
+            {n: stored[n] if options.decode else kind_of(stored[n]).undecoded() for n in self.names}
+        )
+        self.transformer = Transformer(
+            options.transform, stored, self.schema, options.unpack, options.decode, size
+        )
+        self.varying, self._is_free = (
+            self.transformer.varying,
+            self.transformer.fitting.has_function,
+        )
+        kinds = kinds_of(self.schema).values()
+        self._unpacks = options.unpack and any(k.stays_packed for k in kinds) and not self._is_free
+        has_files = any(kind.holds_files for kind in kinds)
         # Blocks under way beside the one awaited. One more keeps the decoding threads busy.
         heavy = has_files or options.transform or size
         self.blocks_ahead = 0 if options.threads == 0 else 2 if heavy else options.threads or 0
@@ -95,7 +81,7 @@ class Pipeline:
     def _check(self) -> None:
         options = self.options
         for name in () if self._is_free else options.as_float:
-            packed = self.split.schema[name].dtype == "bits" and not options.unpack
+            packed = kind_of(self.split.schema[name]).stays_packed and not options.unpack
             if (
                 name not in self.names
                 or packed
@@ -132,7 +118,7 @@ class Pipeline:
             _ = self.sample  # Only a record shows whether a field's files are JPEG.
         if size and "stego" in self.names and self.schema["stego"].shape[:2] != size:
             advice.append("image_size resizes the images, and resizing destroys the stego signal.")
-        if self.transformer and self.transformer.fitting.resamples_pairs:
+        if self.transformer.fitting.resamples_pairs:
             advice.append(
                 "The transform resizes the images, and resizing destroys the stego signal. "
                 "RandomCrop, CenterCrop, RandomFlip and Dihedral keep it."
@@ -146,13 +132,13 @@ class Pipeline:
         """Return how many batches take about this many bytes, as stored or as delivered."""
         options, delivered = self.options, 0
         for name in self.names:
-            field = self.schema[name]
-            floats = name in options.as_float or (field.dtype == "bits" and options.unpack)
-            if self.transformer and (form := self.transformer.fitting.forms.get(name)):
+            kind = kind_of(self.transformer.fields[name])
+            floats = name in options.as_float or (kind.stays_packed and options.unpack)
+            if form := self.transformer.fitting.forms.get(name):
                 values = math.prod(n or _USUAL_SIDE for n in form.shape)
                 delivered += values * (4 if floats else np.dtype(form.dtype).itemsize)
-            elif is_image(field) or floats:
-                values = math.prod(n or 1 for n in delivered_shape(field, options.image_size))
+            elif kind.is_image or floats:
+                values = math.prod(n or 1 for n in kind.field.shape)
                 delivered += values * (4 if floats else 1)
         if self.view.store.cached and not self.streams:  # Blocks must not evict each other.
             most_bytes = min(most_bytes, cache_cap() // 16)
@@ -217,14 +203,12 @@ class Pipeline:
         held: Sequence[Fetched] | None,
     ) -> Batch:
         options, view, transformer = self.options, self.view.at(epoch), self.transformer
-        how = options.check_crc, options.image_size, () if transformer else options.as_float, held
-        decode = bool(options.decode and (options.image_size or not transformer))
-        if transformer and not len(records):  # Only a record shows what a function makes of it.
+        if transformer.has_steps and not len(records):  # Only a record shows what steps make of it.
             return {name: column[:0] for name, column in self.sample.items()}
-        batch = view.columns(records, self.names, *how, decode, options.threads)
-        if not transformer:
-            return batch | {name: batch[name][0][None] for name in self.varying}
-
+        as_float = () if transformer.has_steps or options.image_size else options.as_float
+        batch = view.columns(records, self.names, options.check_crc, None, as_float, held, False)
+        if transformer.is_idle:
+            return batch
         key = epoch, options.seed
         read = ReadRecords(view, self.split.name, records, batch)
         return read.transformed(transformer, key, positions(), options.threads)

@@ -10,7 +10,8 @@ from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError
 from recordkit.images import png
-from recordkit.images.previews import previews, shrunk
+from recordkit.images.display import shrunk
+from recordkit.kinds.previews import previews
 from recordkit.report.markup import STYLE, Markup, bars, meter, picture, table, tag
 from recordkit.report.profile import SplitProfile, findings, profile
 from recordkit.report.values import describe_value

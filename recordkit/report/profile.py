@@ -14,8 +14,9 @@ from recordkit.dataset.split import BLOCK_BYTES, Split, view_of
 from recordkit.format import framing, spans
 from recordkit.format.encode import encode
 from recordkit.format.layout import Layout
+from recordkit.kinds import kind_of
 from recordkit.parallel.runner import Runner
-from recordkit.schema import Field, Schema, is_image, value_count
+from recordkit.schema import Field, Schema
 from recordkit.text import plural, some
 
 _SAMPLE_VALUES = 200_000
@@ -51,7 +52,7 @@ def profile(dataset: Dataset) -> dict[str, SplitProfile]:
 
 def _identifying(schema: Schema) -> list[str]:
     """Return the fields that make two records the same: a copy of an image has another name."""
-    images = [name for name, each in schema.items() if is_image(each)]
+    images = [name for name, each in schema.items() if kind_of(each).is_image]
     return images[:1] if images and "name" in schema else list(schema)
 
 
@@ -75,7 +76,7 @@ class _Pass:
             for name, each in schema.items():
                 _add(figures[name], name, each, batch, -(-_SAMPLE_VALUES * len(rows) // count))
             tick(len(rows))
-        for name in (name for name, each in schema.items() if each.encoding == "image"):
+        for name in (name for name, each in schema.items() if kind_of(each).holds_files):
             images = (record[name] for record in self.split[:: -(-count // _SAMPLE_IMAGES)])
             most = _SAMPLE_VALUES // _SAMPLE_IMAGES
             figures[name].sample = [
@@ -110,14 +111,8 @@ def _add(figures: Figures, name: str, field: Field, batch: Batch, most: int) -> 
         figures.missing += int((~batch[presence(name)]).sum())
         column = column[np.flatnonzero(batch[presence(name)])]
     values = column.values if isinstance(column, Ragged) else column
-    if field.dtype == "bits":
-        figures.what = "share of bits set in a record"
-        values = np.bitwise_count(values).sum(axis=1) / value_count(field)
-    elif values.dtype.hasobject:
-        figures.what, values = "lengths", np.fromiter(map(len, values.flat), np.int64, values.size)
-    elif values.dtype.kind == "c":
-        figures.what, values = "magnitudes", np.abs(values)
-    values = values.reshape(-1).view(np.uint8) if values.dtype == bool else values.reshape(-1)
+    figures.what, values = kind_of(field).measured(values)
+    values = values.reshape(-1)
     if field.classes:
         counts = np.bincount(values.astype(np.int64), minlength=len(field.classes))
         figures.classes = counts if figures.classes is None else figures.classes + counts

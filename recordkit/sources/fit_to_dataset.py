@@ -12,8 +12,8 @@ from recordkit.dataset.split_names import words_in
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout, string_rooms
 from recordkit.images import png
-from recordkit.images.decode_images import decode_image
 from recordkit.images.resize import with_channels
+from recordkit.kinds import kind_of
 from recordkit.schema import (
     MAX_CLASSES,
     NUMBERS,
@@ -226,7 +226,7 @@ def _as_images(old: Field, new: Field, column: Array, has: Array | None) -> Arra
     def one(row: int) -> Any:
         if has is not None and not has[row]:
             return b"" if old.encoding == "image" else np.zeros(fixed_shape(old), old.dtype)
-        pixels = decode_image(new, column[row]) if new.encoding == "image" else column[row]
+        pixels = kind_of(new).decoded_value(column[row])
         return (
             png.encode(pixels)
             if old.encoding == "image"

@@ -11,6 +11,7 @@ from recordkit.columns import MASK, Batch
 from recordkit.dataset.shard import REMEDY
 from recordkit.dataset.split import view_of
 from recordkit.errors import OptionError
+from recordkit.kinds import kind_of
 from recordkit.loader.pipeline import Pipeline
 from recordkit.permutation import Permutation
 from recordkit.schema import fixed_shape
@@ -72,7 +73,9 @@ def graph_batches(pipeline: Pipeline, select: Callable[[Batch], Any]) -> Any:
     parse = parser(
         schema, fields=pipeline.names, unpack=options.unpack, image_size=options.image_size
     )
-    bits = [name for name in pipeline.names if schema[name].dtype == "bits" and options.unpack]
+    bits = [
+        name for name in pipeline.names if kind_of(schema[name]).stays_packed and options.unpack
+    ]
 
     def unpacked(batch: Batch) -> Batch:
         return batch | {name: unpack_bits(batch[name], fixed_shape(schema[name])) for name in bits}

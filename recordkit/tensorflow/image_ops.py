@@ -5,8 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from recordkit.columns import Batch
-from recordkit.images.decode_images import delivered_shape
 from recordkit.images.resize import WEIGHT_SCALE
+from recordkit.kinds import kind_of
 from recordkit.schema import Field
 from recordkit.transforms.pairs import woven_columns
 
@@ -30,9 +30,10 @@ def unpair(batch: Batch) -> Batch:
 
 
 def decoded(field: Field, column: Any, size: tuple[int, int] | None) -> Any:
-    """Return a batch of image files, or of pixels, as pixels at `size`."""
-    shape = delivered_shape(field, size)
-    if field.encoding == "pixels":
+    """Return a stored column with its files decoded, and its images at `size`."""
+    kind = kind_of(field)
+    shape = kind.at_size(size).shape
+    if not kind.holds_files:
         if size is None or shape == field.shape:
             return column
         planes = _resized(column if len(shape) == 3 else column[..., None], size)
@@ -70,7 +71,7 @@ def _decode(data: Any, field: Field) -> Any:
 
 
 def _resized(images: Any, size: tuple[int, int]) -> Any:
-    """Mirror `format.images.transform.resized`. Its whole numbers are exact in float64."""
+    """Mirror `images.resize.resized`. Its whole numbers are exact in float64."""
     values, dtype = tf.cast(images, tf.float64), images.dtype
     for axis, sum_over in (2, "nw,bhwc->bhnc"), (1, "nh,bhwc->bnwc"):
         old, new = tf.cast(tf.shape(images)[axis], tf.float64), size[axis - 1]

@@ -9,13 +9,13 @@ import tensorflow as tf
 
 from recordkit.columns import MASK, Array, Batch, Ragged, count_rows, presence
 from recordkit.errors import OptionError
-from recordkit.images.decode_images import delivered_shape
+from recordkit.kinds import kind_of
 from recordkit.loader.blocks import Block, Span
 from recordkit.loader.callers import keras_is_looking
 from recordkit.loader.cursor import Cursor, Iteration
 from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.loader.read_ahead import Reader, reader_for
-from recordkit.schema import array_dtype, is_list, value_bytes
+from recordkit.schema import is_list
 
 _BLOCKS_AT_ONCE = 3  # Two are being read while one waits to be taken.
 _MOST_SIZES = 100_000  # The steps of an epoch that are worth listing.
@@ -25,14 +25,10 @@ def column_specs(pipeline: Pipeline) -> dict[str, Any]:
     """Return the TensorSpec or RaggedTensorSpec of each column of a batch."""
     options = pipeline.options
     size = None if options.remainder == "keep" else options.batch_size
-    specs = _sampled_specs(pipeline, size) if pipeline.transformer else {}
+    specs = _sampled_specs(pipeline, size) if pipeline.transformer.has_steps else {}
     for name in () if specs else pipeline.names:
-        field = pipeline.schema[name]
-        dtype, shape = array_dtype(field), delivered_shape(field, options.image_size)
-        if field.dtype == "bits":
-            dtype, shape = (
-                (np.dtype("f4"), shape) if options.unpack else (dtype, (value_bytes(field),))
-            )
+        field = pipeline.transformer.fields[name]
+        dtype, shape = kind_of(field).delivered_type(options.unpack)
         dtype = np.dtype("f4") if name in options.as_float else dtype
         if is_list(field):
             specs[name] = tf.RaggedTensorSpec([size, *shape], tf.as_dtype(dtype), 1)
@@ -51,7 +47,7 @@ def _sampled_specs(pipeline: Pipeline, size: int | None) -> dict[str, Any]:
         if isinstance(column, Ragged):
             specs[name] = tf.RaggedTensorSpec([size, None, *shape], dtype, 1)
             continue
-        if pipeline.transformer and name in pipeline.varying and pipeline.options.batch_size == 1:
+        if name in pipeline.varying and pipeline.options.batch_size == 1:
             planned = pipeline.transformer.fitting.forms[name].shape
             known = not pipeline.transformer.fitting.has_function
             shape = planned if known else (None,) * len(shape)
@@ -126,7 +122,7 @@ class _Iterations:
         """Return the rows in each of the block's batches, and then its columns."""
         # The graph would unpack into fresh memory, and spend most of its time on page faults.
         columns = self._pipeline.widened(part)
-        if self._pipeline.transformer:
+        if self._pipeline.transformer.has_steps:
             _check_as_promised(columns, self._specs)
         arrays = [np.array([count_rows(columns) // part.block.steps])]
         for name in sorted(columns):

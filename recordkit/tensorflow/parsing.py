@@ -7,7 +7,9 @@ from typing import Any
 import tensorflow as tf
 
 from recordkit.columns import Batch, presence
+from recordkit.format.layout import in_one_value
 from recordkit.images.resize import parse_image_size
+from recordkit.kinds import kind_of
 from recordkit.schema import Field, Schema, fixed_shape, is_list, value_bytes, value_count
 from recordkit.tensorflow.bits import unpack_bits
 from recordkit.tensorflow.image_ops import decoded
@@ -33,7 +35,7 @@ def parser(
     chosen = {name: schema[name] for name in names}
     size = parse_image_size("image_size", image_size)
     specs = {name: _spec(field) for name, field in chosen.items() if field.encoding != "record"}
-    unpackers = {n: _unpacker(f) for n, f in chosen.items() if f.dtype == "bits" and unpack}
+    unpackers = {n: _unpacker(f) for n, f in chosen.items() if kind_of(f).stays_packed and unpack}
 
     def parse(serialized: Any) -> Batch:
         serialized = tf.convert_to_tensor(serialized, tf.string)
@@ -72,27 +74,23 @@ def _unpacker(field: Field) -> Callable[[Any], Any]:
     return compiled
 
 
-def _in_one_value(field: Field) -> bool:
-    return field.encoding in ("raw", "pixels", "packed", "image")
-
-
 def _spec(field: Field) -> Any:
     dtype = _LIST_DTYPES.get(field.encoding, tf.string)
     if is_list(field) or field.optional:
         return tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
-    return tf.io.FixedLenFeature(() if _in_one_value(field) else field.shape, dtype)
+    return tf.io.FixedLenFeature(() if in_one_value(field) else field.shape, dtype)
 
 
 def _typed(field: Field, values: Any, count: Any, size: tuple[int, int] | None = None) -> Any:
     """Return `count` items in the field's dtype and fixed shape, with bits still packed."""
-    shape = fixed_shape(field)
-    if field.encoding == "image":
+    shape, kind = fixed_shape(field), kind_of(field)
+    if kind.holds_files:
         return decoded(field, values, size)
     if field.encoding == "packed":
         # An explicit count, since -1 would turn values of the wrong size into extra rows.
         packed = tf.reshape(tf.io.decode_raw(values, tf.uint8), [count, value_bytes(field)])
-        return packed if field.dtype == "bits" else unpack_bits(packed, shape) > 0
-    if field.encoding in ("raw", "pixels"):
+        return packed if kind.stays_packed else unpack_bits(packed, shape) > 0
+    if in_one_value(field):
         values = tf.io.decode_raw(values, _SIGNED_TWINS.get(field.dtype, tf.as_dtype(field.dtype)))
         values = tf.bitcast(values, field.dtype) if field.dtype in _SIGNED_TWINS else values
     elif field.encoding == "int64_list" and field.dtype != "int64":
@@ -101,11 +99,11 @@ def _typed(field: Field, values: Any, count: Any, size: tuple[int, int] | None =
         with tf.control_dependencies([tf.Assert(fits, [f"A value does not fit {field.dtype}."])]):
             values = tf.identity(narrow)
     values = tf.reshape(values, [count, *shape])
-    return decoded(field, values, size) if field.encoding == "pixels" else values
+    return decoded(field, values, size)
 
 
 def _list(field: Field, parsed: Any) -> Any:
-    if _in_one_value(field):
+    if in_one_value(field):
         sizes = tf.reduce_sum(tf.cast(tf.strings.length(parsed), tf.int64), axis=1)
         values, unit = tf.strings.reduce_join(parsed.values), value_bytes(field)
     else:
@@ -119,7 +117,7 @@ def _list(field: Field, parsed: Any) -> Any:
 def _optional(field: Field, parsed: Any, size: tuple[int, int] | None) -> tuple[Any, Any]:
     lengths = parsed.row_lengths()
     has = lengths > 0
-    whole = tf.reduce_all(~has | (lengths == (1 if _in_one_value(field) else value_count(field))))
+    whole = tf.reduce_all(~has | (lengths == (1 if in_one_value(field) else value_count(field))))
     with tf.control_dependencies([tf.Assert(whole, [f"A value is not {field}."])]):
         items = _typed(
             field, tf.identity(parsed.values), tf.reduce_sum(tf.cast(has, tf.int32)), size

@@ -21,9 +21,10 @@ from keras import layers, ops
 
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError, OptionError, RecordkitError
-from recordkit.schema import fixed_shape, is_image, value_count
+from recordkit.kinds import kind_of
+from recordkit.schema import fixed_shape, value_count
 from recordkit.train.problem import Problem
-from recordkit.train.statistics import moments, pixel_range
+from recordkit.train.statistics import moments
 
 log = logging.getLogger("recordkit")
 
@@ -54,15 +55,16 @@ def _features(problem: Problem, train: Split) -> tuple[Any, Any]:
     """Return the model's inputs, and all their values scaled and in one vector."""
     inputs, parts = {}, []
     for name, field in problem.inputs.items():
-        dtype = "float32" if field.dtype == "bits" else field.dtype
+        kind = kind_of(field)
+        dtype = kind.delivered_type().dtype.name
         # A layer's name cannot hold a slash. Keras then matches the inputs by their keys.
         inputs[name] = keras.Input(
             field.shape, dtype=dtype, name=name.replace("/", "\u2215") or None
         )
         values = ops.reshape(ops.cast(inputs[name], "float32"), (-1, value_count(field)))
-        if most := 255 if problem.decode == "ycbcr" and is_image(field) else pixel_range(field):
+        if most := 255 if problem.decode == "ycbcr" and kind.is_image else kind.full_scale():
             values = layers.Rescaling(1 / most)(values)
-        elif field.dtype not in ("bits", "bool"):
+        elif not kind.is_bitmap and field.dtype != "bool":
             found = moments(train, problem, name)
             scale = layers.Normalization(
                 mean=found.mean.tolist(), variance=(found.deviation**2).tolist()
@@ -106,7 +108,7 @@ def xunet(problem: Problem, train: Split) -> Recipe:
     if min(shape[:2]) < 5:
         raise InputError(f"xunet needs images of 5x5 or more, not {shape[0]}x{shape[1]}.")
     inputs = keras.Input(field.shape, dtype=field.dtype, name="image")
-    values = layers.Rescaling(2 / (pixel_range(field) or 255), -1)(
+    values = layers.Rescaling(2 / (kind_of(field).full_scale() or 255), -1)(
         ops.reshape(inputs, (-1, *shape))
     )
     high_pass = layers.DepthwiseConv2D(5, use_bias=False, trainable=False, name="kv")

@@ -11,6 +11,7 @@ import tensorflow as tf
 from recordkit.columns import Batch, presence
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError
+from recordkit.kinds import kind_of
 from recordkit.loader.loader import Loader
 from recordkit.schema import Field, fixed_shape, value_count
 from recordkit.tensorflow import unpack_bits, unpair
@@ -36,7 +37,7 @@ def turn_pairs(batch: Batch, names: tuple[str, ...], seed: Any) -> Batch:
 
 
 def _unpacked(field: Field, column: Any) -> Any:
-    return unpack_bits(column, fixed_shape(field)) if field.dtype == "bits" else column
+    return unpack_bits(column, fixed_shape(field)) if kind_of(field).stays_packed else column
 
 
 def examples(problem: Problem, batch: Batch) -> tuple[Any, Any, Any]:

@@ -12,14 +12,13 @@ from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.split import Split
 from recordkit.dataset.split_names import EVAL_NAMES
 from recordkit.errors import InputError, OptionError
-from recordkit.images.decode_images import delivered_shape
+from recordkit.kinds import kind_of
 from recordkit.loader.loader import Loader
 from recordkit.schema import (
     INTEGERS,
     Field,
     Schema,
     array_dtype,
-    is_image,
     is_list,
     schema_from_json,
     schema_to_json,
@@ -73,7 +72,7 @@ class Problem:
         """The schema, with unrounded images as the floats that they come as."""
         if self.decode == "pixels":
             return self.schema
-        images = {n: f for n, f in self.schema.items() if is_image(f) and n in self.x}
+        images = {n: f for n, f in self.schema.items() if kind_of(f).is_image and n in self.x}
         floats = {
             n: Field("float32", f.shape, optional=f.optional, encoding="pixels")
             for n, f in images.items()
@@ -98,8 +97,8 @@ class Problem:
         inputs = {}
         for name in self.x:
             field = self.delivered[name]
-            if is_image(field):
-                shape = delivered_shape(field, self.reading["image_size"])
+            if (kind := kind_of(field)).is_image:
+                shape = kind.at_size(self.reading["image_size"]).shape
                 inputs[name] = Field(field.dtype, shape, encoding="pixels")
             else:
                 inputs[name] = field
@@ -155,7 +154,7 @@ def find_problem(
                 "To learn names as classes, convert with --label."
             )
     whole = not target.shape and target.dtype in (*INTEGERS, "bool")
-    if target.encoding == "packed":
+    if kind_of(target).is_bitmap:
         possible = ["bitmap"]
     elif whole and (target.classes or target.dtype == "bool" or y == "label"):
         possible = ["classes", "number"]
@@ -175,7 +174,7 @@ def _default_target(schema: Schema) -> str:
     for names in (
         [name for name, field in schema.items() if field.classes],
         [name for name in schema if name.lower() in ("label", "labels", "target", "y")],
-        [name for name, field in schema.items() if field.dtype == "bits"],
+        [name for name, field in schema.items() if kind_of(field).stays_packed],
     ):
         if len(names) == 1:
             return names[0]

@@ -7,7 +7,7 @@ import numpy as np
 from recordkit.columns import Array, presence
 from recordkit.dataset.split import Split
 from recordkit.loader.loader import Loader
-from recordkit.schema import Field, is_image, value_count
+from recordkit.schema import Field, value_count
 from recordkit.train.problem import Problem
 
 _SAMPLE_VALUES = 200_000_000
@@ -21,12 +21,6 @@ class Moments:
     mean: Array
     deviation: Array
     has_nan: bool
-
-
-def pixel_range(field: Field) -> int | None:
-    """Return the largest value of a field that is scaled as pixels."""
-    looks_like = is_image(field) or (field.dtype == "uint8" and len(field.shape) >= 2)
-    return {"uint8": 255, "uint16": 65535}.get(field.dtype) if looks_like else None
 
 
 def _sample(train: Split, problem: Problem, name: str, field: Field) -> Loader:

@@ -8,7 +8,8 @@ import numpy as np
 
 from recordkit.columns import Batch
 from recordkit.errors import OptionError
-from recordkit.schema import Field, Schema, array_dtype, is_image, is_list
+from recordkit.kinds import kind_of
+from recordkit.schema import Field, Schema
 from recordkit.transforms.pairs import pair_fields, tables_of
 from recordkit.transforms.steps import Form, OneStego, Step
 
@@ -75,7 +76,7 @@ class Fitting:
         self.decode = decode
         built_in = [step for step in steps if isinstance(step, Step)]
         self.masks = {name for step in built_in for name in step.masks}
-        self.images = [name for name, field in fields.items() if is_image(field)]
+        self.images = [name for name, field in fields.items() if kind_of(field).is_image]
         # Each mask, and a field that it was named beside. It moves whenever that field does.
         self._followers = [
             (mask, name) for step in built_in for mask in step.masks for name in self._own(step)
@@ -115,7 +116,7 @@ class Fitting:
 
     def _check_jpeg(self, steps: Sequence[Step | Function], fields: Mapping[str, Field]) -> None:
         for name in self.images or fields:
-            if fields[name].encoding != "image" or fields[name].shape[2] not in (1, 3):
+            if not kind_of(fields[name]).holds_files or fields[name].shape[2] not in (1, 3):
                 raise not_jpeg(
                     name, f"is {fields[name]}, stored as {fields[name].encoding}", self.decode
                 )
@@ -142,12 +143,12 @@ class Fitting:
         return list(dict.fromkeys((*own, *step.masks, *following)))
 
     def _form(self, name: str, field: Field) -> Form:
-        shape, numeric = field.shape, array_dtype(field).kind in "biuf"
-        if len(shape) not in (2, 3) or is_list(field) or not numeric or field.dtype == "bits":
+        shape, kind = field.shape, kind_of(field)
+        if not kind.can_move:
             raise OptionError(
                 f"{name!r} is {field}, and a step needs numbers of the shape (height, width) or "
                 "(height, width, channels). Name another field, or use a function of your own."
             )
-        dtype = JPEG_DTYPES.get(self.decode, field.dtype) if is_image(field) else field.dtype
+        dtype = JPEG_DTYPES.get(self.decode, field.dtype) if kind.is_image else field.dtype
         form = Form(None, shape[2] if len(shape) == 3 else None, dtype, name in self.masks)
         return replace(form, size=(shape[0], shape[1])) if shape[0] and shape[1] else form

@@ -118,6 +118,8 @@ class Resize(Step):
 class CenterCrop(_ToOneSize):
     """Keep the centre: one side, or (height, width). A smaller image is padded with zeros."""
 
+    _cuts_by_pixel = True
+
     def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
         spare = (has - wanted for has, wanted in zip(picture.size, self._size, strict=True))
         top, left = (round(n / 2) if n >= 0 else -(-n // 2) for n in spare)
@@ -130,7 +132,7 @@ class RandomCrop(_ToOneSize):
     An image that is still smaller lands at a random place among zeros.
     """
 
-    draws = 2
+    draws, _cuts_by_pixel = 2, True
 
     def __init__(
         self, size: Size, padding: int = 0, *, fields: Names = None, masks: Names = None

@@ -12,7 +12,7 @@ from recordkit.columns import Array
 from recordkit.images.dct import Unrounded
 from recordkit.images.jpeg_window import Box, Jpeg
 from recordkit.images.resample import resampled
-from recordkit.images.resize import with_channels
+from recordkit.images.resize import nearest, with_channels
 
 Statistics: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]  # Mean and standard deviation.
 
@@ -144,10 +144,12 @@ class Picture:
             return self._pixels(box)[0]
         down, across = window.height / size[0], window.width / size[1]
         if self.is_mask:
-            rows = ((np.arange(part.height) + part.top + 0.5) * down).astype(int)
-            columns = ((np.arange(part.width) + part.left + 0.5) * across).astype(int)
-            nearest: Array = self._pixels(window)[0][rows][:, columns]
-            return nearest
+            rows, columns = (
+                nearest(part.height, down, part.top),
+                nearest(part.width, across, part.left),
+            )
+            picked: Array = self._pixels(window)[0][rows][:, columns]
+            return picked
         room = min(down, across) / _LEFT_TO_FILTER
         shrink = 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
         # The area in the source, and the box around it that the filter can reach.

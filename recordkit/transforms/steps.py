@@ -36,6 +36,7 @@ class Step:
     """It takes `draws` numbers from 0 to 1 for a record, and gives each field the same ones."""
 
     draws = 0
+    _cuts_by_pixel = False  # Fields of different sizes would then get different parts.
 
     def __init__(self, *, fields: Names = None, masks: Names = None) -> None:
         self.fields = None if fields is None else _listed(fields)

@@ -13,9 +13,9 @@ from recordkit.columns import Array, Batch, Ints, presence
 from recordkit.errors import BadRecordError, OptionError, RecordkitError
 from recordkit.format.batches import records_of, unpacked
 from recordkit.images.dct import Blocks, NotJpegError, Unrounded
-from recordkit.images.decode_images import decode_image
 from recordkit.images.header import ImageError
 from recordkit.images.jpeg_window import Jpeg
+from recordkit.kinds import kind_of
 from recordkit.permutation import uniform
 from recordkit.schema import Field, Schema
 from recordkit.threads import parallel_map
@@ -25,10 +25,14 @@ from recordkit.transforms.pairs import pair_fields, tables_of
 from recordkit.transforms.picture import Picture
 from recordkit.transforms.records_to_columns import gathered
 from recordkit.transforms.steps import Form, Normalize, OneStego, Step
+from recordkit.transforms.whole_images import WholeImages
 
 
 class Transformer:
-    """`fields` describe the columns that it is given. An image file among them is still encoded."""
+    """Takes stored columns to those that a loader delivers. Image files are decoded only here.
+
+    `fields` describe the columns that it is given. `self.fields` are those after `image_size`.
+    """
 
     def __init__(
         self,
@@ -37,16 +41,29 @@ class Transformer:
         fields: Mapping[str, Field],
         unpack: bool,
         decode: bool | str,
+        image_size: tuple[int, int] | None = None,
     ) -> None:
-        self.fitting, self._fields, self._unpack = (
-            Fitting(steps, schema, fields, decode),
-            Schema(fields),
-            unpack,
-        )
+        self.has_steps = bool(steps) or decode in JPEG_DTYPES
+        if image_size:
+            built_in = [step for step in steps if isinstance(step, Step)]
+            self._first = WholeImages.resizing(fields, image_size, built_in)
+        else:  # Steps decode for themselves, and only the part of a file that they need.
+            self._first = WholeImages.decoding({} if self.has_steps else fields)
+        self.fields, self._unpack = Schema(self._first.fields_after(fields)), unpack
+        self.is_idle = not (self.has_steps or self._first.work)
+        self.fitting = Fitting(steps, schema, self.fields if self.has_steps else {}, decode)
+        if self.has_steps:
+            self.varying = [name for name, form in self.fitting.forms.items() if not form.size]
+        else:
+            self.varying = [name for name, f in self.fields.items() if kind_of(f).varies_in_size]
         self._steps = [
             (step, self.fitting.targets(step) if isinstance(step, Step) else []) for step in steps
         ]
+        self._kinds = {name: kind_of(self.fields[name]) for name in self.fitting.images}
         self._draws = sum(step.draws for step in steps if isinstance(step, Step))
+
+    def __bool__(self) -> bool:
+        return self.has_steps
 
     def apply(
         self,
@@ -56,16 +73,32 @@ class Transformer:
         threads: int | None,
         name_of: Callable[[int], str],
     ) -> Batch:
-        """Return the transformed columns. A row's draws depend only on `key` and its position."""
+        """Return the transformed columns. A row's draws depend only on `key` and its position.
+
+        Images that differ in size come one record at a time.
+        """
+        batch = self._first.apply(batch, threads)
+        if not self.has_steps:
+            return batch | {name: batch[name][0][None] for name in self.varying}
+        return self._by_record(batch, key, positions, threads, name_of)
+
+    def _by_record(
+        self,
+        batch: Batch,
+        key: tuple[int, int],
+        positions: Ints,
+        threads: int | None,
+        name_of: Callable[[int], str],
+    ) -> Batch:
         fitting, places = self.fitting, positions.tolist()
         if fitting.has_function:
             records = records_of(
-                self._fields, unpacked(self._fields, batch) if self._unpack else batch
+                self.fields, unpacked(self.fields, batch) if self._unpack else batch
             )
         else:  # The other columns pass by untouched.
             touched = dict.fromkeys((*fitting.images, *fitting.forms))
             keys = (key for name in touched for key in (name, presence(name)) if key in batch)
-            records = records_of(self._fields, {key: batch[key] for key in keys})
+            records = records_of(self.fields, {key: batch[key] for key in keys})
         planned = {} if fitting.has_function else fitting.forms
         columns = {
             name: buffers.empty((len(places), *(n or 0 for n in form.shape)), form.dtype)
@@ -93,7 +126,7 @@ class Transformer:
 
         results = parallel_map(one, range(len(places)), threads)
         if fitting.has_function:
-            return gathered(self._fields, results, name_of)
+            return gathered(self.fields, results, name_of)
         for name, form in planned.items():
             if name not in columns:  # Sizes vary, so the batch is of one record.
                 value = results[0][name] if results else None
@@ -147,7 +180,7 @@ class Transformer:
         return record | {key: column[0] for key, column in missing.items()}
 
     def _from_blocks(self, name: str, data: bytes) -> Picture | Coefficients:
-        field = self._fields[name]
+        field = self.fields[name]
         try:
             blocks, channels = Blocks(data), field.shape[2] or 0
         except NotJpegError as error:
@@ -163,8 +196,8 @@ class Transformer:
     def _from_file(self, name: str, data: bytes) -> Picture | Coefficients:
         if self.fitting.decode in JPEG_DTYPES:
             return self._from_blocks(name, data)
-        field, jpeg = self._fields[name], Jpeg.of(data)
-        whole = partial(decode_image, field, data)
+        field, jpeg = self.fields[name], Jpeg.of(data)
+        whole = partial(self._kinds[name].decoded_value, data)
         fits = jpeg and field.dtype == "uint8" and jpeg.shape[2] <= (field.shape[2] or 0)
         sized = jpeg and field.shape[:2] in ((None, None), jpeg.shape[:2])
         picture = (
@@ -182,7 +215,7 @@ class Transformer:
         channels_first &= pixels.ndim == 3
         picture = Picture(pixels.transpose(1, 2, 0) if channels_first else pixels)
         picture.is_mask, picture.channels_first = name in self.fitting.masks, channels_first
-        stored = self._fields[name].dtype if name in self._fields else ""
+        stored = self.fields[name].dtype if name in self.fields else ""
         if self.fitting.decode == "ycbcr" and name in self.fitting.images:
             steps = [each for each, _ in self._steps]
             is_scaled = any(isinstance(each, Normalize) for each in steps[: steps.index(step)])
@@ -210,7 +243,7 @@ class Transformer:
         if unknown := [
             n
             for n in (*(step.fields or ()), *step.masks)
-            if n not in record and n not in self._fields
+            if n not in record and n not in self.fields
         ]:
             raise _FunctionError(
                 f"{step!r} names {unknown[0]!r}, and the record has {', '.join(record)}."

@@ -8,8 +8,9 @@ import numpy as np
 from recordkit.columns import Batch
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout
+from recordkit.kinds.plain import MisfitError
 from recordkit.schema import Field, Schema
-from recordkit.sources.records.samples import Column, MisfitError
+from recordkit.sources.records.samples import Column
 from recordkit.sources.selection import Names, Selection
 from recordkit.sources.stream import Faults, StreamSource
 from recordkit.storage.tables import CHUNK_BYTES

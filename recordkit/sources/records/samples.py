@@ -8,18 +8,14 @@ import numpy as np
 from recordkit.columns import Array, Batch, Ragged, blank, object_array, offsets_of, presence
 from recordkit.errors import InputError
 from recordkit.format import spans
-from recordkit.images import formats, png
-from recordkit.images.header import ImageError
+from recordkit.kinds import kind_of
+from recordkit.kinds.plain import MisfitError
 from recordkit.schema import Field, array_dtype, fixed_shape, is_list, value_count
 from recordkit.sources.python_values import is_missing, not_for_numpy
 from recordkit.storage.spool import Spool
 from recordkit.text import is_unicode
 
 _KINDS = {"string": "text", "bytes": "bytes"}
-
-
-class MisfitError(Exception):
-    """A value does not fit its field. The message follows the field's name."""
 
 
 def _as_array(value: Any) -> Array:
@@ -93,10 +89,11 @@ class Column:
             if field and not field.optional:
                 raise MisfitError("is missing, and the field is not optional")
             return None
-        if field and field.encoding == "image":
-            return _as_array(_image_bytes(field, value))
+        if field and kind_of(field).holds_files:
+            given = value if isinstance(value, bytes) else _as_array(value)
+            return _as_array(kind_of(field).stored_file(given))
         array = _as_array(self._codes.get(value, value) if isinstance(value, str) else value)
-        kind = _kind_of(array)
+        kind = _sort_of(array)
         if kind == "text" and not all(map(is_unicode, array.flat)):
             raise MisfitError("is not valid Unicode")
         if self._only_nan and kind in _KINDS.values() and not array.ndim:
@@ -146,7 +143,7 @@ class Column:
                 self._shape = (*first, *array.shape[1:])
             elif array.shape != self._shape:
                 self._shape = (None, *self._shape[1:])
-            self._kind = self._kind or _kind_of(array)
+            self._kind = self._kind or _sort_of(array)
 
     def flush(self) -> None:
         """Spool the pending values, as lengths (-1 where missing) and the values end to end."""
@@ -195,7 +192,7 @@ class Column:
                 yield self._columns(field, lengths, rest)
 
     def _columns(self, field: Field, lengths: Array, parts: list[Array]) -> Batch:
-        encoded, has = field.encoding == "image", lengths >= 0
+        encoded, has = kind_of(field).holds_files, lengths >= 0
         dtype = np.dtype(
             object if encoded else bool if field.dtype == "bits" else array_dtype(field)
         )
@@ -216,25 +213,8 @@ class Column:
         return {self._name: column, presence(self._name): has}
 
 
-def _kind_of(array: Array) -> str:
+def _sort_of(array: Array) -> str:
     """Return nothing for an empty list, which fits any kind."""
     if not array.size or not array.dtype.hasobject:
         return "a number" if array.size else ""
     return "text" if isinstance(array.flat[0], str) else "bytes"
-
-
-def _image_bytes(field: Field, value: Any) -> bytes:
-    """Return a file that every reader decodes alike, from a file's bytes or from pixels."""
-    try:
-        header, pixels = (
-            formats.decode(value, True) if isinstance(value, bytes) else (None, _as_array(value))
-        )
-    except ImageError as error:
-        raise MisfitError(f"is a bad image: {error}") from None
-    pixels = np.atleast_3d(pixels)
-    fits = pixels.ndim == 3 and all(
-        n in (None, m) for n, m in zip(field.shape, pixels.shape, strict=True)
-    )
-    if not fits or pixels.dtype != field.dtype or not pixels.size:
-        raise MisfitError(f"is {pixels.dtype}{list(pixels.shape)}, not {field}")
-    return bytes(value) if header and header.portable else png.encode(np.ascontiguousarray(pixels))

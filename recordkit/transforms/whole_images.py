@@ -1,0 +1,70 @@
+"""The step that comes before all others: it decodes whole images, and applies `image_size`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from recordkit.columns import Batch
+from recordkit.images.resize import Resizing
+from recordkit.kinds import kinds_of
+from recordkit.kinds.plain import Kind
+from recordkit.schema import Field
+from recordkit.transforms.steps import Step
+
+
+@dataclass(frozen=True)
+class WholeImages:
+    """It draws no numbers, so it works on a column at a time.
+
+    Its pixels are those of `convert --resize` and of the graph engine, which `Resize` does not
+    promise. A field that a later step names in `masks` takes the nearest neighbour.
+    """
+
+    work: Mapping[str, tuple[Kind, Resizing | None]]
+
+    @classmethod
+    def decoding(cls, fields: Mapping[str, Field]) -> "WholeImages":
+        """Return the step that only turns files into pixels."""
+        return cls(
+            {name: (kind, None) for name, kind in kinds_of(fields).items() if kind.holds_files}
+        )
+
+    @classmethod
+    def resizing(
+        cls, fields: Mapping[str, Field], size: tuple[int, int], later: Sequence[Step]
+    ) -> "WholeImages":
+        """Return the step that resizes the images, and all that must stay aligned with them."""
+        kinds, masks = kinds_of(fields), {name for step in later for name in step.masks}
+        aligned = _aligned_with([name for name, kind in kinds.items() if kind.is_image], later)
+        return cls(
+            {
+                name: (kind, Resizing(size, name in masks))
+                for name, kind in kinds.items()
+                if kind.is_image or (name in aligned and kind.can_move)
+            }
+        )
+
+    def fields_after(self, fields: Mapping[str, Field]) -> dict[str, Field]:
+        """Return the fields as the next step gets them."""
+        resized = {name: kind.resized(to.size) for name, (kind, to) in self.work.items() if to}
+        return {**fields, **resized}
+
+    def apply(self, batch: Batch, threads: int | None) -> Batch:
+        """Return the batch with these columns replaced. A bad file raises `BadRecordError`."""
+        return batch | {
+            name: kind.decoded(name, batch, threads, to) for name, (kind, to) in self.work.items()
+        }
+
+
+def _aligned_with(images: Iterable[str], steps: Sequence[Step]) -> set[str]:
+    """Return the images, their masks, and the arrays that a step crops at the same place."""
+    images = tuple(images)
+    aligned, count = set(images), 0
+    while count < len(aligned):
+        count = len(aligned)
+        for step in steps:
+            own = images if step.fields is None else step.fields
+            if not aligned.isdisjoint(own):
+                aligned.update(step.masks)
+            if step._cuts_by_pixel and not aligned.isdisjoint((*own, *step.masks)):
+                aligned.update(own, step.masks)
+    return aligned
