@@ -1,13 +1,16 @@
 """What a release stored still opens, and what it offered is still there.
 
-Nothing in golden/ may be rewritten: a new format version adds a folder beside the old.
+Nothing in golden/ may be rewritten: a new release or format version adds a folder beside the old.
 Lines are only ever added to public.txt.
 """
 
 import inspect
 import json
+import re
+import shutil
 from datetime import date
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 
 import click
@@ -16,11 +19,14 @@ import pytest
 import recordkit as rk
 import recordkit.tensorflow as rktf
 from recordkit.cli import recordkit
+from tests import golden_cases
 from tests.oracles import as_lists, folder_bytes, ids, run_python
 
 HERE = Path(__file__).parent
 INHERITED = {"Arrays": ("take", "fingerprint")}  # Pinned, and defined in a private base class.
 DATASETS = sorted(path.parent for path in HERE.glob("golden/*/*/manifest.json"))
+RELEASE = HERE / "golden/release-0.4.0"
+EXPECTED = json.loads((RELEASE / "expected.json").read_text())
 
 
 def as_text(batches):
@@ -62,6 +68,57 @@ def test_a_golden_dataset_keeps_its_versions_and_its_notes():
     tables = [rk.open(HERE / "golden/v1/appended", version=n)["train"].to_arrow() for n in (1, 2)]
     rows = [{"day": date(2024, 2, n), "meta": {"id": n}, "kind": "ab"[n > 2]} for n in (1, 2, 3)]
     assert [table.to_pylist() for table in tables] == [rows[:2], rows]
+
+
+@pytest.mark.parametrize("name", golden_cases.DATASETS)
+def test_a_released_dataset_gives_the_rows_that_it_gave(name):
+    assert golden_cases.contents(RELEASE / name)[0] == EXPECTED["datasets"][name]["rows"]
+
+
+def appended(name, tmp_path):
+    folder, (source, _) = (
+        shutil.copytree(RELEASE / name, tmp_path / name),
+        golden_cases.DATASETS[name],
+    )
+    rk.convert(source(RELEASE / "inputs", "more"), folder, append=True)
+    assert rk.verify(folder) == []
+    return golden_cases.contents(folder)
+
+
+@pytest.mark.parametrize("name", ["grouped", "shorter-side", "features", "table"])
+def test_a_released_dataset_takes_an_append_as_it_did(tmp_path, name):
+    (rows, files), expected = appended(name, tmp_path), EXPECTED["datasets"][name]
+    if name == "shorter-side":  # The bytes of a new JPEG depend on the encoder's release.
+        rows, before = (
+            {
+                split: [re.findall(r"\d+\.png|'label': '\w+", row) for row in part]
+                for split, part in each.items()
+            }
+            for each in (rows, expected["rows_after_append"])
+        )
+        assert rows == before
+        assert {min(row["image"].shape[:2]) for row in rk.open(tmp_path / name)["train"]} == {8}
+    else:
+        assert (rows, files) == (expected["rows_after_append"], expected["files_after_append"])
+
+
+def test_a_released_stratified_dataset_takes_an_append_and_moves_no_record(tmp_path):
+    (rows, _), expected = appended("stratified", tmp_path), EXPECTED["datasets"]["stratified"]
+    for split, before in expected["rows"].items():
+        assert rows[split][: len(before)] == before != rows[split]
+    assert sorted(chain(*rows.values())) == sorted(chain(*expected["rows_after_append"].values()))
+
+
+@pytest.mark.parametrize("pickled", [False, True], ids=["made-again", "pickled"])
+@pytest.mark.parametrize("name", EXPECTED["views"])
+def test_a_released_view_keeps_its_order_and_its_state_resumes(name, pickled):
+    (view, shuffle), saved = golden_cases.views(RELEASE)[name], EXPECTED["views"][name]
+    view = golden_cases.unpickle(RELEASE, name) if pickled else view
+    fresh, resumed = (golden_cases.loader_of(view, shuffle) for _ in range(2))
+    resumed.load_state_dict(saved["state"])
+    rest, following = saved["epochs"]
+    assert golden_cases.two_epochs(resumed) == [rest, following]
+    assert golden_cases.two_epochs(fresh) == [saved["begun"] + rest, following]
 
 
 def parameters(name, function):
