@@ -2,14 +2,35 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from recordkit.columns import Array, Ints, offsets_of
+from recordkit.dataset.tally import (
+    AscendingRows,
+    ListTerm,
+    RangeTerm,
+    RowsInPasses,
+    TalliedRows,
+    Tally,
+)
 
 Epochs: TypeAlias = "int | Ints"  # One for all the records, or one for each.
+
+MOST_LISTED = 1 << 21  # Records of an epoch that are sorted as a list, at about 50 bytes each.
+TERM_ROWS = 1 << 19  # Rows of a view's own list that are sorted at a time.
+
+
+class Draw(NamedTuple):
+    """The records `start:stop` of a `part`, counted on through its epochs, and moved by `offset`."""
+
+    part: "Stepped | Listed | Balanced"
+    offset: int
+    start: int
+    stop: int
 
 
 class Rows(ABC):
@@ -31,6 +52,10 @@ class Rows(ABC):
     @abstractmethod
     def key(self) -> object:
         """Return what tells these rows from others, with a stable `repr`."""
+
+    @abstractmethod
+    def draws(self, start: int, stop: int) -> Iterator[Draw]:
+        """Yield where the records `start:stop` come from, with the epochs counted end to end."""
 
     def as_runs(self) -> "Rows | None":
         """Return the same rows of each epoch in runs, if that needs no list of them."""
@@ -56,6 +81,22 @@ class Stepped(Rows):
     def before(self, rows: Ints) -> Ints:
         return np.clip(-((self.range.start - rows) // self.range.step), 0, len(self))
 
+    def draws(self, start: int, stop: int) -> Iterator[Draw]:
+        yield Draw(self, 0, start, stop)
+
+    def terms(self, draws: Sequence[Draw], offset: int) -> Iterator[RangeTerm]:
+        """Yield the rows of some draws: whole rounds, and then a stretch that may wrap round."""
+        rows = range(self.range.start + offset, self.range.stop + offset, self.range.step)
+        for draw in draws:
+            (rounds, rest), first = (
+                divmod(draw.stop - draw.start, len(rows)),
+                draw.start % len(rows),
+            )
+            wrapped = max(0, first + rest - len(rows))
+            for part, times in (rows, rounds), (rows[first : first + rest], 1), (rows[:wrapped], 1):
+                if part and times:
+                    yield RangeTerm(part, times)
+
 
 def compact(numbers: Ints) -> Array:
     """Return a copy, in four bytes each where that is enough."""
@@ -68,6 +109,22 @@ def _digest(numbers: Array) -> str:
     ).hexdigest()
 
 
+def _turns(start: int, stop: int, place: Ints, cycle: int | Ints) -> Ints:
+    """Return how many of the numbers `start:stop` leave `place` when divided by `cycle`."""
+    return (place - start) // cycle - (place - stop) // cycle
+
+
+def _list_terms(rows: Array, offset: int, times_at: Callable[[Ints], Ints]) -> Iterator[ListTerm]:
+    """Yield the rows of a list that come at all, a piece at a time and in few bytes."""
+    for first in range(0, len(rows), TERM_ROWS):
+        piece = rows[first : first + TERM_ROWS]
+        times = times_at(np.arange(first, first + len(piece)))
+        if len(drawn := np.flatnonzero(times)):
+            drawn = drawn[np.argsort(piece[drawn])]
+            narrow = times[drawn].astype(np.min_scalar_type(times.max()))
+            yield ListTerm(compact(piece[drawn].astype(np.int64) + offset), narrow)
+
+
 class Listed(Rows):
     def __init__(self, rows: Ints) -> None:
         self._rows, self.length = compact(rows), len(rows)
@@ -78,6 +135,20 @@ class Listed(Rows):
 
     def key(self) -> object:
         return _digest(self._rows)
+
+    def draws(self, start: int, stop: int) -> Iterator[Draw]:
+        yield Draw(self, 0, start, stop)
+
+    def terms(self, draws: Sequence[Draw], offset: int) -> Iterator[ListTerm]:
+        """Yield the rows of some draws, with how often each comes."""
+
+        def times_at(places: Ints) -> Ints:
+            times = np.zeros_like(places)
+            for draw in draws:
+                times += _turns(draw.start, draw.stop, places, len(self))
+            return times
+
+        return _list_terms(self._rows, offset, times_at)
 
 
 class Balanced(Rows):
@@ -97,6 +168,23 @@ class Balanced(Rows):
     def key(self) -> object:
         return "balanced", _digest(self._rows), _digest(self._counts)
 
+    def draws(self, start: int, stop: int) -> Iterator[Draw]:
+        yield Draw(self, 0, start, stop)
+
+    def terms(self, draws: Sequence[Draw], offset: int) -> Iterator[ListTerm]:
+        """Yield the rows of some draws, with how often each comes."""
+
+        def times_at(places: Ints) -> Ints:
+            classes, times = self._starts.searchsorted(places, "right") - 1, np.zeros_like(places)
+            # A row comes back when all the classes have had a turn for each row of its own.
+            first = (places - self._starts[classes]) * len(self._counts) + classes
+            cycle = self._counts[classes] * len(self._counts)
+            for draw in draws:
+                times += _turns(draw.start, draw.stop, first, cycle)
+            return times
+
+        return _list_terms(self._rows, offset, times_at)
+
 
 class Cycled(Rows):
     """`length` records in each epoch, from going round and round other rows, moved by `offset`."""
@@ -115,6 +203,10 @@ class Cycled(Rows):
 
     def key(self) -> object:
         return self._inner.key(), self.length, self._offset
+
+    def draws(self, start: int, stop: int) -> Iterator[Draw]:
+        for draw in self._inner.draws(start, stop):
+            yield draw._replace(offset=draw.offset + self._offset)
 
 
 def _of(epoch: Epochs, places: Any) -> Epochs:
@@ -140,6 +232,13 @@ class Chained(Rows):
 
     def key(self) -> object:
         return [part.key() for part in self._parts]
+
+    def draws(self, start: int, stop: int) -> Iterator[Draw]:
+        for part, first in zip(self._parts, self._starts.tolist(), strict=False):
+            edges = (divmod(edge, self.length) for edge in (start, stop))
+            yield from part.draws(
+                *(epoch * len(part) + min(max(at - first, 0), len(part)) for epoch, at in edges)
+            )
 
 
 class Woven(Rows):
@@ -169,8 +268,26 @@ class Woven(Rows):
     def key(self) -> object:
         return "woven", [part.key() for part in self._parts]
 
+    def draws(self, start: int, stop: int) -> Iterator[Draw]:
+        first, last = (
+            (n * len(self._left) + self.length // 2) // self.length for n in (start, stop)
+        )
+        yield from self._left.draws(first, last)
+        yield from self._right.draws(start - first, stop - last)
+
     def as_runs(self) -> Rows | None:
         return chained if (chained := Chained(self._parts)).in_runs else None
+
+
+def tally_of(rows: Rows, epoch: int) -> Tally:
+    """Return how often each row comes in an epoch. It takes no more memory for a longer one."""
+    by_part: dict[tuple[Stepped | Listed | Balanced, int], list[Draw]] = defaultdict(list)
+    for draw in rows.draws(epoch * len(rows), (epoch + 1) * len(rows)):
+        if draw.start < draw.stop:
+            by_part[draw.part, draw.offset].append(draw)
+    return Tally(
+        term for (part, offset), draws in by_part.items() for term in part.terms(draws, offset)
+    )
 
 
 class Sorted(Rows):
@@ -179,23 +296,32 @@ class Sorted(Rows):
     in_runs = True
 
     def __init__(self, inner: Rows, passes: bool) -> None:
-        self._inner, self._passes, self._lists = inner, passes, dict[int, Listed]()
+        self._inner, self._passes, self._known = inner, passes, dict[int, Listed | TalliedRows]()
         self.length, self.varies, self.is_ascending = len(inner), inner.varies, not passes
 
-    def of_epoch(self, epoch: int) -> Listed:
-        lists, epoch = self._lists, epoch * self.varies
-        if epoch not in lists:
-            rows = np.sort(self._inner.take(np.arange(len(self)), epoch))
-            if self._passes:
-                rows = rows[
-                    np.argsort(np.arange(len(rows)) - rows.searchsorted(rows), kind="stable")
-                ]
-            near = {other: lists[other] for other in lists if abs(other - epoch) == 1}
-            lists = self._lists = near | {epoch: Listed(rows)}
-        return lists[epoch]
+    def of_epoch(self, epoch: int) -> Listed | TalliedRows:
+        known, epoch = self._known, epoch * self.varies
+        if epoch not in known:
+            near = {other: known[other] for other in known if abs(other - epoch) == 1}
+            known = self._known = near | {epoch: self._sorted(epoch)}
+        return known[epoch]
+
+    def _sorted(self, epoch: int) -> Listed | TalliedRows:
+        """A list is quicker to read from, so a short epoch gets one. The order is the same."""
+        if len(self) > MOST_LISTED:
+            return (RowsInPasses if self._passes else AscendingRows)(tally_of(self._inner, epoch))
+        rows = np.sort(self._inner.take(np.arange(len(self)), epoch))
+        if self._passes:
+            rows = rows[np.argsort(np.arange(len(rows)) - rows.searchsorted(rows), kind="stable")]
+        return Listed(rows)
 
     def take(self, records: Ints, epoch: Epochs) -> Ints:
-        return self.of_epoch(int(epoch)).take(records, 0)
+        rows = self.of_epoch(int(epoch))
+        return rows.take(records, 0) if isinstance(rows, Listed) else rows.take(records)
 
     def key(self) -> object:
         return self._inner.key()
+
+    def draws(self, start: int, stop: int) -> Iterator[Draw]:
+        """Whole epochs have the rows that they had before sorting. No view draws a part of one."""
+        return self._inner.draws(start, stop)
