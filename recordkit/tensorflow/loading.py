@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from recordkit.columns import Batch
 from recordkit.dataset.dataset import Folder
-from recordkit.dataset.split import Split
+from recordkit.dataset.split import Split, view_of
 from recordkit.errors import OptionError, one_of
 from recordkit.loader.options import LANES, LoaderOptions
 from recordkit.loader.pipeline import Pipeline
@@ -16,11 +16,15 @@ from recordkit.loader.state import restore_state
 from recordkit.loader.targets import Names, Targets, listed
 from recordkit.tensorflow.graph import graph_batches
 from recordkit.tensorflow.indexed import indexed_batches, plain
-from recordkit.transforms.check_steps import Transform
+from recordkit.transforms.check_steps import JPEG_DTYPES, Transform
 
 log = logging.getLogger("recordkit")
 
 _BLOCK_BYTES = 16_000_000  # A call from the graph into Python is costly, so make few.
+_NO_STATE = (
+    "The graph engine shuffles through a buffer, so it cannot resume from a state. "
+    "Pass engine='indexed', both to this run and to the one whose state is saved."
+)
 
 
 def load(
@@ -56,36 +60,15 @@ def load(
 
     The "indexed" engine gives the Loader's batches, in its order. The "graph" engine is stock
     TensorFlow ops: it shuffles through a buffer, always checks CRCs, and cannot take a state.
-    "auto" is "graph" for our own compressed, local shards and otherwise "indexed".
+    "auto" is "graph" for our own compressed, local shards, if that engine can read the view with
+    these options. Otherwise it is "indexed".
     """
     one_of("engine", engine, ("auto", "graph", "indexed"))
     targets = Targets(x, y)
     chosen = {"fields": targets.fields(split, fields, transform), "as_float": listed(as_float)}
     pipeline = Pipeline(split, LoaderOptions.of(locals(), block_bytes=_BLOCK_BYTES, **chosen))
-    store = pipeline.view.store
     pipeline.advise(set())
-    in_python = pipeline.transformer or not decode
-    if engine == "graph" and in_python:
-        raise OptionError("transform and decode need engine='indexed'.")
-    if engine == "auto":
-        # Someone else's gzip may have several members, and TensorFlow can stop at the first.
-        ours = isinstance(store.origin, Folder) and pipeline.view.span is not None
-        engine = (
-            "graph" if store.compressed and ours and not (store.cached or in_python) else "indexed"
-        )
-    if engine == "graph" and store.cached:
-        raise OptionError(
-            "The graph engine reads local files only. For a URL, pass engine='indexed'."
-        )
-    if engine == "graph" and shuffle == "stream":
-        raise OptionError(
-            "shuffle='stream' needs engine='indexed'. The graph engine has its own order."
-        )
-    if engine == "graph" and state is not None:
-        raise OptionError(
-            "The graph engine shuffles through a buffer, so it cannot resume from a state. "
-            "Pass engine='indexed', both to this run and to the one whose state is saved."
-        )
+    engine = _chosen_engine(engine, pipeline, state is not None)
     # Keras cannot fit on an empty dataset, so the end of an epoch counts as the next one's start.
     span = (
         pipeline.plan.span(0)
@@ -125,6 +108,39 @@ def load(
         batches = batches.prefetch(0)
         options.experimental_optimization.noop_elimination = False
     return batches.with_options(options)
+
+
+def _chosen_engine(asked: str, pipeline: Pipeline, resumes: bool) -> str:
+    """Return an engine that can read the pipeline, or refuse the one that was asked for."""
+    store, options, obstacle = pipeline.view.store, pipeline.options, _graph_obstacle(pipeline)
+    if asked == "graph" and (reason := obstacle or (resumes and _NO_STATE)):
+        raise OptionError(reason)
+    if asked != "auto":
+        return asked
+    # Someone else's gzip may have several members, and TensorFlow can stop at the first.
+    if obstacle or not (store.compressed and isinstance(store.origin, Folder)):
+        return "indexed"
+    if resumes and (options.shuffle or options.world_size > 1):
+        log.warning(
+            "The state resumes in the indexed engine's order. Without a state, these gzip shards "
+            "go to the graph engine, whose order differs. If the first run read them so, this "
+            "epoch will repeat and miss records. Pass engine='indexed' to both runs."
+        )
+    return "indexed" if resumes else "graph"
+
+
+def _graph_obstacle(pipeline: Pipeline) -> str | None:
+    """Return why the graph engine cannot read the pipeline, with the remedy."""
+    options, span = pipeline.options, view_of(pipeline.split).span
+    if options.transform or options.decode in (False, *JPEG_DTYPES):
+        return "transform and decode need engine='indexed'."
+    if pipeline.view.store.cached:
+        return "The graph engine reads local files only. For a URL, pass engine='indexed'."
+    if options.shuffle == "stream":
+        return "shuffle='stream' needs engine='indexed'. The graph engine has its own order."
+    if span is None or span.step != 1:
+        return "The graph engine cannot read a view, or a slice with a step. Use engine='indexed'."
+    return None
 
 
 def _with_length(batches: Any, steps: int | None) -> Any:

@@ -8,7 +8,7 @@ import tensorflow as tf
 import recordkit as rk
 import recordkit.tensorflow as rktf
 from recordkit.schema import NUMBERS
-from tests.oracles import as_lists, every_kind, flip, ids, run_python
+from tests.oracles import VIEWS, as_lists, every_kind, flip, ids, labelled, run_python
 
 engines = pytest.mark.parametrize("engine", ["indexed", "graph"])
 
@@ -83,6 +83,22 @@ def test_the_indexed_engine_follows_the_loader_and_its_state(numbered):
     assert [ids(dataset), ids(dataset)] == [epochs[1][32:], epochs[2]]
     with pytest.raises(rk.InputError, match="engine='indexed'"):
         rktf.load(split, 16, shuffle=True, seed=3, state=loader.state_dict(), engine="graph")
+
+
+def test_the_automatic_engine_reads_any_view_of_gzip_shards(tmp_path):
+    a, b = (labelled(tmp_path / str(n), n, 60, compression="gzip") for n in (0, 1000))
+    for view in a[::2], a[5:9:7], rk.concat([a]), VIEWS["nested"](a, b), VIEWS["select"](a, b):
+        assert ids(rktf.load(view, 8, fields=["id"])) == view["id"].tolist()
+        with pytest.raises(rk.InputError, match="engine='indexed'"):
+            rktf.load(view, 8, engine="graph")
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_the_automatic_engine_resumes_on_gzip_shards(numbered, caplog, shuffle):
+    loader = rk.Loader(split := numbered(40, compression="gzip"), 8, shuffle=shuffle)
+    resumed = rktf.load(split, 8, shuffle=shuffle, state=loader.state_dict(batches=2))
+    assert ids(resumed) == ids(loader)[16:]
+    assert ("engine='indexed' to both runs" in caplog.text) == shuffle
 
 
 @engines
