@@ -57,7 +57,7 @@ def predictions(objective: Objective, split: Split) -> Iterator[Batch]:
     for batch in loader:
         batch["__row__"] = np.arange(row, row := row + len(batch[sources[0]]))
         batch = unpair(batch) if is_paired else batch
-        found = {"row": batch["__row__"]} | {n: _values(batch, n) for n in named}
+        found = {"row": batch["__row__"]} | {n: _names(batch, schema[n]) for n in named}
         if is_paired:
             versions = [version_name(schema, name) for name in sources]
             found["label"] = object_array(versions)[batch["label"]]
@@ -83,6 +83,12 @@ def predictions(objective: Objective, split: Split) -> Iterator[Batch]:
 
 def _is_label(problem: Problem, field: Field) -> bool:
     return not field.shape if problem.classes else field.shape == problem.target.shape
+
+
+def _names(batch: Batch, field: Field) -> Any:
+    """Return the column `name`. With gaps, whole numbers are text, since floats would round them."""
+    as_text = field.optional and array_dtype(field).kind in "iu"
+    return _values(batch, "name", field.classes, as_text)
 
 
 def _values(batch: Batch, name: str, classes: Any = None, as_text: bool = False) -> Any:

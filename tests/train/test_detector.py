@@ -6,6 +6,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -190,6 +191,21 @@ def test_predictions_of_classes_numbers_and_bitmaps(tmp_path, monkeypatch, cli):
         "train", "data", "--x", "x", "--y", "size", "--init", "kind/model.keras", "-o", "no"
     )[2]
     assert "does not fit this model (it has weights of (" in errors
+
+
+def test_predictions_carry_names_as_they_were_given(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    rk.convert({"x": np.arange(20.0), "label": np.arange(20.0)}, "data")
+    assert cli("train", "data", "-o", "run", "--max-steps", 1)[0] == 0
+    for names, right in (
+        (pd.Categorical(["zoe", "al", "9"]), ["zoe", "al", "9"]),
+        (pd.Categorical(["7", None, "3"]), ["7", "", "3"]),
+        (pd.array([2**60 + 1, None, 3], "Int64"), [str(2**60 + 1), "", "3"]),
+    ):
+        table = pd.DataFrame({"x": np.arange(3.0), "name": names})
+        rk.convert({"test": table}, "new", shuffle=False, overwrite=True)
+        assert cli("predict", "run", "--dataset", "new", "-o", "a.csv")[0] == 0
+        assert [row["name"] for row in read("a.csv")] == right
 
 
 def test_gaps_in_a_table_neither_stop_training_nor_spoil_predictions(tmp_path, monkeypatch, cli):
