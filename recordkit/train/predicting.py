@@ -9,6 +9,7 @@ import tensorflow as tf
 from recordkit.columns import Batch, object_array, presence
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError
+from recordkit.kinds import kind_of
 from recordkit.loader.loader import Loader
 from recordkit.schema import (
     Field,
@@ -16,7 +17,6 @@ from recordkit.schema import (
     array_dtype,
     described,
     fixed_shape,
-    is_image,
     version_name,
 )
 from recordkit.train.objective import Objective
@@ -115,7 +115,7 @@ def _sources(problem: Problem, schema: Schema) -> list[str]:
     wanted = {name: name for name in problem.x}
     if problem.task == "pairs":
         has_pairs = "cover" in schema and "stego" in schema
-        images = [name for name, field in schema.items() if is_image(field)]
+        images = [name for name, field in schema.items() if kind_of(field).is_image]
         lone = images if len(images) == 1 else ["image"]
         wanted = dict.fromkeys(pair_fields(schema) if has_pairs else lone, "cover")
     for name, own in wanted.items():
@@ -128,10 +128,15 @@ def _sources(problem: Problem, schema: Schema) -> list[str]:
 
 
 def _fits(problem: Problem, ours: Field, theirs: Field) -> bool:
-    if is_image(ours) and is_image(theirs):
+    if kind_of(ours).is_image and kind_of(theirs).is_image:
         sizes = slice(2 if problem.reading["image_size"] else 0, None)
         return ours.dtype == theirs.dtype and ours.shape[sizes] == theirs.shape[sizes]
-    if ours.classes or theirs.classes or is_image(ours) or "bits" in (ours.dtype, theirs.dtype):
+    if (
+        ours.classes
+        or theirs.classes
+        or kind_of(ours).is_image
+        or "bits" in (ours.dtype, theirs.dtype)
+    ):
         return (ours.dtype, ours.shape, ours.classes) == (
             theirs.dtype,
             theirs.shape,
