@@ -48,6 +48,9 @@ class Field:
     `encoding` says how the Example holds the value; by default it follows from dtype and shape.
     """
 
+    # `kind_of` keeps its answer in the slot, since readers ask again for every block.
+    __slots__ = ("__dict__", "__weakref__", "_kind")
+
     dtype: str
     shape: tuple[int | None, ...]
     classes: tuple[str, ...] | None
@@ -75,6 +78,9 @@ class Field:
         )
         _check_shape(self)
         _check_classes(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)  # Without the slot, which other releases do not have.
 
     def __str__(self) -> str:
         dims = ",".join("?" if n is None else str(n) for n in self.shape)

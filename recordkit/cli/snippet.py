@@ -50,7 +50,7 @@ def decode_images(files, channels, dtype, size=None):
         pixels = tf.cond(
             tf.io.is_jpeg(file),
             lambda: tf.cast(tf.io.decode_jpeg(file, dct_method="INTEGER_ACCURATE"), dtype),
-            lambda: tf.io.decode_png(file, channels, dtype),
+            lambda: tf.io.decode_png(file, 0 if channels == 2 else channels, dtype),
         )
         pixels = tf.repeat(pixels, (3 if channels > 2 else 1) if tf.shape(pixels)[2] == 1 else 1, 2)
         missing = channels - tf.shape(pixels)[2]

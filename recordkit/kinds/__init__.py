@@ -14,10 +14,11 @@ KINDS: tuple[type[Kind], ...] = (ClassNumbers, Bits, BoolArray, ImageFiles, Pixe
 
 def kind_of(field: Field) -> Kind:
     """Return the field's kind, which knows the field."""
-    for kind in KINDS:
-        if kind.claims(field):
-            break
-    return kind(field)
+    kind: Kind | None = getattr(field, "_kind", None)
+    if kind is None:
+        kind = next(each for each in KINDS if each.claims(field))(field)
+        object.__setattr__(field, "_kind", kind)
+    return kind
 
 
 def kinds_of(fields: Mapping[str, Field]) -> dict[str, Kind]:
