@@ -1,0 +1,26 @@
+"""The axes `dividing` and `compression`: how records come to their splits, and how they are stored."""
+
+from dataclasses import dataclass, field
+
+WHOLE = "rows"  # The name of a part that is no split.
+_SHARES = {"train": 0.6, "eval": 0.2, "test": 0.2}
+
+
+@dataclass(frozen=True)
+class Dividing:
+    """`parts` are the first rows' names and sizes, as files or as a dict of sources."""
+
+    options: dict = field(default_factory=dict)
+    parts: dict = field(default_factory=lambda: {WHOLE: 40})
+    in_dict: bool = False
+
+
+DIVIDINGS = {
+    "plain": Dividing({"split": _SHARES}),
+    "stratify": Dividing({"split": _SHARES, "stratify": "label"}),
+    "group_by": Dividing({"split": _SHARES, "group_by": "group"}),
+    "given": Dividing({}, {"train": 24, "eval": 8, "test": 8}, in_dict=True),
+    "named_files": Dividing({"split": {"train": 0.75, "eval": 0.25}}, {"train": 32, "test": 8}),
+}
+
+COMPRESSIONS = {"none": {}, "gzip": {"compression": "gzip"}}

@@ -1,0 +1,94 @@
+"""The pairs of entries that are refused by design, or that cannot be expressed."""
+
+from dataclasses import dataclass
+from itertools import product
+
+from tests.crossed.schema_entries import CLASSES, SCHEMAS
+from tests.crossed.source_entries import SOURCES
+from tests.crossed.view_entries import VIEWS
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Each entry on the left with each on the right. A side is `axis: entry entry ...`.
+
+    `text` is a pattern for the message of a refusal, or the reason why there can be no such case.
+    """
+
+    left: str
+    right: str
+    text: str
+
+    def pairs(self):
+        sides = (side.split(":") for side in (self.left, self.right))
+        entries = (product(axes.split(), names.split()) for axes, names in sides)
+        return map(frozenset, product(*entries))
+
+
+def but(table, names):
+    assert {*names.split()} <= {*table}, names
+    return " ".join(name for name in table if name not in names.split())
+
+
+_TABLES = "Parquet arrow hugging_face split TFRecord"
+_FRAMES = f"{_TABLES} Jsonl pandas polars"
+_ROWS = "Records batches"
+_FILES = "Binary Csv Hdf5 Images Jsonl Mnist Parquet Stego Tar"
+
+# The sources that can hold each schema.
+_HOLDERS = {
+    "fixed": but(SOURCES, "Images Stego"),
+    "text": but(SOURCES, "Images Stego Mnist Binary"),
+    "lists": f"{_FRAMES} {_ROWS} Hdf5 Tar",
+    "gaps": f"{_FRAMES} {_ROWS} Csv",
+    "gaps_in_lists": _FRAMES,
+    "structs": _FRAMES,
+    "class_lists": _TABLES,
+    "png": f"{_TABLES} {_ROWS} Images Stego Tar",
+    "jpeg": f"{_TABLES} {_ROWS} Images Stego Tar",
+    "shrunk": "Images Parquet Tar",
+    "bits": f"{_ROWS} Arrays Binary split TFRecord",
+}
+
+INEXPRESSIBLE = [
+    *(
+        Listed(f"schema: {name}", f"source: {but(SOURCES, holders)}", "It has no such column.")
+        for name, holders in _HOLDERS.items()
+    ),
+    Listed(
+        "source: Binary Mnist Source Stego Tar dict",
+        f"classes: {but(CLASSES, 'counted')}",
+        "Its labels have no names.",
+    ),
+    Listed("source: Mnist Stego", "dividing: group_by", "It has no column of groups."),
+    Listed("source: Mnist Stego", "view outer: folds_by_group", "It has no column of groups."),
+    Listed("source: Mnist Stego", "later: narrower out_of_range fraction", "Its types are set."),
+    Listed("source: Stego", "dividing: stratify", "It has no label."),
+    Listed("source: Stego", "view outer: balance", "It has no label."),
+    Listed("source: Stego", "later: few_classes new_class class_order stratified", "No label."),
+    Listed(f"source: {but(SOURCES, _FILES)}", "dividing: named_files", "It is no list of files."),
+    Listed(f"source: {but(SOURCES, _FILES)}", "later: test_file", "It is no list of files."),
+    Listed(f"schema: {but(SCHEMAS, 'structs')}", "later: null_struct", "It has no struct."),
+    Listed("framework: indexing", "order: shuffled stream", "The caller chooses the order."),
+    Listed("framework: indexing", "ranks: two three_padded", "The caller chooses the rows."),
+]
+
+REFUSED = [
+    Listed(
+        f"source: {but(SOURCES, 'Images Stego')}",
+        "before after: update",
+        "--update is for folders of images",
+    ),
+    Listed(
+        "order: stream",
+        "compression: gzip",
+        "is compressed, and shuffle='stream' has to read parts",
+    ),
+    Listed("framework: tf_graph", "order: stream", "shuffle='stream' needs engine='indexed'"),
+    Listed("framework: tf_graph", "place: url", "The graph engine reads local files only"),
+    Listed(
+        "framework: tf_graph",
+        f"view outer: {but(VIEWS, 'whole slice_plain')}",
+        "The graph engine cannot read a view",
+    ),
+]

@@ -1,0 +1,110 @@
+"""The axes `order`, `ranks`, `framework` and `place`: how a view is read."""
+
+import re
+import threading
+from collections import Counter
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import import_module
+
+import recordkit as rk
+from scripts.servers import HOST
+from tests.crossed.model import class_names, record_of, records_of, same
+
+ORDERS = {
+    "in_order": {"shuffle": False},
+    "shuffled": {"shuffle": True},
+    "stream": {"shuffle": "stream", "lanes": 6},
+}
+
+RANKS = {
+    "one": {"world_size": 1},
+    "two": {"world_size": 2},
+    "three_padded": {"world_size": 3, "remainder": "pad"},
+}
+
+
+def _loading(module, function="load", **own):
+    """Return a framework's entry: it gives the records of each step, for each of two epochs."""
+
+    def epochs(split, **options):
+        load, names = getattr(import_module(module), function), class_names(split)
+        loader = load(split, 4, **options, **own)
+        return [[records_of(batch, names) for batch in loader] for _ in range(2)]
+
+    return epochs
+
+
+def _indexing(split, **options):
+    names = class_names(split)
+    return [[[record_of(split[row], names)] for row in range(len(split))]]
+
+
+FRAMEWORKS = {
+    "numpy": _loading("recordkit", "Loader"),
+    "indexing": _indexing,
+    "torch": _loading("recordkit.torch"),
+    "paddle": _loading("recordkit.paddle"),
+    "tf_auto": _loading("recordkit.tensorflow"),
+    "tf_indexed": _loading("recordkit.tensorflow", engine="indexed"),
+    "tf_graph": _loading("recordkit.tensorflow", engine="graph"),
+}
+
+
+def check_epochs(shown, model, framework, options):
+    """Each record comes once in an epoch, over all ranks, and all ranks take as many steps."""
+    ranks = [framework(shown.split, rank=rank, **options) for rank in range(options["world_size"])]
+    for epoch, steps in enumerate(zip(*ranks, strict=True)):
+        same(len({*map(len, steps)}), 1, "How many numbers of steps the ranks took")
+        keys = model.keys_of([record for own in steps for batch in own for record in batch])
+        if epoch and shown.pool:
+            same(len(keys), len(shown.keys), f"The length of epoch {epoch}")
+            same({*keys} - shown.possible, set(), "Records from outside the view")
+        elif options["shuffle"] or len(ranks) > 1:
+            same(Counter(keys), Counter(shown.keys), f"The records of epoch {epoch}")
+        else:
+            same(keys, shown.keys, f"The order of epoch {epoch}")
+
+
+class _Ranges(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def __init__(self, folder, *arguments):
+        self.folder = folder
+        super().__init__(*arguments)
+
+    def _answer(self):
+        path = self.folder / self.path.lstrip("/")
+        status, data = (200, path.read_bytes()) if path.is_file() else (404, b"")
+        headers = {"ETag": f'"{hash(data)}"', "Accept-Ranges": "bytes"}
+        if data and (asked := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
+            start, stop = int(asked[1]), min(int(asked[2] or len(data)) + 1, len(data))
+            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(data)}"
+            status, data = 206, data[start:stop]
+        self.send_response_only(status)
+        for name, value in (headers | {"Content-Length": len(data)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(data if self.command == "GET" else b"")
+
+    do_GET = do_HEAD = _answer
+
+
+@contextmanager
+def _served(folder):
+    with ThreadingHTTPServer((HOST, 0), partial(_Ranges, folder)) as server:
+        server.handle_error = lambda *_: None  # Readers that stop early break their connections.
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://{HOST}:{server.server_port}"
+        try:
+            yield lambda path, version: rk.open(f"{url}/{path.name}", version=version)
+        finally:
+            server.shutdown()
+
+
+# Each gives a function that opens a dataset of the folder.
+PLACES = {
+    "local": lambda folder: nullcontext(lambda path, version: rk.open(path, version=version)),
+    "url": _served,
+}

@@ -1,0 +1,133 @@
+"""The axes `schema` and `classes`: what the rows hold. Rows are dicts of plain Python values."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+import recordkit as rk
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's type for recordkit and for Arrow, and `draw(rng, id)`, which gives a value."""
+
+    field: rk.Field | None
+    arrow: pa.DataType
+    draw: Callable
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Columns besides `COMMON`. `options` go to each source that takes them."""
+
+    columns: dict[str, Column]
+    options: dict = field(default_factory=dict)
+    unlabelled: bool = False  # Whether some rows have no label.
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image file, and the pixels that a reader must give for it."""
+
+    file: bytes = field(repr=False)
+    ending: str
+    pixels: list
+
+
+def numbers(dtype, draw, shape=(), optional=False):
+    arrow = pa.from_numpy_dtype(np.dtype(dtype))
+    return Column(
+        rk.Field(dtype, shape, optional=optional), pa.list_(arrow) if shape else arrow, draw
+    )
+
+
+def some(rng, count, most=100):
+    return [rng.randrange(most) for _ in range(count)]
+
+
+def _saved(pixels, kind):
+    Image.fromarray(pixels).save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
+def _noise(rng, *shape):
+    return np.frombuffer(rng.randbytes(int(np.prod(shape))), "u1").reshape(shape)
+
+
+def _png(rng, n):
+    pixels = _noise(rng, 4, 5, 3)
+    return Picture(_saved(pixels, "PNG"), "png", pixels.tolist())
+
+
+def _jpeg(rng, n):
+    file = _saved(_noise(rng, 8, 8) if n % 5 == 3 else _noise(rng, 8, 8, 3), "JPEG")
+    return Picture(file, "jpg", np.asarray(Image.open(io.BytesIO(file)).convert("RGB")).tolist())
+
+
+def _large(rng, n):
+    """One shade of grey stays exact when it is shrunk and stored as JPEG."""
+    pixels = np.full((16, 16, 3), rng.randrange(256), "u1")
+    return Picture(_saved(pixels, "PNG"), "png", pixels[:8, :8].tolist())
+
+
+def _image(draw, *shape):
+    arrow = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    return {"image": Column(rk.Field("uint8", shape, encoding="image"), arrow, draw)}
+
+
+def _text(rng, n):
+    return f"row {n} " + "é, long" * rng.choice([0, 0, 1, 3, 90]) + "."
+
+
+def _readings(rng, n):
+    """Only the first rows have a null, so other splits and later batches have none."""
+    return [None if n < 4 and place else value + 0.5 for place, value in enumerate(some(rng, 2))]
+
+
+def _person(rng, n):
+    return {"age": None if n % 3 == 0 else n, "home": {"city": rng.choice(["Oslo", "Lima"])}}
+
+
+TAGS = ["O", "PER", "LOC"]
+_PERSON = pa.struct({"age": pa.int64(), "home": pa.struct({"city": pa.string()})})
+
+COMMON = {
+    "id": numbers("int64", lambda rng, n: n),
+    "group": numbers("int64", lambda rng, n: rng.randrange(12 + n // 8)),
+    "count": numbers("uint16", lambda rng, n: rng.randrange(100)),
+    "weight": numbers("float64", lambda rng, n: rng.randrange(100) + 0.25),
+}
+
+SCHEMAS = {
+    "fixed": Schema({"features": numbers("float32", lambda rng, n: [*some(rng, 2), 0.5], (3,))}),
+    "text": Schema({"text": Column(rk.Field("string"), pa.string(), _text)}),
+    "lists": Schema({"tokens": numbers("int64", lambda rng, n: some(rng, (n + 1) % 7), (None,))}),
+    "gaps": Schema(
+        {"age": numbers("int64", lambda rng, n: None if n % 4 == 1 else n, optional=True)},
+        unlabelled=True,
+    ),
+    "gaps_in_lists": Schema({"readings": Column(None, pa.list_(pa.float64()), _readings)}),
+    "structs": Schema({"person": Column(None, _PERSON, _person)}),
+    "class_lists": Schema(
+        {"tags": Column(None, pa.list_(pa.int64()), lambda rng, n: rng.choices(TAGS, k=1 + n % 4))}
+    ),
+    "png": Schema(_image(_png, 4, 5, 3)),
+    "jpeg": Schema(_image(_jpeg, 8, 8, 3)),
+    "shrunk": Schema(_image(_large, None, None, 3), {"shorter_side": 8}),
+    "bits": Schema(
+        {"flags": Column(rk.Field("bits", (11,)), pa.null(), lambda rng, n: some(rng, 11, 2))}
+    ),
+}
+
+# The values of `label`: three for the first rows, and one that comes later. Without the first,
+# those of `signed` and `codes` look like class numbers.
+CLASSES = {
+    "counted": [0, 1, 2, 3],
+    "words": ["emu", "cat", "dog", "ant"],
+    "signed": [-1, 1, 7, 4],
+    "codes": ["V12", "401", "25", "3"],
+}
