@@ -644,7 +644,8 @@ class Checks:
 
         copy = shutil.copy(self.inputs["first"] / "a.tfrecord", f"{self._new_path()}.tfrecord")
         pickled = self.last(pickle_foreign, copy)
-        assert (before := cached()), "No index was cached."
+        before = cached()
+        assert before, "No index was cached."
         expect_same("values", self.last(read_pickle, pickled), self.now(read_pickle, pickled))
         expect_same("cached indexes", before, cached())
 
