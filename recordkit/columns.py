@@ -113,6 +113,15 @@ def blank(shape: tuple[int, ...], dtype: np.dtype[Any], text: bool) -> Array:
     )
 
 
+def cast_exactly(values: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    """Return numbers in another dtype, and which of them that changed."""
+    with np.errstate(all="ignore"):
+        cast = (values if dtype.kind == "c" else values.real).astype(dtype)
+        back = (cast if values.dtype.kind == "c" else cast.real).astype(values.dtype)
+    # A sign that wraps survives the way back, and a rounded integer compares equal as a float.
+    return cast, ((back != values) | (cast != values)) & ((values == values) | (cast == cast))
+
+
 def concatenate(parts: list[Any]) -> Any:
     """Join the columns of one field, end to end."""
     if len(parts) == 1:

@@ -1,16 +1,18 @@
 """The image kinds: raw pixels, and PNG or JPEG files."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from recordkit.columns import Array
+from recordkit.columns import Array, object_array
 from recordkit.images import formats, png
 from recordkit.images.header import ImageError
 from recordkit.images.resize import with_channels
 from recordkit.kinds.plain import Kind, MisfitError, Motion, ValueType, tfds_tensor
 from recordkit.parallel.threads import parallel_map
-from recordkit.schema import Field
+from recordkit.schema import Field, fixed_shape
 
 _FULL_SCALES = {"uint8": 255, "uint16": 65535}  # These are the dtypes that a file can hold.
 
@@ -23,6 +25,46 @@ class Pixels(Kind):
     @staticmethod
     def claims(field: Field) -> bool:
         return field.encoding == "pixels"
+
+    def _both_have_channels(self, other: Kind) -> bool:
+        return other.is_image and len(self.field.shape) == len(other.field.shape) == 3
+
+    def holds(self, other: Kind, casts: bool) -> bool:
+        ours, theirs = self.field, other.field
+        if not self._both_have_channels(other):
+            return not self.holds_files and super().holds(other, casts)
+        sized = all(a in (None, b) for a, b in zip(ours.shape[:2], theirs.shape, strict=False))
+        channels = theirs.shape[2] in (1, ours.shape[2]) or ours.shape[2] == 4
+        return sized and channels and ours.dtype == theirs.dtype
+
+    def restorer(self, other: Kind) -> Callable[[Any], Any] | None:
+        # Readers add the channels that a file lacks.
+        alike = self.holds_files or self.field.shape == other.field.shape
+        if alike and self.holds_files == other.holds_files:
+            return None
+        return partial(self._restored, other)
+
+    def _restored(self, other: Kind, column: Array) -> Array:
+        shape, dtype = fixed_shape(self.field), self.field.dtype
+
+        def one(value: Any) -> Array:
+            if isinstance(value, bytes) and not value:  # The record has no image.
+                return np.zeros(shape, dtype)
+            return with_channels(other.decoded_value(value), shape[2])
+
+        return np.array(parallel_map(one, list(column)), dtype).reshape(-1, *shape)
+
+    def widened(self, other: Kind) -> Field:
+        a, b = self.field, other.field
+        if not self._both_have_channels(other):
+            return a if self.holds_files else super().widened(other)
+        channels = sorted({a.shape[2] or 0, b.shape[2] or 0})
+        if a.dtype != b.dtype or not (len(channels) == 1 or channels == [1, 3]):
+            return a
+        if a.shape[:2] == b.shape[:2] and not (self.holds_files or other.holds_files):
+            return Field(a.dtype, (*a.shape[:2], channels[-1]), encoding="pixels")
+        as_file = a.dtype in _FULL_SCALES and channels[-1] <= 4
+        return Field(a.dtype, (None, None, channels[-1]), encoding="image") if as_file else a
 
     def full_scale(self) -> int | None:
         return _FULL_SCALES.get(self.field.dtype)
@@ -79,6 +121,9 @@ class ImageFiles(Pixels):
         if not self._has_type(pixels):
             raise ImageError(f"it is {header.dtype}{list(header.shape)}, not {self.field}")
         return with_channels(pixels, self.channels)
+
+    def _restored(self, other: Kind, column: Array) -> Array:
+        return object_array(parallel_map(png.encode, list(np.ascontiguousarray(column))))
 
     def undecoded(self) -> Field:
         return Field("bytes", optional=self.field.optional)

@@ -1,5 +1,6 @@
 """The plain kind: numbers, text and bytes that mean only themselves. Other kinds override it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
@@ -12,7 +13,7 @@ from recordkit.images.display import as_rgb
 from recordkit.images.header import ImageError
 from recordkit.images.resize import Resizing
 from recordkit.parallel.threads import parallel_map
-from recordkit.schema import Field, array_dtype, fixed_shape, is_list
+from recordkit.schema import NUMBERS, Field, array_dtype, fixed_shape, is_list
 from recordkit.text import plural, some
 
 _LONGEST_TEXT, _MOST_LISTED = 70, 16
@@ -134,6 +135,36 @@ class Kind:
     def varies_in_size(self) -> bool:
         """Say whether delivered values cannot be stacked, although the field is no list."""
         return None in self.field.shape and not is_list(self.field)
+
+    # Compared with another dataset's. `dataset/agreement` asks these.
+
+    def holds(self, other: "Kind", casts: bool) -> bool:
+        """Say whether the field may take another's values. With `casts`, numbers of another type."""
+        ours, theirs = self.field, other.field
+        if len(ours.shape) != len(theirs.shape) or other.holds_files or theirs.classes:
+            return False
+        numbers = ours.dtype in NUMBERS and theirs.dtype in NUMBERS
+        wider = casts and numbers and ("int" not in ours.dtype or "int" in theirs.dtype)
+        shaped = ours.shape == theirs.shape or (
+            is_list(ours) and ours.shape[1:] == theirs.shape[1:]
+        )
+        return shaped and (ours.dtype == theirs.dtype or wider)
+
+    def restorer(self, other: "Kind") -> Callable[[Any], Any] | None:
+        """Return what stores a column of a field that it `holds` as its own, if that differs."""
+        return None
+
+    def widened(self, other: "Kind") -> Field:
+        """Return a field for the values of both, or else its own."""
+        a, b = self.field, other.field
+        numeric = a.dtype in NUMBERS and b.dtype in NUMBERS
+        shaped = a.shape == b.shape or ((is_list(a) or is_list(b)) and a.shape[1:] == b.shape[1:])
+        if other.holds_files or not shaped or not (numeric or a.dtype == b.dtype):
+            return a
+        dtype = np.result_type(a.dtype, b.dtype).name if numeric else a.dtype
+        shape = b.shape if is_list(b) else a.shape
+        is_pixels = (self.is_image or other.is_image) and None not in shape
+        return Field(dtype, shape, encoding="pixels" if is_pixels else None)
 
     # Moved.
 

@@ -1,0 +1,97 @@
+"""Choosing a schema that several sides may agree with. `agree` then says whether they do."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from recordkit.dataset.agreement.classes import (
+    class_names,
+    is_single,
+    shared_classes,
+    with_new_classes,
+)
+from recordkit.dataset.agreement.side import Disagreement, Side
+from recordkit.dataset.agreement.structs import Structs, shared_rules, structs_around
+from recordkit.errors import OptionError
+from recordkit.kinds import kind_of
+from recordkit.schema import (
+    Field,
+    Schema,
+    is_list,
+    notes_of,
+    with_classes,
+    with_notes,
+)
+
+
+def grown_by(schema: Schema, side: Side) -> Schema:
+    """Return the schema with the side's new classes after its own. Nothing else may change."""
+    fields, notes = dict(schema), dict(notes_of(schema))
+    for name in (name for name in schema if name in side.schema):
+        known = class_names(schema, name)
+        if schema[name].classes and is_single(side.schema, name):
+            try:
+                fields[name] = with_classes(schema[name], with_new_classes(side, name, known))
+            except OptionError as error:
+                reason = f"there is no room for the new classes. {str(error).rstrip('.')}"
+                raise Disagreement(name, reason) from None
+        elif known and not schema[name].classes and class_names(side.schema, name):
+            notes[name] = {**notes[name], "names": with_new_classes(side, name, known)}
+    return with_notes(fields, notes)
+
+
+def shared_by(sides: Sequence[Side]) -> Schema:
+    """Return the narrowest schema for the records of all sides. A field that some lack is optional."""
+    rules = shared_rules([Structs(side.schema) for side in sides])
+    fields, notes = dict[str, Field](), dict[str, Any]()
+    for name in dict.fromkeys(name for side in sides for name in side.schema):
+        having = [side for side in sides if name in side.schema]
+        optional = len(having) < len(sides) or any(s.schema[name].optional for s in having)
+        typed = [s for s in having if _note(s, name).get("type") != "null"] or having
+        notes[name] = note = _shared_note([_note(side, name) for side in typed + having])
+        if "path" in note:
+            note["structs"] = [rules[struct] for struct in structs_around(note["path"])]
+        if any(side.schema[name].classes for side in typed):
+            fields[name] = _class_field(typed, name, optional)
+            continue
+        field = reduce(_holding_both, (side.schema[name] for side in typed))
+        varies = any(is_list(side.schema[name]) for side in having) and field.shape
+        shape = (None, *field.shape[1:]) if varies else field.shape
+        encoding = field.encoding if shape == field.shape else None
+        fields[name] = Field(field.dtype, shape, optional=optional, encoding=encoding)
+        if "names" in note:
+            note["names"] = list(shared_classes([s for s in typed if s.schema[name].shape], name))
+    for name, note in notes.items():
+        if "nulls" in note:
+            fields[note["nulls"]] = Field(
+                "bool", fields[name].shape, optional=fields[name].optional
+            )
+    fields |= {rule: Field("bool") for rule in rules.values() if isinstance(rule, str)}
+    return with_notes(fields, notes)
+
+
+def _note(side: Side, name: str) -> dict[str, Any]:
+    return dict(notes_of(side.schema).get(name, {}))
+
+
+def _shared_note(notes: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Return what any of the notes says, the first one foremost."""
+    note = {key: value for each in reversed(notes) for key, value in each.items()} | notes[0]
+    if "type" not in notes[0]:
+        note.pop("type", None)
+    if len({each.get("shorter_side") for each in notes}) > 1:
+        del note["shorter_side"]
+    return note
+
+
+def _class_field(sides: Sequence[Side], name: str, optional: bool) -> Field:
+    first = next(side.schema[name] for side in sides if side.schema[name].classes)
+    classes = tuple(shared_classes(sides, name))
+    narrow = classes == first.classes and len({side.schema[name].dtype for side in sides}) == 1
+    return Field(first.dtype if narrow else "int64", classes=classes, optional=optional)
+
+
+def _holding_both(a: Field, b: Field) -> Field:
+    """Return a field for the values of both. Where there is none, `agree` will refuse the second."""
+    same = (a.dtype, a.shape, a.encoding) == (b.dtype, b.shape, b.encoding)
+    return a if same else kind_of(a).widened(kind_of(b))
