@@ -49,7 +49,7 @@ class Dataset(Mapping[str, Split]):
                 options.get("shuffle") is False
                 for options in (manifest.options, *(v.options for v in manifest.versions))
             )
-            recipe, grouped = (_store_of, (origin, name)), manifest.options.get("group_by")
+            recipe, grouped = (_store_of, (origin, name)), manifest.group_by
             store = ShardSet(manifest.layouts[name], shards, self.schema, in_order, recipe, grouped)
             self._splits[name] = Split(name, View(store, Stepped(range(len(store)))))
 

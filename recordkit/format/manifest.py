@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 from recordkit.errors import DamagedDatasetError, InputError, OptionError, one_of, whole_number
-from recordkit.format import framing
+from recordkit.format import framing, wire
 from recordkit.format.layout import Layout, common_layout
 from recordkit.schema import (
     MAX_RECORD_BYTES,
@@ -30,6 +30,7 @@ OUR_FILE = re.compile(
     r"|[\w-]+-\d{5,}-of-\d{5,}\.(tfrecord(\.gz)?|index|idx)"
 )
 TAIL_BYTES = 8
+DIGEST, GIVEN_SPLITS = "digest", "given_splits"  # Facts among the options of a version.
 MAX_MANIFEST_BYTES = 512_000_000
 MAX_RECORDS = 2**40
 
@@ -92,28 +93,64 @@ class Manifest:
     def version(self) -> int:
         return max(1, len(self.versions))
 
+    @property
+    def options_by_version(self) -> list[dict[str, Any]]:
+        return [version.options for version in self.versions] or [self.options]
+
+    @property
+    def group_by(self) -> str | None:
+        """The field whose equal values stay in one split."""
+        return next(filter(None, (each.get("group_by") for each in self.options_by_version)), None)
+
+    @property
+    def given_splits(self) -> set[str]:
+        """The splits that began as a source's own, and not by dividing records."""
+        before = [{}, *(version.shards for version in self.versions)]
+        each = zip(before, self.options_by_version, strict=False)
+        return {n for old, options in each for n in options.get(GIVEN_SPLITS, ()) if n not in old}
+
     def layout_of(self, number: int) -> Layout:
         """Return the layout of the shards that a version added, with the classes that it had."""
         if not self.versions:
             return self.layout
-        version, schema = self.versions[number - 1], self.layout.schema
-        fields = {
-            name: with_classes(each, each.classes[: version.classes[name]])
-            if each.classes
-            else each
+        version = self.versions[number - 1]
+        return self._layout(version.classes, version.fixed, tuple(version.string_bytes))
+
+    def _layout(self, counts: Mapping[str, int], fixed: bool, rooms: tuple[int, ...]) -> Layout:
+        schema = self.layout.schema
+        fewer = {
+            name: with_classes(each, each.classes[: counts[name]])
             for name, each in schema.items()
+            if each.classes and counts[name] < len(each.classes)
         }
         return Layout(
-            with_notes(fields, notes_of(schema)), version.fixed, tuple(version.string_bytes)
+            with_notes({**schema, **fewer}, notes_of(schema)) if fewer else schema, fixed, rooms
         )
+
+    @cached_property
+    def shard_layouts(self) -> list[Layout]:
+        """For each version, a layout that reads its shards. It may name classes that came later.
+
+        Versions share these, so that opening takes no longer for their number times the classes.
+        """
+        names = [name for name, each in self.layout.schema.items() if each.classes]
+        known: dict[object, Layout] = {}
+        layouts = []
+        for version in self.versions:
+            sizes = (whole_number("classes", version.classes[name], 1) for name in names)
+            counts = tuple(128 ** wire.varint_size(size - 1) for size in sizes)
+            how = version.fixed, tuple(version.string_bytes)
+            if (counts, how) not in known:
+                known[counts, how] = self._layout(dict(zip(names, counts, strict=True)), *how)
+            layouts.append(known[counts, how])
+        return layouts or [self.layout]
 
     @cached_property
     def layouts(self) -> dict[str, list[Layout]]:
         """By split, the layout of each shard."""
         found: dict[str, list[Layout]] = {name: [] for name in self.splits}
         counts = [v.shards for v in self.versions] or [{n: len(s) for n, s in self.splits.items()}]
-        for number, shards in enumerate(counts, 1):
-            layout = self.layout_of(number)
+        for shards, layout in zip(counts, self.shard_layouts, strict=True):
             for name, count in shards.items():
                 found[name] += [layout] * (count - len(found[name]))
         return found
@@ -130,9 +167,9 @@ class Manifest:
         """Return the dataset as it was. The files for other tools describe only the latest."""
         if number == self.version:
             return self
-        version, layouts = self.versions[number - 1], [*map(self.layout_of, range(1, number + 1))]
+        version = self.versions[number - 1]
         return Manifest(
-            common_layout(layouts[-1].schema, layouts),
+            common_layout(self.layout_of(number).schema, self.shard_layouts[:number]),
             {name: self.splits[name][:count] for name, count in version.shards.items()},
             self.options,
             skipped=self.skipped[: version.skipped],
@@ -283,7 +320,7 @@ def _check_versions(manifest: Manifest) -> None:
     for earlier, later in pairwise([*counts, {n: len(s) for n, s in manifest.splits.items()}]):
         if not earlier or any(whole_number("shards", n, 1) > later[s] for s, n in earlier.items()):
             raise OptionError("its versions do not agree with its splits")
-    layouts = [*map(manifest.layout_of, range(1, manifest.version + 1))]
+    layouts = manifest.shard_layouts
     if manifest.layout.geometry != common_layout(manifest.layout.schema, layouts).geometry:
         raise OptionError("its versions do not agree with its layout")
 
