@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -22,16 +22,18 @@ from recordkit.errors import DamagedDatasetError, InputError, OptionError
 from recordkit.format import framing, scan
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import MANIFEST, WORK_FOLDER, ShardInfo, is_sealed, read_manifest
-from recordkit.schema import schema_from_json
+from recordkit.schema import schema_from_json, with_notes
 from recordkit.sources.frames import Frames, FrameSource, FrameSpool
-from recordkit.sources.source import Traits, digest
+from recordkit.sources.source import digest
+from recordkit.sources.traits import Traits
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Location, PathLike, Paths, in_order
+from recordkit.storage.paths import Location, PathLike, Paths, in_order, location
 from recordkit.storage.spool import Spool
 from recordkit.storage.tables import FileTable
 from recordkit.text import plural
 from recordkit.verify import misfit
-from recordkit.write.convert import convert
+from recordkit.write.copies import Copy, write_copies
+from recordkit.write.holding import check_can_overwrite
 
 log = logging.getLogger("recordkit")
 
@@ -49,35 +51,36 @@ class _Input:
 def repair(path: Paths, output: PathLike, *, overwrite: bool = False) -> Dataset:
     """Write every intact record of a dataset, or of any TFRecords, to a new dataset.
 
-    Splits, order and versions stay as they were. What was lost is logged, and listed under `skipped` in the
-    new manifest.
+    Splits, order, versions and the options that an append takes over stay as they were. What was
+    lost is logged, and listed under `skipped` in the new manifest. The new dataset does not open
+    until it is whole.
     """
     versions, trusted, lost = _find_inputs(path)
-    every = [each for _, splits in versions for group in splits.values() for each in group]
+    every = [each for added in versions for group in added.splits.values() for each in group]
     if absolute_paths(output)[0].resolve() in {each.path.parent.resolve() for each in every}:
         raise OptionError(
             f"{output} holds the input, and repair never touches that. Choose another folder."
         )
-    sources, told = [], 0
-    for number, (layout, splits) in enumerate(versions, 1):
+    check_can_overwrite(location(output), overwrite)
+    copies, told, grouped = list[Copy](), 0, None
+    for number, added in enumerate(versions, 1):
+        grouped = grouped or added.options.get("group_by")
         with suppress(_NothingIntactError):
-            sources.append(source := _Salvage(splits, layout, trusted, lost))
-            source._traits, told = replace(source._traits, faults=lost[told:]), len(lost)
+            source = _Salvage(added.splits, added.layout, trusted, lost)
+            options = added.options | {"group_by": grouped if grouped in source.schema else None}
+            copies.append(Copy(source, source.compressed, options, lost[told:]))
+            told = len(lost)
             continue
         if len(versions) > 1:
             lost.append(f"Version {number} has no intact record, so later ones get lower numbers.")
-    if not sources:
+    if not copies:
         raise DamagedDatasetError("No record is intact, so there is nothing to save.")
-    source._traits = replace(source._traits, faults=[*source._traits.faults, *lost[told:]])
-    options: dict[str, Any] = {"compression": "gzip" if source.compressed else None}
-    options |= {"shuffle": False, "on_error": "skip"}
-    dataset = convert(sources[0], output, overwrite=overwrite, **options)
-    for later in sources[1:]:
-        dataset = convert(later, output, append=True, **options)
+    copies[-1] = replace(copies[-1], losses=[*copies[-1].losses, *lost[told:]])
+    dataset = write_copies(copies, location(output), overwrite)
     if lost:
         promised = [each.records for each in every]
         of = "an unknown number" if None in promised else f"{sum(filter(None, promised)):,}"
-        saved = plural(sum(map(len, sources)), "record")
+        saved = plural(sum(len(copy.source) for copy in copies), "record")
         log.warning(f"Saved {saved} of {of}. The new {MANIFEST} lists the losses under `skipped`.")
     return dataset
 
@@ -86,11 +89,17 @@ class _NothingIntactError(Exception):
     pass
 
 
-_Added: TypeAlias = tuple[Layout | None, dict[str, list[_Input]]]
+@dataclass(frozen=True)
+class _Added:
+    """What one version added."""
+
+    layout: Layout | None
+    splits: dict[str, list[_Input]]
+    options: dict[str, Any]
 
 
 def _find_inputs(path: Paths) -> tuple[list[_Added], bool, list[str]]:
-    """Return each version's layout, if known, and files; whether that is beyond doubt; and losses."""
+    """Return the versions; whether their layouts are beyond doubt; and what is lost already."""
     first = absolute_paths(path)[0]
     folder = first.parent if first.name == MANIFEST else first
     try:
@@ -99,19 +108,23 @@ def _find_inputs(path: Paths) -> tuple[list[_Added], bool, list[str]]:
             inputs = {
                 n: [_Input(p, found.promised.get(p)) for p in ps] for n, ps in found.splits.items()
             }
-            return [(None, inputs)], False, []
+            return [_Added(None, inputs, {})], False, []
         manifest = read_manifest(found / MANIFEST)
     except (DamagedDatasetError, InputError) as error:
         unfinished = (folder / WORK_FOLDER).exists() and not (folder / MANIFEST).exists()
         splits = _by_name(folder) if folder.is_dir() and not unfinished else {}
         if not splits or (isinstance(error, InputError) and _is_undamaged(folder / MANIFEST)):
             raise
-        return [(_layout_in(folder / MANIFEST), splits)], False, [f"{MANIFEST} could not be used."]
+        return (
+            [_still_legible(folder / MANIFEST, splits)],
+            False,
+            [f"{MANIFEST} could not be used."],
+        )
     versions: list[_Added] = []
-    for number in range(1, manifest.version + 1):
+    for number, options in enumerate(manifest.options_by_version, 1):
         added = manifest.added_by(number).items()
         splits = {n: [_Input(found / s.name, s.records, s) for s in group] for n, group in added}
-        versions.append((manifest.layout_of(number), splits))
+        versions.append(_Added(manifest.layout_of(number), splits, options))
     return versions, True, []
 
 
@@ -137,16 +150,22 @@ def _by_name(folder: Location) -> dict[str, list[_Input]]:
     return dict(sorted(splits.items(), key=lambda item: item[0] != "train"))
 
 
-def _layout_in(manifest: Location) -> Layout | None:
-    """Return the schema in a damaged manifest, if that part of it still reads."""
-    try:
+def _still_legible(manifest: Location, splits: dict[str, list[_Input]]) -> _Added:
+    """Return the schema and the way of dividing in a damaged manifest, as far as they still read."""
+    text, members = "", dict[str, Any](schema={}, notes={}, options={})
+    with suppress(InputError):
         text = InputFile.of(manifest).start(1 << 26).decode(errors="replace")
-        schema, _ = json.JSONDecoder().raw_decode(
-            text, text.index('"schema": {') + len('"schema": ')
-        )
-        return Layout(schema_from_json(schema), False)
-    except (InputError, ValueError, TypeError, AttributeError, RecursionError):
-        return None
+    for key in members:
+        with suppress(ValueError, RecursionError):
+            start = text.index(f'\n "{key}": {{') + len(f'\n "{key}": ')
+            members[key] = json.JSONDecoder().raw_decode(text, start)[0]
+    try:
+        schema = with_notes(schema_from_json(members["schema"]), members["notes"])
+    except (InputError, ValueError, TypeError, AttributeError):
+        return _Added(None, splits, {})
+    dividing = {key: members["options"].get(key) for key in ("group_by", "stratify")}
+    options = {key: name for key, name in dividing.items() if name in [*schema]}
+    return _Added(Layout(schema, False), splits, options)
 
 
 def _strangers(files: list[_Input], lost: list[str]) -> set[Location]:
@@ -210,16 +229,14 @@ class _Salvage(FrameSource):
             log.warning(f"The manifest is damaged. The schema was {how}.")
         layout = self._guess or Layout(self._feature_counts.schema(), False)
         self.schema, self._stored = layout.schema, Frames(layout, files or [frames.finish()])
-        self._traits = Traits(
+        traits = Traits(
             inputs=[str(path) for path in input_files],
             splits=ranges,
-            record_bytes=self._stored.record_bytes,
-            faults=lost,
             warnings=[
                 f"No record of {name!r} is intact." for name, rows in ranges.items() if not rows
             ],
         )
-        self._fingerprint = digest(input_files)
+        self._traits, self._fingerprint = self._stored.traits(traits), digest(input_files)
 
     def fingerprint(self) -> str:
         return self._fingerprint

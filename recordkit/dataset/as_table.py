@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,7 +132,7 @@ def _column(
         codes, names = pa.array(column.astype(np.int64), mask=gaps), pa.array(field.classes)
         if not categorical and "categories" not in note:
             return _Column(codes, _feature(codes.type, field.classes))
-        names = names.cast(_type(note.get("categories", "string")))
+        names = _categories(names, _type(note.get("categories", "string")))
         return _Column(pa.DictionaryArray.from_arrays(codes.cast(pa.int32()), names))
     kind = kind_of(field)
     if (files := kind.image_files(column)) is not None:
@@ -153,6 +154,14 @@ def _column(
         array = array.take(pa.array(np.arange(len(gaps)), mask=gaps))
     has_names = "names" in note and field.dtype == "int64"
     return _Column(array, _feature(array.type, note["names"]) if has_names else None)
+
+
+def _categories(names: Any, kind: Any) -> Any:
+    """Return class names in the type that they had, unless later ones, such as 3+, need text."""
+    with suppress(pa.ArrowInvalid):
+        if (values := names.cast(kind)).cast(pa.string()).equals(names):
+            return values
+    return names
 
 
 def _values(field: Field, values: Array, gaps: Array | None, note: Mapping[str, Any]) -> Any:

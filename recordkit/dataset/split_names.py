@@ -168,3 +168,9 @@ def _of_folders(folders: list[str], deep: set[str], level: int) -> dict[str, str
 def kept_spelling(name: str) -> str | None:
     """Return the split that the name of a TFRecord file has always stood for."""
     return next(reversed(_KEPT_IN_A_FILE.findall(name.lower())), None)
+
+
+def spelled_as_in(known: Sequence[str], name: str) -> str:
+    """Return a dataset's own name for a split: `validation` for `val`, say."""
+    alike = [each for each in known if words_in(each) == words_in(name) and each.isalpha()]
+    return alike[0] if name not in known and name.isalpha() and words_in(name) and alike else name

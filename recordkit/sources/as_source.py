@@ -1,6 +1,7 @@
 """From whatever is passed to `recordkit.convert`, to a source."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from recordkit.dataset.split import Split
@@ -9,12 +10,21 @@ from recordkit.errors import OptionError
 from recordkit.format.manifest import check_split_name
 from recordkit.sources.arrays import Arrays
 from recordkit.sources.arrow import DataFrames, is_table
-from recordkit.sources.by_split import join
+from recordkit.sources.by_split import Joined
 from recordkit.sources.from_split import SplitSource
-from recordkit.sources.source import Source
+from recordkit.sources.path_source import read_together
+from recordkit.sources.source import Request, Source
 
 
-def as_source(given: Any) -> Source:
+def as_source(given: Any, request: Request | None = None) -> Source:
+    """Return a source that has been read as far as a plan needs."""
+    request = request or Request()
+    source = _unread(given, request)._prepared(request)
+    request.check(source._traits)
+    return source
+
+
+def _unread(given: Any, request: Request) -> Source:
     if isinstance(given, Source):
         return given
     if isinstance(given, Split):
@@ -27,17 +37,27 @@ def as_source(given: Any) -> Source:
             f"Cannot convert {shown:.40}. Pass one of recordkit.sources, a table, a Split, or a "
             "dict of arrays."
         )
+    if not _gives_splits(given):
+        return Arrays(given)
+    request = replace(request, has_split=True)
+    parts = {check_split_name(str(name)): _unread(value, request) for name, value in given.items()}
+    if (together := read_together(parts)) is not None:
+        return together
+    if len({*map(id, parts.values())}) < len(parts):
+        raise OptionError("One source is given for two splits. Give each its own.")
+    return Joined({name: part._prepared(request) for name, part in parts.items()})
+
+
+def _gives_splits(given: Mapping[Any, Any]) -> bool:
     splits = [name for name, value in given.items() if isinstance(value, Source | Mapping | Split)]
     # A DataFrame can also stand for an array, as in {"x": frame, "y": labels}.
     if all(name in splits or is_table(value) for name, value in given.items()) and (
         splits or any(words_in(str(name)) for name in given if not without_split(str(name)))
     ):
-        splits = list(given)
-    if not splits:
-        return Arrays(given)
-    if len(splits) < len(given):
+        return True
+    if splits:
         raise OptionError(
             f"{splits[0]!r} is a source, so the dict gives splits, but {min(given.keys() - splits)!r} "
             "is not. Give each split a source, or a dict of arrays."
         )
-    return join({check_split_name(str(name)): as_source(value) for name, value in given.items()})
+    return False

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +19,10 @@ from recordkit.schema import (
     value_count,
 )
 from recordkit.sources.files import SplitFiles, SplitPaths
+from recordkit.sources.path_source import Arguments, PathSource
 from recordkit.sources.selection import Names, Selection
-from recordkit.sources.source import Arguments, Source, Traits, digest
+from recordkit.sources.source import digest
+from recordkit.sources.traits import Traits
 from recordkit.storage.paths import Location
 from recordkit.storage.tables import ChainedTable, FileTable
 from recordkit.text import plural
@@ -27,7 +30,7 @@ from recordkit.text import plural
 _REVERSED = np.packbits(np.unpackbits(np.arange(256, dtype=np.uint8)), bitorder="little")
 
 
-class Binary(Source):
+class Binary(PathSource):
     """Records that lie end to end in one or more files, after `header_bytes` in each.
 
     `layout` lists the values in order: `features:float32[14],skip[8],label:bits[80,80,80]`.
@@ -49,14 +52,25 @@ class Binary(Source):
         drop: Names = None,
         rename: Mapping[str, str] | None = None,
     ) -> None:
-        self._arguments = Arguments.of(locals(), "files")
+        self._begin(Arguments.of(locals(), "files"))
+
+    def _open(
+        self,
+        files: SplitPaths,
+        layout: str | Schema,
+        byte_order: str,
+        bit_order: str,
+        bit_padding: str,
+        header_bytes: int,
+        **selection: Any,
+    ) -> None:
         one_of("byte_order", byte_order, ("little", "big"))
         one_of("bit_order", bit_order, ("big", "little"))
         one_of("bit_padding", bit_padding, ("end", "start"))
         header_bytes = whole_number("header_bytes", header_bytes)
         self._byte_order, self._bit_order, self._bit_padding = byte_order, bit_order, bit_padding
         schema, places, size = _read_layout(layout)
-        names = Selection(fields, drop, rename).apply(list(schema))
+        names = Selection(**selection).apply(list(schema))
         self.schema = Schema({new: schema[old] for old, new in names.items()})
         self._places = {new: places[old] for old, new in names.items()}
         tables, faults, found = [], [], SplitFiles(files)

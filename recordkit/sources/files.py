@@ -10,7 +10,7 @@ from recordkit.dataset.split_names import Splits, in_usual_order, splits_of_file
 from recordkit.errors import InputError
 from recordkit.format.manifest import check_split_name
 from recordkit.sources.partitions import partition_columns
-from recordkit.sources.source import Traits, split_ranges
+from recordkit.sources.traits import Traits, split_ranges
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import Paths, absolute, expand, locations
 

@@ -1,6 +1,7 @@
 """Sources whose records already lie in files as frames."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from recordkit.format import framing, spans
 from recordkit.format.decode import decode
 from recordkit.format.layout import Layout
 from recordkit.sources.source import Source
+from recordkit.sources.traits import Traits
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.spool import Spool
 from recordkit.storage.tables import FileTable, is_slow_to_seek
@@ -59,6 +61,16 @@ class Frames:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
+    def traits(self, others: Traits) -> Traits:
+        """Return the traits of a source of these frames."""
+        return replace(
+            others,
+            layout=self.layout,
+            is_spooled=True,
+            slow_to_seek=self.slow_to_seek,
+            record_bytes=self.record_bytes,
+        )
+
     def take(self, rows: Ints) -> Ragged:
         if not len(rows):
             return spans.from_matrix(np.empty((0, 0), np.uint8))
@@ -78,16 +90,12 @@ class FrameSource(Source):
     """A source that hands its frames on byte for byte."""
 
     _stored: Frames
-    _is_spooled = True
 
     def __len__(self) -> int:
         return len(self._stored)
 
     def take(self, rows: Ints) -> Batch:
         return decode(self._stored.layout, self._stored.take(rows), list(self.schema))
-
-    def _layout(self) -> Layout:
-        return self._stored.layout
 
     def _values(self, name: str, rows: Ints) -> Batch:
         return decode(self._stored.layout, self._stored.take(rows), [name])

@@ -3,7 +3,8 @@
 from recordkit.columns import Batch, Ints
 from recordkit.dataset.split import Split, view_of
 from recordkit.format.layout import string_rooms
-from recordkit.sources.source import Source, Traits, digest
+from recordkit.sources.source import Source, digest
+from recordkit.sources.traits import Traits
 from recordkit.storage.tables import CACHED_SPOOL
 
 

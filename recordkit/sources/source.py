@@ -2,54 +2,43 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import Any
-
-import numpy as np
+from dataclasses import dataclass
 
 from recordkit.columns import Batch, Ints, Ragged
+from recordkit.dataset.agreement.side import Side
+from recordkit.errors import InputError, OptionError
 from recordkit.format.encode import encode
 from recordkit.format.layout import Layout, choose_layout
 from recordkit.schema import Schema
+from recordkit.sources.traits import Traits
+
+# A column that sources of image files give beside their fields: when a row's files last changed.
+CHANGED_AT = "__changed_at__"
 
 
 @dataclass(frozen=True)
-class Traits:
-    """What our own sources can tell a conversion beyond their records."""
+class Request:
+    """What a conversion asks of a source, before anything is read."""
 
-    inputs: Sequence[str] = ()  # The files read, which the output must not replace.
-    shares_inputs: bool = False  # Another source may take other records from the same files.
-    splits: Mapping[str, range] = field(default_factory=dict)  # The source's own.
-    origins: Mapping[str, str] = field(default_factory=dict)  # Where each of those is, in words.
-    doubt: str = ""  # Why it may have splits that were not found: an error, unless they are given.
-    named_for: str = ""  # The one split that all its files are named for.
-    default_split: Mapping[str, float] | None = None  # To use although it has its own.
-    default_stratify: str | None = None
-    longest: Mapping[str, int] = field(default_factory=dict)  # Of string fields, in UTF-8 bytes.
-    slow_to_seek: bool = False  # Shuffling should go through the scatter stage.
-    record_bytes: int | None = None  # The mean size of a frame, where it is known.
-    rows_at_once: int = 1 << 16  # The most to take in one call.
-    faults: Sequence[str] = ()  # Input that was left out: an error, unless skipping is allowed.
-    remedy: str = ""  # What to do about the faults.
-    notes: Sequence[str] = ()  # For the summary.
-    warnings: Sequence[str] = ()
+    skip: bool = False  # Bad records may be left out.
+    limit: int | None = None
+    target: Schema | None = None  # That of the dataset to which the records are to be added.
+    needs_file_names: bool = False
+    has_split: bool = False  # The user has said which split the records are.
 
-
-@dataclass(frozen=True)
-class Arguments:
-    """How a source was made. Its class also takes, for each of `paths`, a mapping by split."""
-
-    paths: Sequence[Any]
-    options: Mapping[str, Any]
-
-    @classmethod
-    def of(cls, arguments: Mapping[str, Any], *paths: str) -> "Arguments | None":
-        if any(isinstance(arguments[name], Mapping) for name in paths):
-            return None
-        options = {n: v for n, v in arguments.items() if n not in (*paths, "self", "__class__")}
-        return cls([arguments[name] for name in paths], options)
+    def check(self, traits: Traits) -> None:
+        """Refuse a source that cannot meet the request. One that is slow to read asks early."""
+        if self.needs_file_names and not traits.names_files:
+            raise OptionError(
+                "--update is for folders of images, whose records are named for their files. "
+                "For other sources, give just the new files, with --append."
+            )
+        if traits.doubt and not self.has_split:
+            raise InputError(
+                f"{traits.doubt} Say which split each belongs to, as in train=PATH test=PATH. "
+                'In Python, pass {"train": source, "test": source}. If none of them is a split, '
+                "give all as train=PATH, and divide that with --split."
+            )
 
 
 class Source(ABC):
@@ -61,10 +50,6 @@ class Source(ABC):
 
     schema: Schema
     _traits = Traits()
-    _arguments: Arguments | None = None
-    _infers_types = False  # From the values, so that a few rows may give narrower ones.
-    _names_files = False  # The field `name` says which file each record came from.
-    _is_spooled = False  # Workers may get its records through temporary files.
 
     @abstractmethod
     def __len__(self) -> int:
@@ -81,41 +66,25 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """Return text that changes when the records do, so that resuming can be refused."""
 
-    def _prepare(self, skip: bool, limit: int | None) -> None:  # noqa: B027
-        """Hear, before all else, whether bad records may be skipped, and how many are wanted."""
-
-    def _expecting(self, schema: Schema) -> "Source":
-        """Return a source that reads its text as these types, where it would otherwise guess."""
+    def _prepared(self, request: Request) -> "Source":
+        """Return the source to convert: this one, or one that reads as the request asks."""
         return self
-
-    def _changed_at(self, rows: Ints) -> Ints:
-        """Return when the input of each row last changed, or a far later time if that is not known."""
-        return np.full(len(rows), np.iinfo(np.int64).max)
-
-    def _doubt(self) -> str:
-        """Return the doubt about its splits, if that is known before anything is read."""
-        return ""
-
-    def _layout(self) -> Layout:
-        return choose_layout(self.schema, dict(self._traits.longest))
 
     def _values(self, name: str, rows: Ints) -> Batch:
         """Return a batch with at least one field, where that is cheaper than all of them."""
         return self.take(rows)
 
     def _frames(self, layout: Layout, rows: Ints) -> tuple[Ragged, Batch]:
-        """Return the framed records, and numeric columns of observations for `_review`."""
+        """Return the framed records, and numeric columns of observations for the review."""
         return encode(layout, self.take(rows)), {}
 
-    def _review(self, observed: Mapping[str, Batch]) -> tuple[list[str], list[str]]:
-        """Return notes and warnings, given the observations of each split."""
-        return [], []
+
+def layout_of(source: Source) -> Layout:
+    return source._traits.layout or choose_layout(source.schema, dict(source._traits.longest))
 
 
-def split_ranges(counts: Mapping[str, int]) -> dict[str, range]:
-    """Return the rows of splits that lie end to end. A split called "" means there are none."""
-    ends = zip(counts.items(), accumulate(counts.values()), strict=True)
-    return {} if "" in counts else {name: range(end - count, end) for (name, count), end in ends}
+def side_of(source: Source) -> Side:
+    return Side(source.schema, len(source), source._values, source._traits.infers_types)
 
 
 def digest(*parts: object) -> str:

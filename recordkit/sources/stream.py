@@ -10,7 +10,8 @@ from recordkit.errors import InputError
 from recordkit.format.encode import encode
 from recordkit.format.layout import Layout
 from recordkit.sources.frames import Frames, FrameSource, FrameSpool
-from recordkit.sources.source import Traits, digest
+from recordkit.sources.source import Request, Source, digest
+from recordkit.sources.traits import Traits
 from recordkit.text import some
 from recordkit.threads import read_ahead
 
@@ -49,13 +50,19 @@ class StreamSource(FrameSource):
         """
 
     def _doubt(self) -> str:
-        return self._files.doubt if hasattr(self, "_files") else ""
+        """Return the doubt about its splits, which is known before anything is read."""
+        return ""
 
     def _describe(self) -> Traits:
         """Return what there is to say, once all the records have been read."""
         return Traits()
 
-    def _prepare(self, skip: bool, limit: int | None) -> None:
+    def _prepared(self, request: Request) -> Source:
+        request.check(Traits(doubt=self._doubt()))
+        self._load(request.skip, request.limit)
+        return self
+
+    def _load(self, skip: bool, limit: int | None) -> None:
         if self._loaded and (not self._stopped_early or (limit and limit <= len(self._loaded[0]))):
             return
         self._loaded, self._stopped_early = None, False
@@ -64,18 +71,13 @@ class StreamSource(FrameSource):
         for batch in read_ahead(batches):
             spool.append(encode(layout, batch))
         frames = Frames(layout, [spool.finish()])
-        traits = replace(
-            self._describe(),
-            faults=list(faults),
-            remedy="Fix them, or pass --on-error skip.",
-            slow_to_seek=frames.slow_to_seek,
-            record_bytes=frames.record_bytes,
-        )
-        self._loaded = frames, traits, spool.crc
+        remedy = "Fix them, or pass --on-error skip."
+        traits = replace(self._describe(), faults=list(faults), remedy=remedy)
+        self._loaded = frames, frames.traits(traits), spool.crc
 
     def _ready(self) -> tuple[Frames, Traits, int]:
         if not self._loaded:
-            self._prepare(False, None)
+            self._load(False, None)
         assert self._loaded
         return self._loaded
 

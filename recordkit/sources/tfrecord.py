@@ -3,9 +3,12 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
 from recordkit.columns import Batch, Ints, Ragged
+from recordkit.dataset.agreement.as_stored import Mismatch, common_schema
 from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.dataset.foreign.discover import Collection, find_files
 from recordkit.dataset.foreign.files import open_foreign
@@ -16,13 +19,15 @@ from recordkit.dataset.split import view_of
 from recordkit.errors import InputError, OptionError
 from recordkit.format.decode import decode
 from recordkit.format.encode import encode
-from recordkit.format.layout import Layout, choose_layout
+from recordkit.format.layout import Layout
 from recordkit.format.manifest import check_split_name
-from recordkit.schema import difference, picked
+from recordkit.schema import picked
 from recordkit.sources.files import SplitPaths
 from recordkit.sources.frames import Frames, FrameSource, FrameSpool, index_table
+from recordkit.sources.path_source import Arguments, PathSource
 from recordkit.sources.selection import Names, Selection, renamed
-from recordkit.sources.source import Arguments, Traits, digest, split_ranges
+from recordkit.sources.source import digest
+from recordkit.sources.traits import Traits, split_ranges
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import Location, expand
 from recordkit.text import some
@@ -30,7 +35,7 @@ from recordkit.text import some
 log = logging.getLogger("recordkit")
 
 
-class TFRecord(FrameSource):
+class TFRecord(FrameSource, PathSource):
     """The records of whatever `recordkit.open` opens, or of several datasets with one schema.
 
     Payloads are copied byte for byte, so a parser that read them before still does. Splits of the
@@ -45,41 +50,44 @@ class TFRecord(FrameSource):
         drop: Names = None,
         rename: Mapping[str, str] | None = None,
     ) -> None:
-        self._arguments = Arguments.of(locals(), "files")
+        self._begin(Arguments.of(locals(), "files"))
+
+    def _open(self, files: SplitPaths, **chosen: Any) -> None:
         given = files if isinstance(files, Mapping) else {"": files}
         paths = {s and check_split_name(s): absolute_paths(each) for s, each in given.items()}
         datasets, shards, doubt = _opened(paths)
         first = datasets[0]
-        self.schema = first.schema
-        for dataset in datasets:
-            if found := difference(first.schema, dataset.schema, "one", "the other"):
-                raise InputError(f"{first.path} and {dataset.path} cannot be merged: {found}.")
+        try:
+            self.schema = common_schema([dataset.schema for dataset in datasets])
+        except Mismatch as error:
+            pair = f"{datasets[error.one].path} and {datasets[error.other].path}"
+            raise InputError(
+                f"{pair} cannot be merged: {error.told('one', 'the other')}."
+            ) from None
         layouts = [contents_of(dataset).manifest.layout for dataset in datasets]
         # Equal schemas may list their fields in different orders, which moves them in the record.
         same = all(each == layouts[0] and [*each.schema] == [*self.schema] for each in layouts)
+        layout = replace(layouts[0], schema=self.schema) if same else Layout(self.schema, False)
         every = [shard for group in shards.values() for shard in group]
-        self._stored = Frames(
-            layouts[0] if same else Layout(self.schema, False), [*_frame_files(every)]
-        )
+        self._stored = Frames(layout, [*_frame_files(every)])
         self._fingerprint = digest(self.schema, [(s.info.bytes, s.info.crc32c) for s in every])
         counts = {name: sum(s.info.records for s in group) for name, group in shards.items()}
         foreign = "" in paths and all(contents_of(dataset).is_foreign for dataset in datasets)
         unnamed = foreign and len(counts) == 1
         origins = {s: some([str(shard.path) for shard in group], 2) for s, group in shards.items()}
         opaque = contents_of(first).why_opaque
-        self._traits = Traits(
+        traits = Traits(
             inputs=[str(shard.path) for shard in every],
             splits={} if unnamed else split_ranges(counts),
             origins={} if unnamed else origins,
             doubt=doubt,
-            slow_to_seek=self._stored.slow_to_seek,
-            record_bytes=self._stored.record_bytes,
             notes=[f"The records are opaque: {opaque}."] if opaque else [],
         )
-        self._names = {}
-        if selection := Selection(fields, drop, rename):
-            self._names = selection.apply(list(first.schema))
-            self.schema = picked(first.schema, self._names)
+        self._names, self._traits = {}, self._stored.traits(traits)
+        if selection := Selection(**chosen):
+            self._names = selection.apply(list(self.schema))
+            self.schema = picked(self.schema, self._names)
+            self._traits = replace(self._traits, layout=None)
 
     def fingerprint(self) -> str:
         return digest(self._fingerprint, self._traits.splits, *self._names.items())
@@ -92,9 +100,6 @@ class TFRecord(FrameSource):
 
     def _values(self, name: str, rows: Ints) -> Batch:
         return self.take(rows) if self._names else super()._values(name, rows)
-
-    def _layout(self) -> Layout:
-        return choose_layout(self.schema, {}) if self._names else super()._layout()
 
     def _frames(self, layout: Layout, rows: Ints) -> tuple[Ragged, Batch]:
         return (

@@ -12,6 +12,7 @@ from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.split_names import words_in
 from recordkit.errors import InputError
 from recordkit.schema import NUMBERS, is_list
+from recordkit.sources.path_source import recorded
 from recordkit.sources.source import Source
 from recordkit.text import some
 
@@ -43,9 +44,11 @@ def _sample(source: Source, name: str) -> Any:
 
 
 def swapped_features(source: Source, dataset: Dataset) -> Iterator[str]:
-    """A dataset does not record which columns made its `features`, so only their values can tell."""
+    """Where a dataset does not say which columns made its `features`, only values can tell."""
     field = source.schema.get("features")
     if not field or field.dtype not in NUMBERS or len(field.shape) != 1 or is_list(field):
+        return
+    if "features" in recorded(dataset.schema, "columns"):
         return
     with suppress(InputError):
         old = next(iter(dataset.values()))[:_SAMPLE]["features"]

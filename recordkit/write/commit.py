@@ -6,6 +6,7 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
+from recordkit.dataset.dataset import checksum_in
 from recordkit.format import tfds
 from recordkit.format.checksums import describe
 from recordkit.format.layout import Layout, common_layout
@@ -18,7 +19,6 @@ from recordkit.format.manifest import (
     dump_manifest,
     first_count,
 )
-from recordkit.write.plan import Plan
 from recordkit.write.shard_file import shard_ending
 from recordkit.write.workspace import Workspace
 
@@ -72,21 +72,42 @@ def stage_extras(workspace: Workspace[Any], layout: Layout, splits: Staged) -> t
     return tuple(describe(name, content) for name, content in files.items())
 
 
-def publish(
-    workspace: Workspace[Any],
-    plan: Plan,
+@dataclass(frozen=True)
+class Draft:
+    """A manifest that is not written yet, and the final name of each staged file in it."""
+
+    manifest: Manifest
+    moves: dict[str, str]
+    extras: dict[str, bytes]
+
+    @property
+    def as_earlier(self) -> Earlier:
+        return Earlier(self.manifest, checksum_in(dump_manifest(self.manifest)))
+
+
+def drafted(
+    layout: Layout,
+    options: dict[str, Any],
     staged: Staged,
     skipped: Sequence[str],
     earlier: Earlier | None,
-) -> None:
-    """Make the staged shards the folder's dataset, or add them to it."""
+) -> Draft:
+    """Describe a dataset of the staged shards, or the earlier one with those added."""
     splits, moves = name_shards(staged, earlier)
-    manifest = Manifest(plan.layout, splits, plan.options.to_json(), skipped=tuple(skipped))
+    manifest = Manifest(layout, splits, options, skipped=tuple(skipped))
     manifest = _grown(earlier, manifest) if earlier else manifest
-    extras = stage_extras(workspace, manifest.layout, manifest.splits)
-    moves |= {file.name: file.name for file in extras}
-    workspace.check_replaceable([MANIFEST, *moves.values()], plan.source._traits.inputs)
-    workspace.stage(MANIFEST, dump_manifest(replace(manifest, extras=extras)))
+    files = tfds.describe(manifest.layout.schema, manifest.splits)
+    extras = tuple(describe(name, content) for name, content in files.items())
+    return Draft(replace(manifest, extras=extras), moves, files)
+
+
+def publish(workspace: Workspace[Any], draft: Draft, inputs: Sequence[str]) -> None:
+    """Make a draft the folder's dataset, all at once."""
+    for name, content in draft.extras.items():
+        workspace.stage(name, content)
+    moves = draft.moves | {name: name for name in draft.extras}
+    workspace.check_replaceable([MANIFEST, *moves.values()], inputs)
+    workspace.stage(MANIFEST, dump_manifest(draft.manifest))
     workspace.commit(moves)
 
 
@@ -94,9 +115,7 @@ def _grown(earlier: Earlier, added: Manifest) -> Manifest:
     old = earlier.manifest
     names = {**old.splits, **added.splits}
     both = Manifest(
-        common_layout(
-            added.layout.schema, [*map(old.layout_of, range(1, old.version + 1)), added.layout]
-        ),
+        common_layout(added.layout.schema, [*old.shard_layouts, added.layout]),
         {name: old.splits.get(name, ()) + added.splits.get(name, ()) for name in names},
         old.options,
         skipped=old.skipped + tuple(filterfalse({*old.skipped}.__contains__, added.skipped)),

@@ -1,110 +1,167 @@
-"""Write a planned conversion's shards, commit them, and tell what was done."""
+"""The one way from a source to a committed dataset: new, overwritten, appended to, or resumed."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
-from recordkit.errors import HOW_TO_RESUME, InputError, StoreError
+from recordkit.columns import Ints
+from recordkit.dataset.dataset import Dataset, checksum_in, contents_of, open_folder, seal_of
+from recordkit.errors import HOW_TO_RESUME, InputError, OptionError, StoreError
 from recordkit.format import tfds
-from recordkit.format.manifest import MANIFEST, ShardInfo
-from recordkit.text import format_size, plural, some
-from recordkit.write.advice import advice_on
-from recordkit.write.commit import publish
-from recordkit.write.plan import Plan
+from recordkit.format.manifest import MANIFEST
+from recordkit.parallel.runner import Runner
+from recordkit.parallel.sharing import shared_with_workers
+from recordkit.sources.source import Source
+from recordkit.text import plural
+from recordkit.write.advice import advice_on, swapped_features
+from recordkit.write.append import fitted, inherited
+from recordkit.write.commit import Earlier, drafted, publish
+from recordkit.write.mend import check_same, mend
+from recordkit.write.options import Options
+from recordkit.write.plan import make_plan
+from recordkit.write.repeats import repeats
 from recordkit.write.run_tasks import Job
 from recordkit.write.shard_file import shard_ending
-from recordkit.write.shard_task import Receipt
+from recordkit.write.stage import AllSkippedError, stage, summary_of
+from recordkit.write.update import check_new, new_rows
+from recordkit.write.workspace import APPENDS_TO, Workspace
 
 log = logging.getLogger("recordkit")
 
-
-class AllSkippedError(InputError):
-    """No record is left to write."""
-
-
-def recipe_of(plan: Plan) -> dict[str, Any]:
-    """Return what must be the same for staged shards to be used."""
-    return plan.options.to_json() | {"source": plan.source.fingerprint()}
+Mode: TypeAlias = Literal["new", "overwrite", "append", "update"]
+Recipe: TypeAlias = dict[str, Any]  # What must be the same for staged shards to be used.
 
 
-def warn_of(plan: Plan) -> None:
-    for warning in (*plan.source._traits.warnings, *plan.warnings, *advice_on(plan.source)):
-        log.warning(warning)
+@dataclass(frozen=True)
+class Conversion:
+    source: Source
+    options: Options
+    workspace: Workspace[Any]
+    runner: Runner
+    mode: Mode
+    resume: bool
 
+    @property
+    def _adds(self) -> bool:
+        return self.mode in ("append", "update")
 
-def run(job: Job, recipe: dict[str, Any], is_begun: bool) -> None:
-    plan, workspace = job.plan, job.workspace
-    names = [stem + shard_ending(plan.options.compression) for stem in job.planned_names.values()]
-    names += [] if plan.options.compression else tfds.describe(plan.source.schema, {})
-    workspace.check_replaceable([MANIFEST, *names], plan.source._traits.inputs)
-    if not is_begun:
-        workspace.start(recipe)
-    workspace.remove_leftovers()
+    def run(self) -> None:
+        stopped = self._stopped_work()
+        dataset = open_folder(self.workspace.folder) if self._adds else None
+        if self.resume and stopped is None and self._was_finished(dataset):
+            return
+        rows = None
+        if dataset and self.mode == "update":
+            rows = new_rows(fitted(self.source, dataset, self.options), dataset)
+            if not len(rows):
+                log.info("There are no new files, so nothing was changed.")
+                return
+        elif dataset and self.source._traits.names_files:
+            check_new(fitted(self.source, dataset, self.options), dataset)
+        job = self._job(dataset, rows)
+        is_begun = stopped is not None and self._can_go_on(stopped, _recipe_of(job))
+        source = job.plan.source
+        for warning in (*source._traits.warnings, *job.plan.warnings, *advice_on(source)):
+            log.warning(warning)
+        for warning in swapped_features(source, dataset) if dataset else ():
+            log.warning(warning)
+        try:
+            self._write(job, is_begun)
+        except AllSkippedError as error:
+            if self.mode != "update":
+                raise
+            log.warning(f"Nothing was changed. {error}")  # The same files will come every night.
 
-    receipts = job.finished() if is_begun else {}
-    missing = [spec for spec in plan.shards if spec not in receipts]
-    try:
-        _check_room(job, sum(len(spec.places) for spec in missing))
-        receipts |= dict(zip(missing, job.write(missing), strict=True))
-        _finish(job, [receipts[spec] for spec in plan.shards])
-    except InputError:
-        # The cure is another source or other options, with which no staged shard could be reused.
+    def _stopped_work(self) -> Recipe | None:
+        """Return the recipe of unfinished work that is to be resumed. Refuse to disturb any other."""
+        workspace, folder = self.workspace, self.workspace.folder
+        saved = workspace.recipe()
+        if saved is not None and self._adds and not self.resume:
+            raise OptionError(
+                f"Another append to {folder} is running, or was stopped. Wait for it, or pass --resume."
+            )
+        if saved and APPENDS_TO in saved and self.mode == "new":
+            raise OptionError(f"{folder} holds an unfinished append. Run that with --resume.")
+        # A commit that was begun is always carried through, whatever has become of its source.
+        if (self.resume or self.mode != "new") and workspace.finish_commit():
+            saved = None
+        if self._adds:
+            workspace.seal = seal_of(folder)
+            if saved is not None and APPENDS_TO not in saved:
+                raise OptionError(f"{folder} holds an unfinished --overwrite. Finish that first.")
+        elif self.mode == "new" and not (self.resume and (saved is not None or workspace.finished)):
+            workspace.check_empty()
+        return saved if self.resume else None
+
+    def _was_finished(self, dataset: Dataset | None) -> bool:
+        """Say whether this very conversion has been committed. If so, rebuild what is damaged in it."""
+        if self.mode == "new" and self.workspace.finished:
+            mend(self._job(None))
+            return True
+        if self.mode != "append" or not dataset or dataset.version == 1:
+            return False
+        try:
+            mend(self._job(open_folder(self.workspace.folder, dataset.version - 1)))
+        except InputError:
+            return False
+        return True
+
+    def _can_go_on(self, stopped: Recipe, recipe: Recipe) -> bool:
+        """Refuse another conversion than the one that was stopped. Another append replaces it."""
+        if not self._adds:
+            check_same(stopped, recipe, self.workspace.folder)
+        elif any(stopped.get(key) != value for key, value in recipe.items()):
+            self.workspace.take_over()
+            log.warning("An unfinished append had another source or other options, and is dropped.")
+            return False
+        return True
+
+    def _job(self, dataset: Dataset | None, rows: Ints | None = None) -> Job:
+        source, options, earlier = self.source, self.options, None
+        if dataset:
+            source = fitted(source, dataset, options, rows)
+            options = inherited(options, dataset, source)
+            seal = self.workspace.seal or b""
+            earlier = Earlier(contents_of(dataset).manifest, checksum_in(seal))
+        with shared_with_workers(self.runner, self.workspace.work, source):
+            plan = make_plan(source, options, self.runner, dataset)
+        return Job(plan, self.workspace, self.runner, earlier)
+
+    def _write(self, job: Job, is_begun: bool) -> None:
+        plan, workspace, earlier = job.plan, self.workspace, job.earlier
+        names = [
+            stem + shard_ending(plan.options.compression) for stem in job.planned_names.values()
+        ]
+        names += [] if plan.options.compression else tfds.describe(plan.source.schema, {})
+        workspace.check_replaceable([MANIFEST, *names], plan.source._traits.inputs)
         if not is_begun:
-            workspace.abandon()
-        raise
-    except StoreError as error:
-        raise StoreError(f"{error} {HOW_TO_RESUME}") from None
+            workspace.start(_recipe_of(job))
+        workspace.remove_leftovers()
+        try:
+            staged = stage(job, is_begun)
+            notes, warnings = summary_of(plan, staged)
+            if earlier and staged.digest:
+                warnings += repeats(plan, self.source, staged.digest, earlier.manifest)
+            options = plan.recorded_options(staged.digest)
+            draft = drafted(plan.layout, options, staged.shards, staged.skipped, earlier)
+            publish(workspace, draft, plan.source._traits.inputs)
+        except InputError:
+            # The cure is another source or other options, with which no staged shard could be reused.
+            if not is_begun:
+                workspace.abandon()
+            raise
+        except StoreError as error:
+            raise StoreError(f"{error} {HOW_TO_RESUME}") from None
+        if earlier:
+            count = sum(shard.records for shards in staged.shards.values() for shard in shards)
+            notes.append(f"Added {plural(count, 'record')}, as version {draft.manifest.version}.")
+        for note in notes:
+            log.info(note)
+        for warning in warnings:
+            log.warning(warning)
 
 
-def _check_room(job: Job, records: int) -> None:
-    shards = 0 if job.plan.options.compression else records * job.plan.record_bytes
-    runs = len(job.plan) * (job.plan.record_bytes + 16) if job.scatters and records else 0
-    # Where sizes are only sampled, refuse only what is far beyond the room.
-    needed = (shards + runs) // (1 if job.plan.layout.fixed else 2)
-    free = job.workspace.free_bytes()
-    if free is not None and needed > free:
-        staging = f", {format_size(runs)} of it only while shuffling" if runs else ""
-        raise InputError(
-            f"The conversion needs about {format_size(shards + runs)}{staging}, and "
-            f"{job.workspace.folder} has {format_size(free)} free. Free some space, or write elsewhere."
-        )
-
-
-def _finish(job: Job, receipts: Sequence[Receipt]) -> None:
-    traits = job.plan.source._traits
-    staged: dict[str, list[ShardInfo]] = defaultdict(list)
-    observed: dict[str, list[dict[str, list[int]]]] = defaultdict(list)
-    for spec, receipt in zip(job.plan.shards, receipts, strict=True):
-        if receipt.shard:
-            staged[spec.split].append(receipt.shard)
-            observed[spec.split].append(receipt.observed)
-    skipped = [*traits.faults, *(message for receipt in receipts for message in receipt.skipped)]
-    if not staged:
-        raise AllSkippedError("Every record was skipped:\n" + some(skipped, 5, "\n"))
-    publish(job.workspace, job.plan, staged, skipped, job.earlier)
-    notes, warnings = job.plan.source._review(
-        {
-            split: {
-                name: np.concatenate([part[name] for part in parts])
-                for name in set.intersection(*map(set, parts))
-            }
-            for split, parts in observed.items()
-        }
-    )
-    for split in sorted({spec.split for spec in job.plan.shards} - staged.keys()):
-        warnings.append(f"Every record of {split!r} was skipped, so there is no such split.")
-    # Faults with no remedy are the losses of a repair, which reports them itself.
-    if skipped and (traits.remedy or len(skipped) > len(traits.faults)):
-        listed = some(skipped, 5, "\n")
-        warnings.append(
-            f"Skipped {plural(len(skipped), 'bad input')}, listed in {MANIFEST}:\n{listed}"
-        )
-    for note in (*job.plan.notes, *traits.notes, *notes):
-        log.info(note)
-    if job.plan.options.limit and job.plan.source._names_files and traits.notes:
-        log.info("Any counts of images above are of the whole source, before --limit.")
-    for warning in warnings:
-        log.warning(warning)
+def _recipe_of(job: Job) -> Recipe:
+    recipe = job.plan.options.to_json() | {"source": job.plan.source.fingerprint()}
+    recipe |= {"takes_turns": True} if job.plan.division.takes_turns else {}
+    return recipe | ({APPENDS_TO: job.earlier.crc32c} if job.earlier else {})

@@ -1,77 +1,262 @@
-"""How appended records are divided. No old record moves, and no group is parted."""
+"""Which split each record goes to, in a first conversion and in an append alike.
 
-from fractions import Fraction
-from itertools import accumulate, pairwise
+A test record stays in test, a group stays in its split, and no old record moves.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from recordkit.columns import Ints
-from recordkit.dataset.dataset import Dataset
+from recordkit.columns import Array, Ints, offsets_of, presence
+from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.dataset.sampling import codes_of
-from recordkit.parallel.runner import Runner
-from recordkit.permutation import shuffled, uniform
+from recordkit.dataset.split_names import DEFAULT_SHARES, is_test, spelled_as_in, words_in
+from recordkit.errors import InputError, OptionError
+from recordkit.format.manifest import DIGEST, check_split_name
+from recordkit.parallel.runner import Call, Runner, Tick
+from recordkit.permutation import Stretch, shuffled, uniform
 from recordkit.sources.source import Source
+from recordkit.sources.traits import Traits
 from recordkit.write.options import Options
-from recordkit.write.plan import Pool, field_values, listed_pool
-from recordkit.write.splits import Shares, assign_stratified, split_sizes
+from recordkit.write.splits import (
+    Shares,
+    assign_grouped,
+    assign_stratified,
+    assign_to_homes,
+    parse_split,
+    sizes_by_chance,
+    split_sizes,
+)
+
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples fill a circle as evenly as any can.
+_ENOUGH = 20  # With this many of each class in each split, rounding favours none by over 5%.
 
 
-def proportions(dataset: Dataset) -> Shares:
-    total = sum(map(len, dataset.values()))
-    return {name: Fraction(len(split), total) for name, split in dataset.items()}
+@dataclass(frozen=True)
+class Pool:
+    """Rows of the source that are ordered together, and then cut into splits.
+
+    Its members are numbered from 0 in the source's order. They are visited in the order `listed`,
+    or else in that of the permutation with `key`, or else as they come.
+    """
+
+    ranges: tuple[range, ...]
+    sizes: Mapping[str, int]  # Of the splits, in the order of the visits.
+    key: tuple[int | str, ...] | None = None
+    listed: Ints | None = None
+
+    def __len__(self) -> int:
+        return sum(map(len, self.ranges))
+
+    def members(self, places: range) -> Stretch | Ints:
+        """Return the members that are visited at these places."""
+        if self.listed is None:
+            return Stretch(len(self), self.key, places)
+        return self.listed[places.start : places.stop]
 
 
-def divide_new(
-    dataset: Dataset,
-    source: Source,
-    ranges: tuple[range, ...],
-    shares: Shares,
-    options: Options,
-    record_bytes: int,
-    runner: Runner,
-) -> tuple[Pool, dict[str, int]]:
-    seed = options.seed if options.shuffle else None
-    pool = Pool(ranges, None if seed is None else ("write", seed))
-    # Rounding goes by chance, so that many small appends also keep the proportions.
-    chance = float(uniform(np.array([dataset.version]), 1, "append", options.seed)[0, 0])
-    sizes = _sizes(shares, len(pool), chance)
-    if not (name := options.group_by or options.stratify or source._traits.default_stratify):
-        return pool, {split: size for split, size in sizes.items() if size}
-    values, has = field_values(source, pool, name, record_bytes, runner)
-    column = np.ma.MaskedArray(values, ~has)
-    if options.group_by:
-        sizes |= {split: 0 for split in dataset if split not in sizes}
-        olds = [
-            np.ma.ravel(dataset[split][name]) if split in dataset else column[:0] for split in sizes
+def source_rows(ranges: Sequence[range], members: Ints) -> Ints:
+    """Return the source's row for each member of a pool."""
+    starts = offsets_of(np.array([len(part) for part in ranges]))
+    shifts = np.array([part.start for part in ranges]) - starts[:-1]
+    rows: Ints = members + shifts[np.searchsorted(starts, members, "right") - 1]
+    return rows
+
+
+@dataclass(frozen=True)
+class Division:
+    pools: tuple[Pool, ...]
+    given: tuple[str, ...]  # The splits that are the source's own.
+    takes_turns: bool  # The classes were dealt from another start than in a first conversion.
+    warnings: tuple[str, ...]
+    note: str
+
+
+@dataclass
+class Divider:
+    source: Source
+    options: Options
+    runner: Runner
+    record_bytes: int
+    earlier: Dataset | None  # The dataset that the records are added to.
+    _takes_turns: bool = False
+
+    def divide(self) -> Division:
+        traits, options = self.source._traits, self.options
+        own = own_splits(self.source, options.limit)
+        whole = own or {"": range(len(self.source))[: options.limit]}
+        shares = self._shares(own, len(next(iter(whole.values()))))
+        kept = self._kept(own, shares)
+        divided = [name for name in whole if name not in kept]
+        pools = [self._divided([whole[n] for n in divided], shares, kept)] if divided else []
+        if not divided:
+            self._homes(kept, ())
+        places = {n: traits.origins.get(n, f"the source's own {n}") for n in own}
+        pooled = " and ".join(places[name] for name in divided if name) or "all the records"
+        found = [f"{', '.join(pool.sizes)} from {pooled}" for pool in pools]
+        found += [f"{name} from {places[name]}" for name in kept]
+        for name, rows in kept.items():
+            key = ("write", options.seed, name) if options.shuffle else None
+            pools.append(Pool((rows,), {name: len(rows)}, key))
+        warnings = [f"No record of {n!r} is left." for n in traits.origins if n not in own]
+        warnings += self._leaks(traits, divided, shares)
+        note = f"Splits: {'; '.join(found)}."
+        return Division(tuple(pools), tuple(kept), self._takes_turns, tuple(warnings), note)
+
+    def _shares(self, own: Mapping[str, range], count: int) -> Shares:
+        """Return the shares in which to divide, or none if the source's splits stay as they are."""
+        default, options = self.source._traits.default_split, self.options
+        if options.split is not None:
+            return options.split
+        if default or not own:
+            return parse_split(default or DEFAULT_SHARES if count > 1 else "train=1")
+        if options.stratify or options.group_by:
+            raise OptionError(
+                f"The source has its own splits ({', '.join(own)}), so there is nothing to "
+                "stratify or group. Pass --split to divide it anew."
+            )
+        return {}
+
+    def _kept(self, own: dict[str, range], shares: Shares) -> dict[str, range]:
+        """Return the source's own splits that are not divided."""
+        if not shares:
+            return own
+        # A source that is only a test split is there to be divided, unless the dataset has a test
+        # split. Of a folder with several splits, one night's new files may all be test files.
+        has_others = not all(map(is_test, self.source._traits.splits if self.earlier else own))
+        if any(map(is_test, shares)) or not (has_others or any(map(is_test, self.earlier or ()))):
+            return {}
+        return {name: rows for name, rows in own.items() if is_test(name)}
+
+    def _leaks(self, traits: Traits, divided: list[str], shares: Shares) -> list[str]:
+        """Warn where records that were held out go into another split."""
+        named, is_own_choice = traits.named_for, self.options.split is not None
+        if divided == [""] and named not in ("", "train"):
+            home = spelled_as_in(list(self.earlier or ()), named)
+            if not is_own_choice or (self.earlier and [*shares] != [home]):
+                return [
+                    f"The source is named for {named}, and is divided into {' and '.join(shares)}. "
+                    f"To keep it whole, pass --split {home}=1."
+                ]
+        held = [name for name in divided if set(words_in(name)) - {"train"}]
+        pooled = [n for n in traits.splits if not is_test(n) or any(map(is_test, divided))]
+        if not held or len(pooled if self.earlier else divided) < 2:
+            return []
+        cause = "names test" if any(map(is_test, held)) else "divides all but a test split"
+        return [
+            f"--split {cause}, so the source's own {' and '.join(held)} is mixed with the rest."
         ]
-        codes = codes_of(np.ma.concatenate([column, *olds])) + 1  # type: ignore[no-untyped-call]
-        homes, end = np.full(codes.max() + 1, -1), len(codes)
-        for number, old in reversed(list(enumerate(olds))):
-            homes[codes[end - len(old) : end]], end = number, end - len(old)
-        owners = _by_group(codes[:end], homes, np.array([*sizes.values()]), seed, chance)
-    else:
-        sizes = {split: size for split, size in sizes.items() if size}
-        owners = assign_stratified(codes_of(column), [*sizes.values()], seed)
-    return listed_pool(ranges, owners, list(sizes), seed)
+
+    def _divided(self, ranges: list[range], shares: Shares, kept: Mapping[str, range]) -> Pool:
+        options, total = self.options, sum(map(len, ranges))
+        seed = options.seed if options.shuffle else None
+        sizes = (
+            sizes_by_chance(shares, total, self._chance())
+            if self.earlier
+            else split_sizes(shares, total)
+        )
+        name = options.group_by or options.stratify or self.source._traits.default_stratify
+        if name is None or (self.source.schema[name] and len(sizes) == 1 and not self.earlier):
+            filled = {split: size for split, size in sizes.items() if size}
+            return Pool(tuple(ranges), filled, None if seed is None else ("write", seed))
+        if options.group_by and self.earlier:
+            sizes |= {split: 0 for split in [*self.earlier, *kept] if split not in sizes}
+            groups, homes = self._homes(kept, list(sizes), self._column(name, ranges))
+            owners = assign_to_homes(groups, homes, [*sizes.values()], seed, self._chance())
+        elif options.group_by:
+            owners = assign_grouped(codes_of(self._column(name, ranges)), [*sizes.values()], seed)
+        else:
+            sizes = {split: size for split, size in sizes.items() if size}
+            classes = codes_of(self._column(name, ranges))
+            owners = assign_stratified(classes, [*sizes.values()], seed, self._turn(classes, sizes))
+        visit = np.arange(total) if seed is None else shuffled(total, "write", seed)
+        counts = zip(sizes, np.bincount(owners).tolist(), strict=False)
+        listed = visit[np.argsort(owners[visit], kind="stable")]
+        return Pool(tuple(ranges), {split: n for split, n in counts if n}, None, listed)
+
+    def _chance(self, number: int | None = None) -> float:
+        version = number if number is not None else self.earlier.version if self.earlier else 0
+        return float(uniform(np.array([version]), 1, "append", self.options.seed)[0, 0])
+
+    def _turn(self, classes: Ints, sizes: Mapping[str, int]) -> float:
+        """Return where to start dealing, so that small appends do not all favour the same classes.
+
+        An append to what a release without digests wrote may have been begun by it, so it starts at 0.
+        """
+        if (
+            not self.earlier
+            or DIGEST not in contents_of(self.earlier).manifest.options_by_version[-1]
+        ):
+            return 0
+        rarest = np.unique(classes, return_counts=True)[1].min()
+        self._takes_turns = bool(rarest * min(sizes.values()) < _ENOUGH * len(classes))
+        return (self._chance(0) + self.earlier.version * _GOLDEN) % 1 * self._takes_turns
+
+    def _homes(
+        self, kept: Mapping[str, range], splits: Sequence[str], pooled: Array | None = None
+    ) -> tuple[Ints, Ints]:
+        """Return the group of each pooled record, and each group's place among `splits`, or -1.
+
+        Refuse a record that comes with another split than its group's.
+        """
+        earlier = self.earlier
+        name = earlier and (self.options.group_by or contents_of(earlier).manifest.group_by)
+        if not earlier or not name:
+            return np.zeros(0, np.int64), np.zeros(0, np.int64)
+        old = [(split, np.ma.ravel(records[name])) for split, records in earlier.items()]
+        new = [(split, self._column(name, [rows])) for split, rows in kept.items()]
+        columns = [column for _, column in old + new] + ([] if pooled is None else [pooled])
+        codes = codes_of(np.ma.concatenate(columns)) + 1  # type: ignore[no-untyped-call]
+        groups = np.split(codes, np.cumsum([*map(len, columns)]))
+        members = {split: np.zeros(codes.max() + 1, bool) for split, _ in old + new}
+        for number, (split, column) in enumerate(old + new):
+            if number >= len(old):
+                self._check_at_home(name, split, column, groups[number], members)
+            members[split][groups[number]] = True
+        homes = np.full(codes.max() + 1, -1)
+        for place, split in reversed(list(enumerate(splits))):
+            homes[members.get(split, [])] = place
+        return groups[len(old + new)], homes
+
+    def _check_at_home(
+        self, name: str, split: str, column: Array, groups: Ints, members: Mapping[str, Array]
+    ) -> None:
+        for other, has in members.items():
+            if (strays := has[groups] & ~members[split][groups]).any():
+                value, classes = column[strays.argmax()], self.source.schema[name].classes
+                shown = "missing" if value is np.ma.masked else classes[value] if classes else value
+                raise InputError(
+                    f"The dataset keeps each group of --group-by {name} in one split. A new record "
+                    f"whose {name} is {shown} is given for {split}, and that group is in {other}. "
+                    "Nothing was added. Give the records with no split, or pass --split, and each "
+                    "joins its group."
+                )
+
+    def _column(self, name: str, ranges: Iterable[range]) -> Array:
+        """Return one field of some rows, masked where they lack it."""
+        field, rows = self.source.schema[name], tuple(ranges)
+        if field.shape not in ((), (1,)):
+            raise OptionError(
+                f"Cannot stratify or group by {name!r}: {field} is not a single value."
+            )
+        step, members = max(1, 32_000_000 // self.record_bytes), range(sum(map(len, rows)))
+        parts = (members[at : at + step] for at in members[::step])
+        tasks = (Call(len(part), _read_field, self.source, name, rows, part) for part in parts)
+        values, present = zip(*self.runner.run("grouping", tasks, len(members)), strict=True)
+        return np.ma.MaskedArray(np.concatenate(values), ~np.concatenate(present))
 
 
-def _sizes(shares: Shares, total: int, chance: float) -> dict[str, int]:
-    given = sum(share for share in shares.values() if share is not None)
-    if not isinstance(given, Fraction):
-        return split_sizes(shares, total)
-    parts = [1 - given if share is None else share for share in shares.values()]
-    ends = [int(end * total / sum(parts) + Fraction(chance)) for end in accumulate(parts)]
-    return {name: b - a for name, (a, b) in zip(shares, pairwise([0, *ends]), strict=True)}
+def own_splits(source: Source, limit: int | None) -> dict[str, range]:
+    """Return the rows to take of each split that the source has records for."""
+    return {check_split_name(n): rows[:limit] for n, rows in source._traits.splits.items() if rows}
 
 
-def _by_group(groups: Ints, homes: Ints, sizes: Ints, seed: int | None, chance: float) -> Ints:
-    """Return each record's split. Groups with no home fill what the others leave of the sizes."""
-    counts = np.bincount(groups, minlength=len(homes))
-    fresh = np.flatnonzero((homes < 0) & (counts > 0))
-    if len(fresh):
-        fresh = fresh if seed is None else fresh[shuffled(len(fresh), "group", seed)]
-        known = np.bincount(homes[groups] + 1, minlength=len(sizes) + 1)[1:]
-        room = np.maximum(sizes - known, 0).cumsum()
-        marks = counts[fresh].cumsum() - counts[fresh] * (1 - chance)
-        homes[fresh] = np.searchsorted(room[:-1] / room[-1], marks / counts[fresh].sum(), "right")
-    return homes[groups]
+def _read_field(
+    tick: Tick, source: Source, name: str, ranges: tuple[range, ...], members: range
+) -> tuple[Array, Array]:
+    rows = source_rows(ranges, np.arange(members.start, members.stop))
+    batch = source._values(name, rows)
+    present = batch[presence(name)] if source.schema[name].optional else np.ones(len(rows), bool)
+    tick(len(rows))
+    return np.array(batch[name]).reshape(-1), present

@@ -1,4 +1,4 @@
-"""Resuming: refuse a conversion that has changed, and rebuild the damaged files of a finished one."""
+"""Recognize a conversion that was begun, and rebuild the damaged files of a finished one."""
 
 import logging
 from collections import defaultdict
@@ -54,7 +54,7 @@ def mend(job: Job) -> None:
     folder, latest = workspace.folder, workspace.manifest()
     number = job.earlier.manifest.version + 1 if job.earlier else 1
     manifest = replace(latest, splits=latest.added_by(number))
-    options = latest.versions[number - 1].options if latest.versions else latest.options
+    options = latest.options_by_version[number - 1]
     check_same(options, job.plan.options.to_json(), folder)
     if latest.layout_of(number) != job.plan.layout:
         raise _other_source(folder)

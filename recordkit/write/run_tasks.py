@@ -16,7 +16,8 @@ from recordkit.permutation import Stretch
 from recordkit.storage.medium import Medium, medium_of
 from recordkit.storage.paths import Location, remove_tree
 from recordkit.write.commit import Earlier, shard_stem
-from recordkit.write.plan import Plan, Pool, ShardSpec
+from recordkit.write.divide import Pool
+from recordkit.write.plan import Plan, ShardSpec
 from recordkit.write.scatter.stages import Merge, Skipped, Stage, scatter
 from recordkit.write.shard_task import Receipt, ShardTask, check_receipt
 from recordkit.write.take_rows import Fetch
@@ -31,11 +32,12 @@ class Job:
     workspace: Workspace[Any]
     runner: Runner
     earlier: Earlier | None = None  # The dataset that it adds to.
+    tag: str = ""  # Tells its staged files from those of other jobs in the same commit.
 
     @cached_property
     def _medium(self) -> Medium:
         """Where tasks read the source from. Workers get a stream's spool through the output."""
-        spooled = self.plan.source._is_spooled and self.runner.executor
+        spooled = self.plan.source._traits.is_spooled and self.runner.executor
         return medium_of(
             *self.plan.source._traits.inputs, *([self.workspace.work] if spooled else [])
         )
@@ -43,7 +45,7 @@ class Job:
     @property
     def scatters(self) -> bool:
         """Whether the records pass through runs, which take as much room as the shards."""
-        far = self._medium.has_latency and self.plan.source._is_spooled
+        far = self._medium.has_latency and self.plan.source._traits.is_spooled
         return self.plan.options.shuffle and (self.plan.source._traits.slow_to_seek or far)
 
     @cached_property
@@ -55,8 +57,12 @@ class Job:
             for s in self.plan.shards
         }
 
+    def _key(self, spec: ShardSpec) -> str:
+        """Return the shard's name while it is staged."""
+        return f"{self.tag}{spec.split}-{spec.number:05d}"
+
     def _receipt(self, spec: ShardSpec) -> Location:
-        path: Location = self.workspace.work / f"{spec.key}.receipt"
+        path: Location = self.workspace.work / f"{self._key(spec)}.receipt"
         return path
 
     def finished(self) -> dict[ShardSpec, Receipt]:
@@ -92,7 +98,7 @@ class Job:
             return Merge(stage, spec.places, skipped[a:b])
 
         def task(spec: ShardSpec) -> ShardTask:
-            stem: Location = self.workspace.stem(spec.key, self.planned_names[spec])
+            stem: Location = self.workspace.stem(self._key(spec), self.planned_names[spec])
             how = self.plan.options.compression, self.plan.options.text_index, dry
             return ShardTask(records(spec), len(spec.places), stem, self._receipt(spec), *how)
 

@@ -11,6 +11,7 @@ from recordkit.parallel.runner import Tick
 from recordkit.storage.medium import medium_of
 from recordkit.storage.output import Output
 from recordkit.storage.paths import Location
+from recordkit.write.digest import Digest
 from recordkit.write.scatter.stages import Merge
 from recordkit.write.shard_file import ShardFile
 from recordkit.write.take_rows import Fetch, Log
@@ -23,6 +24,7 @@ class Receipt:
     shard: ShardInfo | None
     skipped: list[str]
     observed: dict[str, list[int]]
+    digest: Digest | None = None
 
 
 @dataclass(frozen=True)
@@ -41,16 +43,17 @@ class ShardTask:
         return self.count
 
     def __call__(self, tick: Tick) -> Receipt:
-        log = Log()
+        log, digest = Log(), Digest()
         with ShardFile(self.stem, self.compression, self.text_index, self.dry) as file:
             for _, frames in self.records.chunks(log, tick):
                 file.write(frames)
+                digest = digest.with_frames(frames)
             shard = file.finish() if file.records else None
         names = log.observed[0] if log.observed else ()
         observed = {n: np.concatenate([part[n] for part in log.observed]).tolist() for n in names}
-        receipt = Receipt(shard, log.skipped, observed)
+        receipt = Receipt(shard, log.skipped, observed, digest)
         if not self.dry:
-            content = vars(receipt) | {"shard": shard and asdict(shard)}
+            content = vars(receipt) | {"shard": shard and asdict(shard), "digest": vars(digest)}
             with Output(self.receipt, lasting=False) as output:
                 output.write(json.dumps(content).encode())
                 output.publish()
@@ -62,7 +65,8 @@ def check_receipt(tick: Tick, path: Location, staging: Location, count: int) -> 
     try:
         content = json.loads(path.read_bytes())
         shard = content["shard"] and shard_from_json(content["shard"])
-        receipt = Receipt(**content | {"shard": shard})
+        digest = content.get("digest") and Digest(**content["digest"])
+        receipt = Receipt(**content | {"shard": shard, "digest": digest})
     except (OSError, ValueError, KeyError, TypeError):
         return None
     # An object is stored whole before its receipt is, so reading it again would tell little.

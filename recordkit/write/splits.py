@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from fractions import Fraction
+from itertools import accumulate, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -86,16 +87,28 @@ def split_sizes(shares: Shares, total: int) -> dict[str, int]:
     return sizes
 
 
-def assign_stratified(classes: Ints, sizes: list[int], seed: int | None) -> Ints:
+def sizes_by_chance(shares: Shares, total: int, chance: float) -> dict[str, int]:
+    """Return sizes that round by a `chance` from 0 to 1, so that many small ones keep the shares."""
+    given = sum(share for share in shares.values() if share is not None)
+    if not isinstance(given, Fraction):
+        return split_sizes(shares, total)
+    parts = [1 - given if share is None else share for share in shares.values()]
+    ends = [int(end * total / sum(parts) + Fraction(chance)) for end in accumulate(parts)]
+    return {name: b - a for name, (a, b) in zip(shares, pairwise([0, *ends]), strict=True)}
+
+
+def assign_stratified(classes: Ints, sizes: list[int], seed: int | None, turn: float = 0) -> Ints:
     """Return each record's split. Sizes are exact, and each class is spread as evenly as they let.
 
-    With no seed, the first records of a class go to the first split.
+    With no seed, the first records of a class go to the first split. `turn`, from 0 to 1, moves
+    the picks along the classes, and so decides which of them the rounding favours.
     """
     visit = np.arange(len(classes)) if seed is None else shuffled(len(classes), "stratify", seed)
     visit = visit[np.argsort(classes[visit], kind="stable")]
     # Lay the records out by class, and space each split's picks evenly along that line.
     ticks = np.concatenate([(np.arange(size) + 0.5) / size for size in sizes])
     dealt = np.repeat(np.arange(len(sizes)), sizes)[np.argsort(ticks, kind="stable")]
+    dealt = np.roll(dealt, int(turn * len(dealt)))
     owners = np.empty(len(classes), np.int64)
     owners[visit] = dealt[np.lexsort((dealt, classes[visit]))]
     return owners
@@ -121,3 +134,18 @@ def assign_grouped(groups: Ints, sizes: list[int], seed: int | None) -> Ints:
     owners = np.empty(len(counts), np.int64)
     owners[visit] = np.repeat(np.arange(len(sizes)), np.diff(cuts))
     return owners[groups]
+
+
+def assign_to_homes(
+    groups: Ints, homes: Ints, sizes: list[int], seed: int | None, chance: float
+) -> Ints:
+    """Return each record's split. Groups whose home is -1 fill what the others leave of the sizes."""
+    counts, homes = np.bincount(groups, minlength=len(homes)), homes.copy()
+    fresh = np.flatnonzero((homes < 0) & (counts > 0))
+    if len(fresh):
+        fresh = fresh if seed is None else fresh[shuffled(len(fresh), "group", seed)]
+        known = np.bincount(homes[groups] + 1, minlength=len(sizes) + 1)[1:]
+        room = np.maximum(np.array(sizes) - known, 0).cumsum()
+        marks = counts[fresh].cumsum() - counts[fresh] * (1 - chance)
+        homes[fresh] = np.searchsorted(room[:-1] / room[-1], marks / counts[fresh].sum(), "right")
+    return homes[groups]

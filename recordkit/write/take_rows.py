@@ -9,7 +9,7 @@ from recordkit.format.layout import Layout
 from recordkit.parallel.runner import Tick
 from recordkit.permutation import Stretch
 from recordkit.sources.source import Source
-from recordkit.write.plan import source_rows
+from recordkit.write.divide import source_rows
 
 CHUNK_BYTES = 4_000_000  # Encoded at a time, so that it is still in the cache when it is written.
 _ROWS_AT_ONCE = 1 << 16

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import compress
 from typing import Any
@@ -10,12 +11,13 @@ import numpy as np
 
 from recordkit.columns import Ints
 from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.shard import REMEDY
 from recordkit.dataset.split import Split, view_of
-from recordkit.errors import InputError, OptionError
+from recordkit.errors import DamagedDatasetError, InputError, OptionError
 from recordkit.format.batches import records_of
-from recordkit.images.decode_images import decode_image
+from recordkit.kinds import kind_of
 from recordkit.schema import Field
-from recordkit.sources.source import Source
+from recordkit.sources.source import CHANGED_AT, Source
 from recordkit.text import plural, some
 
 log = logging.getLogger("recordkit")
@@ -24,28 +26,59 @@ _SLACK_NS = 3600 * 10**9  # A file is read some time before its shard is finishe
 _AT_ONCE = 64
 
 
-def new_rows(source: Source, conformed: Source, dataset: Dataset) -> Ints:
+def new_rows(source: Source, dataset: Dataset) -> Ints:
     """Return the source's rows that the dataset lacks, and report what has become of the others."""
     if "name" not in dataset.schema:
         raise OptionError(f"{dataset.path} has no field `name`, by which --update knows its files.")
+    try:
+        return _new_rows(source, dataset)
+    except DamagedDatasetError as error:
+        raise DamagedDatasetError(
+            f"{str(error).removesuffix(REMEDY)}Run `recordkit repair`. An --update of the copy "
+            "then adds the lost files again."
+        ) from None
+
+
+def _matches(source: Source, dataset: Dataset) -> tuple[list[str], list[tuple[Split, Any, Ints]]]:
+    """Return the source's names. For each split, add its names, and the row of each or -1.
+
+    Given splits may each have a file of one name, so a row in the same split is preferred.
+    """
     names = source._values("name", np.arange(len(source)))["name"].tolist()
-    rows, gone, changed = {name: row for row, name in enumerate(names)}, list[str](), list[str]()
+    rows: dict[str, list[int]] = defaultdict(list)
+    for row, name in enumerate(names):
+        rows[name].append(row)
+    stored = {key: split["name"].tolist() for key, split in dataset.items()}
+    found = {key: np.full(len(own), -1) for key, own in stored.items()}
+    taken = set[int]()
+    for key, own in stored.items():
+        inside = source._traits.splits.get(key, ())
+        for record, name in enumerate(own):
+            found[key][record] = next((row for row in rows.get(name, ()) if row in inside), -1)
+        taken.update(found[key].tolist())
+    for key, own in stored.items():
+        for record in np.flatnonzero(found[key] < 0).tolist():
+            if each := rows.get(own[record]):
+                found[key][record] = row = min(each, key=taken.__contains__)
+                taken.add(row)
+    return names, [(dataset[key], stored[key], found[key]) for key in stored]
+
+
+def _new_rows(source: Source, dataset: Dataset) -> Ints:
+    (names, matches), gone, changed = _matches(source, dataset), list[str](), list[str]()
     is_new = np.ones(len(names), bool)
-    for split in dataset.values():
-        stored = split["name"].tolist()
-        found = np.array([rows.get(name, -1) for name in stored])
+    for split, stored, found in matches:
         gone += compress(stored, found < 0)
         is_new[found[found >= 0]] = False
         records = np.flatnonzero(found >= 0)
-        records = records[
-            source._changed_at(found[records]) > _written_at(split, records) - _SLACK_NS
-        ]
+        changed_at = source._values(CHANGED_AT, found[records])[CHANGED_AT]
+        records = records[changed_at > _written_at(split, records) - _SLACK_NS]
         for start in range(0, len(records), _AT_ONCE):
             part = records[start : start + _AT_ONCE]
             changed += compress(
-                (stored[n] for n in part), _differ(conformed, found[part], split, part)
+                (stored[n] for n in part), _differ(source, found[part], split, part)
             )
-    unless = " If they are the same, give the first conversion's options, such as --shorter-side."
+    unless = " If they are the same, give the first conversion's options, such as --crop."
     for what, listed, more in ("changed", changed, unless), ("gone", gone, ""):
         if listed:
             log.warning(
@@ -62,16 +95,12 @@ def new_rows(source: Source, conformed: Source, dataset: Dataset) -> Ints:
     return np.flatnonzero(is_new)
 
 
-def check_new(source: Source, conformed: Source, dataset: Dataset) -> None:
+def check_new(source: Source, dataset: Dataset) -> None:
     """Refuse to append files that the dataset has. A copy could land in another split."""
-    if not source._names_files or "name" not in dataset.schema:
-        return
-    names = source._values("name", np.arange(len(source)))["name"].tolist()
-    rows = {name: row for row, name in enumerate(names)}
-    for split in dataset.values():
-        found = np.array([rows.get(name, -1) for name in split["name"].tolist()])
+    names, matches = _matches(source, dataset) if "name" in dataset.schema else ([], [])
+    for split, _, found in matches:
         records = np.flatnonzero(found >= 0)[:_AT_ONCE]
-        differing = _differ(conformed, found[records], split, records) if len(records) else ()
+        differing = _differ(source, found[records], split, records) if len(records) else ()
         for record, differs in zip(records, differing, strict=True):
             if not differs:
                 raise OptionError(
@@ -100,8 +129,8 @@ def _differ(source: Source, rows: Ints, split: Split, records: Ints) -> Iterator
     ours = view_of(split).columns(records, [*schema], decode=False)
 
     def same(field: Field, a: Any, b: Any) -> bool:
-        if field.encoding == "image" and a and b and a != b:
-            a, b = decode_image(field, a), decode_image(field, b)
+        if (kind := kind_of(field)).holds_files and a and b and a != b:
+            a, b = kind.decoded_value(a), kind.decoded_value(b)
         if not isinstance(a, np.ndarray | np.generic) or b is None:
             return a is b or (b is not None and bool(np.all(a == b)))
         return np.array_equal(a, b, equal_nan=a.dtype.kind == "f")

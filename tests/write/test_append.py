@@ -320,11 +320,3 @@ def test_files_that_the_dataset_has_are_not_added_unannounced(here, cli):
     Path("in/b").mkdir()
     Path("in/a/1.png").rename("in/b/1.png")
     assert "moved: b/1.png" in cli("convert", "images", "in", "-o", "out", "--update")[2]
-
-
-def test_features_in_another_order_are_pointed_out(here, cli):
-    Path("a.csv").write_text("p,q,r\n" + "".join(f"{n},{100 + n},{n % 3}\n" for n in range(30)))
-    words = "convert", "csv", "a.csv", "-o", "out", "--features"
-    cli(*words, "p,q,r")
-    assert "look like" not in cli(*words, "p,q,r", "--append")[2]
-    assert "places 0, 1 of 'features'" in cli(*words, "q,p,r", "--append")[2]

@@ -18,7 +18,6 @@ ARRAYS = {"id": np.arange(50)}
 
 
 def slow_to_seek(source):
-    (source,) = source._parts.values() if isinstance(source, rk.sources.Arrays) else [source]
     source._traits = replace(source._traits, slow_to_seek=True)
 
 

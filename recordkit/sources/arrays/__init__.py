@@ -10,6 +10,7 @@ from recordkit.sources.arrays.npy import Unusable, named_arrays
 from recordkit.sources.arrays.tables import TableSource, as_table
 from recordkit.sources.by_split import Joined
 from recordkit.sources.selection import Names, Selection, listed_names
+from recordkit.sources.wrapper import Wrapper
 from recordkit.storage.paths import PathLike, is_path, location
 from recordkit.storage.tables import Table
 
@@ -24,7 +25,7 @@ class BySplit(dict[str, Table]):
         self.origins = origins
 
 
-class Arrays(Joined):
+class Arrays(Wrapper):
     """One field for each array; row `i` of every array makes record `i`.
 
     `arrays` is a .npz or .npy file, or a mapping of names to arrays or .npy files. Names such as
@@ -80,7 +81,8 @@ class Arrays(Joined):
             )
             for each in others
         ]
-        super().__init__(dict(zip(parts, sources, strict=True)), found.origins)
+        by_split = dict(zip(parts, sources, strict=True))
+        self._wrap([sources[0] if "" in parts else Joined(by_split, found.origins)])
 
 
 def _after_slash(name: str) -> str:

@@ -7,11 +7,12 @@ import numpy as np
 
 from recordkit.columns import Array, Batch, Ints, Ragged, offsets_of, presence
 from recordkit.errors import BadRecordError, InputError, OptionError
-from recordkit.schema import Field, Schema, fixed_shape, is_list, value_count
+from recordkit.schema import Field, Schema, fixed_shape, is_list, value_count, with_notes
 from recordkit.sources.arrays.npy import named_arrays
 from recordkit.sources.labels import find_labels
 from recordkit.sources.python_values import is_missing, not_for_numpy
-from recordkit.sources.source import Source, Traits, digest
+from recordkit.sources.source import Source, digest
+from recordkit.sources.traits import Traits
 from recordkit.storage.paths import is_path
 from recordkit.storage.tables import MemoryTable, Table
 
@@ -38,7 +39,7 @@ class TableSource(Source):
             chunks = (chunk[_is_text(chunk)] if gaps else chunk for chunk in tables[label].chunks())
             self._labels[label] = labels = find_labels(label, chunks)
             fields[label] = Field(labels.field.dtype, classes=labels.field.classes, optional=gaps)
-        self.schema = Schema(fields)
+        self.schema = with_notes(fields, {name: {"label": name} for name in self._labels})
         self._traits = Traits(
             inputs=inputs,
             longest={n: _longest(tables[n]) for n, f in fields.items() if f == Field("string")},

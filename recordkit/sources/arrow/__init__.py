@@ -6,6 +6,7 @@ Arrow takes a while to import, so the readers are imported when a source is firs
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from recordkit.columns import Batch
@@ -15,23 +16,44 @@ from recordkit.images.resize import Size
 from recordkit.sources.arrow.parts import Part, Wanted, with_columns
 from recordkit.sources.files import SplitFiles, SplitPaths
 from recordkit.sources.images.treatment import Treatment
+from recordkit.sources.path_source import Arguments, PathSource, recorded, with_shorter_side
 from recordkit.sources.selection import Names, Selection
-from recordkit.sources.source import Arguments, Traits, split_ranges
+from recordkit.sources.source import Request, Source
 from recordkit.sources.stream import Faults, StreamSource
+from recordkit.sources.traits import Traits, split_ranges
 
 _PARQUET = re.compile(r"(?i).*\.(parquet|parq|pq)$")
 _JSON_LINES = re.compile(r"(?i)(?!dataset_infos?\.).*\.(jsonl|ndjson|json)(\.\w{2,4})?$")
 _TAR = re.compile(r"(?i).*\.(tar(\.\w{2,4})?|tgz)$")
 
 
-class _ArrowSource(StreamSource):
-    _files: SplitFiles
+class _ArrowSource(StreamSource, PathSource):
+    _file_names: re.Pattern[str]
+    _infers_types = False
+    _inherited_label: str | None = None
+
+    def _open(self, files: Any, /, **options: Any) -> None:
+        self._choose(options)
+        self._files = SplitFiles(files, self._file_names)
 
     def _choose(self, options: Mapping[str, Any]) -> None:
+        self._loaded, self._label = None, options.get("label")
         self._selection = Selection(*map(options.get, ("fields", "drop", "rename")))
-        self._label = options.get("label")
         pixels = "crop", "resize", "channels", "store", "shorter_side", "jpeg_quality"
         self._treatment = Treatment(*map(options.get, pixels))
+
+    def _prepared(self, request: Request) -> Source:
+        arguments = with_shorter_side(self._arguments, request.target)
+        # A typed column needs no --label to join a class field, unless --fields would leave it out.
+        label = not self._label and self._selection.fields and [*recorded(request.target, "label")]
+        if arguments is self._arguments and not label:
+            return super()._prepared(request)
+        other = self._reopened(arguments)
+        other._inherited_label = label[0] if label else None
+        return StreamSource._prepared(other, request)
+
+    def _doubt(self) -> str:
+        return self._files.doubt
 
     @abstractmethod
     def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
@@ -40,20 +62,21 @@ class _ArrowSource(StreamSource):
     def _read(self, faults: Faults, limit: int | None) -> tuple[Layout, Iterable[Batch]]:
         from recordkit.sources.arrow.passes import Passes
 
-        wanted = Wanted(self._selection, self._label)
+        wanted = Wanted(self._selection, self._label, self._inherited_label)
         self._passes = Passes(self._parts(wanted, faults), wanted, self._treatment, faults, limit)
         self._stopped_early = self._passes.stopped_early
         return self._passes.layout, self._passes.batches()
 
     def _describe(self) -> Traits:
-        traits = Traits(notes=self._passes.notes, warnings=self._passes.warnings)
-        return self._files.describe(traits, self._passes.counts)
+        return self._files.describe(self._found(), self._passes.counts)
+
+    def _found(self) -> Traits:
+        passes = self._passes
+        return Traits(infers_types=self._infers_types, notes=passes.notes, warnings=passes.warnings)
 
 
 class _FilesWithImages(_ArrowSource):
     """Files that may hold images, and so take the options of `Images`."""
-
-    _file_names: re.Pattern[str]
 
     def __init__(
         self,
@@ -70,9 +93,7 @@ class _FilesWithImages(_ArrowSource):
         shorter_side: int | None = None,
         jpeg_quality: int | None = None,
     ) -> None:
-        self._arguments = Arguments.of(locals(), "files")
-        self._choose(locals())
-        self._files = SplitFiles(files, self._file_names)
+        self._begin(Arguments.of(locals(), "files"))
 
 
 class Parquet(_FilesWithImages):
@@ -98,7 +119,7 @@ class Jsonl(_ArrowSource):
     keys by name or pattern, and `rename` maps old names to new ones.
     """
 
-    _infers_types = True
+    _file_names, _infers_types = _JSON_LINES, True
 
     def __init__(
         self,
@@ -110,14 +131,12 @@ class Jsonl(_ArrowSource):
         rename: Mapping[str, str] | None = None,
         encoding: str | None = None,
     ) -> None:
-        self._arguments = Arguments.of(locals(), "files")
-        self._choose(locals())
-        self._files, self._encoding = SplitFiles(files, _JSON_LINES), encoding
+        self._begin(Arguments.of(locals(), "files"))
 
     def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
         from recordkit.sources.arrow.json_lines import json_parts
 
-        parts = json_parts(self._files, self._encoding, wanted, faults)
+        parts = json_parts(self._files, self._arguments.options["encoding"], wanted, faults)
         return with_columns(parts, self._files.partitions)
 
 
@@ -142,9 +161,14 @@ class DataFrames(_ArrowSource):
     _infers_types = True  # pandas does.
 
     def __init__(self, frames: Any) -> None:
-        self._arguments = Arguments.of(locals(), "frames")
-        self._choose({})
+        self._begin(Arguments((frames,), {}))
+
+    def _open(self, frames: Any, /, **options: Any) -> None:
+        self._choose(options)
         self._frames_given = frames if isinstance(frames, Mapping) else {"": frames}
+
+    def _doubt(self) -> str:
+        return ""
 
     def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
         from recordkit.sources.arrow.dataframes import frame_part
@@ -156,12 +180,11 @@ class DataFrames(_ArrowSource):
         # A Hugging Face dataset knows which split it was loaded as.
         whole = self._frames_given.get("")
         named = words_in(str(getattr(whole, "split", ""))) if hasattr(type(whole), "split") else []
-        return Traits(
+        return replace(
+            self._found(),
             named_for=named[0] if len({*named}) == 1 else "",
             splits=split_ranges(counts),
             origins={split: f"the table given for {split}" for split in counts if split},
-            notes=self._passes.notes,
-            warnings=self._passes.warnings,
         )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from recordkit.columns import Array, Batch, object_array, presence
 from recordkit.images import formats
 from recordkit.images.header import Header, ImageError
+from recordkit.kinds import kind_of
 from recordkit.schema import Field, fixed_shape
 from recordkit.sources.arrow.parts import MAX_ROW_BYTES
 from recordkit.sources.images.column import stored
@@ -63,7 +64,7 @@ class ImageCells:
 
     def convert(self, files: list[bytes | str | None]) -> tuple[Batch, dict[int, str]]:
         """Return the column, and what is wrong with each row that must be left out."""
-        as_pixels, faults = self.field.encoding == "pixels", dict[int, str]()
+        as_pixels, faults = not kind_of(self.field).holds_files, dict[int, str]()
         block: Array = np.zeros(
             (len(files) * as_pixels, *fixed_shape(self.field)), self.field.dtype
         )

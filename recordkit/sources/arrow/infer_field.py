@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from recordkit.columns import Array, Batch, Ragged, offsets_of, presence
+from recordkit.dataset.agreement.classes import RenumberLists
 from recordkit.errors import OptionError
 from recordkit.schema import MAX_CLASSES, Field, fixed_shape, is_list
 from recordkit.sources.arrow.arrow_types import (
@@ -40,17 +41,39 @@ class TableColumn:
         self._distinct: Any = None
         self._classes = class_names(feature)
         self._item_classes = class_names(feature.get("feature"))
+        self._last_names: Any = None
 
-    def _peeled(self, array: Any) -> tuple[Any, Peeled]:
+    def _peeled(self, array: Any, feature: Mapping[str, Any]) -> tuple[Any, Peeled]:
         parts = peeled(array)
         if self._classes and types.is_signed_integer(parts.values.type) and not parts.lengths:
             # Hugging Face marks a row with no label by -1.
             array = pc.if_else(pc.less(parts.values, 0), None, parts.values)
             parts = peeled(array)
+        if types.is_integer(parts.values.type):
+            parts = parts._replace(values=self._renumbered(parts.values, feature))
         return array, parts
 
-    def observe(self, array: Any) -> None:
-        array, (lengths, values, has_null_lists) = self._peeled(array)
+    def _renumbered(self, values: Any, feature: Mapping[str, Any]) -> Any:
+        """Return a part's class numbers as those of the whole column. A new class comes last."""
+        inner = feature.get("feature") if self._item_classes else feature
+        known = self._item_classes or self._classes
+        if not known or not isinstance(inner, Mapping) or not inner.get("names"):
+            return values
+        if inner["names"] is not self._last_names:
+            own = class_names(inner)
+            known = list(dict.fromkeys([*known, *own]))
+            self._item_classes, self._classes = (known, []) if self._item_classes else ([], known)
+            places = {name: number for number, name in enumerate(known)}
+            self._last_names, self._numbers = inner["names"], np.array([places[n] for n in own])
+        renumber = RenumberLists(self._name, self._numbers, len(known))
+        if np.array_equal(self._numbers, np.arange(len(known))):
+            return values
+        gaps = values.is_null().to_numpy(zero_copy_only=False)
+        return pa.array(renumber(values.fill_null(0).to_numpy()), pa.int64(), mask=gaps)
+
+    def observe(self, array: Any, feature: Mapping[str, Any]) -> None:
+        """`feature` describes the column in the part that the array is from."""
+        array, (lengths, values, has_null_lists) = self._peeled(array, feature)
         self.filled += int(presence_in(array).sum())
         if (kind := widened(self._kind, values.type)) is None:
             raise ColumnError(f"is {outline(values.type)}, and {outline(self._kind)} elsewhere")
@@ -136,8 +159,8 @@ class TableColumn:
         self._codes = labels.encode(values)
         return Field(labels.field.dtype, classes=labels.field.classes, optional=optional)
 
-    def convert(self, array: Any) -> Batch:
-        array, (lengths, values, _) = self._peeled(array)
+    def convert(self, array: Any, feature: Mapping[str, Any]) -> Batch:
+        array, (lengths, values, _) = self._peeled(array, feature)
         has, field = presence_in(array), self.fields[self._name]
         if field.classes:
             places = pc.index_in(values.cast(self._distinct.type), self._distinct)

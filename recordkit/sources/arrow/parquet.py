@@ -1,7 +1,7 @@
 """Parquet files, a few megabytes at a time."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import product
@@ -35,7 +35,6 @@ def hugging_face_features(schema: Any) -> dict[str, Any]:
 
 def parquet_parts(files: SplitFiles, wanted: Wanted) -> list[Part]:
     first: dict[str, tuple[str, dict[str, str]]] = {}  # By split, the file to compare with.
-    classes: dict[str, tuple[str, Any]] = {}  # By column, a file and the classes that it names.
     sizes: dict[InputFile, int] = {}
 
     def batches(file: InputFile, split: str, features: dict[str, Any]) -> Iterator[Any]:
@@ -45,14 +44,6 @@ def parquet_parts(files: SplitFiles, wanted: Wanted) -> list[Part]:
             kinds = {dotted(path): outline(kind) for path, kind in kept.items()}
             _check_alike(file.path, kinds, *first.setdefault(split, (file.path, kinds)))
             features |= hugging_face_features(schema)
-            for name in (path[0] for path in kept if isinstance(features.get(path[0]), Mapping)):
-                names = features[name].get("names")
-                other, known = classes.setdefault(name, (file.path, names))
-                if names != known:
-                    raise BadFileError(
-                        f"{file.path}: {name!r} has other class names than in {other}.",
-                        "Save the files with one list of classes",
-                    )
             tops = list(dict.fromkeys(path[0] for path in kept))
             columns = None if len(tops) == len(schema) else tops
             sizes[file] = sizes.get(file) or _batch_size(file, parquet, columns)

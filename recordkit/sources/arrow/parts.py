@@ -64,8 +64,10 @@ def dotted(path: ColumnPath) -> str:
 class Wanted:
     """Says of each column, before all of them are known, whether it may be kept."""
 
-    def __init__(self, selection: Selection, label: str | None) -> None:
+    def __init__(self, selection: Selection, label: str | None, also: str | None = None) -> None:
+        """The label is kept whatever `selection` picks. So is `also`, if there is such a column."""
         self.selection, self.label = selection, label and selection.original(label)
+        self.needed = self.label or (also and selection.original(also))
         self.names: dict[str, None] = {}  # Of all the columns that have been met.
         self._fields = [*map(selection.original, selection.fields)]
         self._known: dict[ColumnPath, bool] = {}
@@ -84,6 +86,6 @@ class Wanted:
             )
             self._known[path] = not dropped and any(
                 fnmatchcase(name, p) or f"{name}.".startswith(f"{p}.") or p.startswith(f"{name}.")
-                for p in ([*self._fields, self.label or ""] if self._fields else ["*"])
+                for p in ([*self._fields, self.needed or ""] if self._fields else ["*"])
             )
         return self._known[path]

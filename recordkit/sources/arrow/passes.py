@@ -15,6 +15,7 @@ from recordkit.dataset.split_names import is_test
 from recordkit.errors import InputError, OptionError
 from recordkit.format import spans
 from recordkit.format.layout import choose_layout
+from recordkit.kinds import kind_of
 from recordkit.schema import Field, value_bytes, with_notes
 from recordkit.sources.arrow.arrow_types import ColumnError, flattened, outline, presence_in
 from recordkit.sources.arrow.image_cells import ImageCells, files_in
@@ -95,7 +96,7 @@ class Passes:
             if path not in self._columns:
                 self._begin(path, part, structs.get(path[:-1]))
             with _naming(part, path):
-                self._columns[path].observe(array)
+                self._columns[path].observe(array, _feature(part.features, path))
             if path in self._images:
                 self._images[path].observe(self._files(part, path, columns, structs, len(batch)))
         for path, struct in structs.items():
@@ -137,7 +138,7 @@ class Passes:
         if label and label not in paths:
             raise OptionError(f"There is no column {label!r}. The columns: {some(names, 40)}.")
         fields = [*map(selection.original, selection.fields)]
-        kept = Selection(fields, selection.drop, rename).apply(names, [label])
+        kept = Selection(fields, selection.drop, rename).apply(names, [self._wanted.needed])
         chosen = {paths[old]: new for old, new in kept.items() if old in paths}
         for path in self._images.keys() & chosen.keys():
             if len(path) > 1:
@@ -160,10 +161,11 @@ class Passes:
             if cells := self._images.get(path):
                 told, warned = cells.settle(name, rows)
                 self.notes, self.warnings = self.notes + told, self.warnings + warned
-                own, notes[name] = {name: cells.field}, {}
+                own, notes[name] = {name: cells.field}, self._treatment.note()
             else:
                 with _naming(self._parts[min(self._found_in[path])], path):
                     own, notes[name] = self._columns[path].settle(name, rows)
+            notes[name] |= {"label": name} if dotted(path) == self._wanted.label else {}
             for each in own.items():
                 add(*each)
             place = path[:-1] if cells and len(path) > 1 else path
@@ -209,7 +211,7 @@ class Passes:
         schema = self.layout.schema
         # A missing array takes its full size in a column.
         row_bytes = sum(
-            value_bytes(field) for field in schema.values() if field.encoding != "image"
+            value_bytes(field) for field in schema.values() if not kind_of(field).holds_files
         )
         step = max(1, min(BATCH_CELLS // len(schema), 4 * BATCH_BYTES // max(1, row_bytes)))
         for number, part in enumerate(self._parts):
@@ -246,7 +248,8 @@ class Passes:
                 batch, faults = batch | found, bad | faults
             else:
                 with _naming(part, path):
-                    batch |= self._columns[path].convert(columns.get(path, pa.nulls(rows)))
+                    array = columns.get(path, pa.nulls(rows))
+                    batch |= self._columns[path].convert(array, _feature(part.features, path))
         for path, name in self._marks.items():
             batch[name] = presence_in(structs.get(path, pa.nulls(rows)))
         schema = self.layout.schema

@@ -8,18 +8,21 @@ from recordkit.columns import Batch
 from recordkit.errors import OptionError, one_of, whole_number
 from recordkit.format.layout import Layout
 from recordkit.schema import NUMBERS, Schema
+from recordkit.sources.csv.choices import Choices
 from recordkit.sources.csv.dialect import Reading
 from recordkit.sources.files import SplitFiles, SplitPaths
+from recordkit.sources.path_source import Arguments, PathSource
 from recordkit.sources.selection import Names, Selection, listed_names
-from recordkit.sources.source import Arguments, Traits
+from recordkit.sources.source import Request, Source
 from recordkit.sources.stream import Faults, StreamSource
+from recordkit.sources.traits import Traits
 
 _TYPES = (*(dtype for dtype in NUMBERS if "complex" not in dtype), "bool", "string")
 _ALIASES = {"int": "int64", "float": "float64", "str": "string", "text": "string"}
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-class Csv(StreamSource):
+class Csv(StreamSource, PathSource):
     """A field for each column of CSV files, plain or compressed, with types inferred from all rows.
 
     `columns` maps names to types, and `defaults` to what fills their missing cells. `label` makes
@@ -28,8 +31,6 @@ class Csv(StreamSource):
     `rename` maps old names to new ones. `quoting="none"` reads quotes as text. The other options are
     found from the files unless given. The files are read when the source is first used.
     """
-
-    _infers_types = True
 
     def __init__(
         self,
@@ -52,46 +53,27 @@ class Csv(StreamSource):
         fields: Names = None,
         rename: Mapping[str, str] | None = None,
     ) -> None:
-        self._arguments = Arguments.of(locals(), "files")
-        from recordkit.sources.csv.reader import Choices  # Arrow takes a while to import.
+        self._begin(Arguments.of(locals(), "files"))
 
-        types = {name: _ALIASES.get(dtype, dtype) for name, dtype in (columns or {}).items()}
-        for name, dtype in types.items():
-            one_of(f"The type of {name!r}", dtype, _TYPES)
-        one_of("quoting", quoting, (None, "standard", "none"))
-        one_of("decimal", decimal, (None, ".", ","))
-        delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
-        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n\0'):
-            raise OptionError(
-                f"The delimiter must be one character, tab or space, not {delimiter!r}."
-            )
-        given_names, packed = listed_names(names), listed_names(features)
-        if len(set(given_names)) < len(given_names) or label in packed:
-            raise OptionError("--names cannot repeat a name, and --features cannot hold the label.")
-        skip = None if skip_rows is None else whole_number("skip_rows", skip_rows)
-        footer = None if footer_rows is None else whole_number("footer_rows", footer_rows)
-        self._files, selection = SplitFiles(files), Selection(fields, drop, rename)
-        self._reading = Reading(header, given_names, delimiter, encoding, skip, footer, quoting)
-        fills = {name: str(value) for name, value in (defaults or {}).items()}
-        gaps = [missing] if isinstance(missing, str) else list(missing)
-        self._choices = Choices(types, fills, label, packed, selection, gaps, decimal)
+    def _open(self, files: SplitPaths, **options: Any) -> None:
+        self._loaded, self._reading, self._choices = None, _reading(**options), _choices(**options)
+        self._files = SplitFiles(files)
 
     def _with(self, **changes: Any) -> "Csv":
-        assert self._arguments
-        return Csv(*self._arguments.paths, **{**self._arguments.options, **changes})
+        return self._reopened(self._arguments.with_options(**changes))
 
-    def _expecting(self, schema: Schema) -> "Csv":
-        # A few rows of codes may all look like numbers, and a few gaps like nothing at all.
-        types = {
-            name: field.dtype
-            for name, field in schema.items()
-            if not (field.shape or field.classes) and (field.dtype == "string" or field.optional)
-        }
-        other = Csv.__new__(Csv)
-        vars(other).update(
-            vars(self), _loaded=None, _choices=replace(self._choices, expected=types)
-        )
+    def _expecting(self, target: Schema) -> "Csv":
+        """Return a source that reads its text as a dataset's was, where it would otherwise guess."""
+        other = self._with()
+        other._choices = replace(self._choices, target=target)
         return other
+
+    def _prepared(self, request: Request) -> Source:
+        source = self._expecting(request.target) if request.target else self
+        return StreamSource._prepared(source, request)
+
+    def _doubt(self) -> str:
+        return self._files.doubt
 
     def _read(self, faults: Faults, limit: int | None) -> tuple[Layout, Iterable[Batch]]:
         from recordkit.sources.csv.reader import Reader
@@ -106,5 +88,49 @@ class Csv(StreamSource):
             for name in self._files.partitions
             if name not in self._reader.layout.schema
         ]
-        traits = Traits(notes=self._reader.notes, warnings=[*self._reader.warnings, *unread])
+        warnings = [*self._reader.warnings, *unread]
+        traits = Traits(infers_types=True, notes=self._reader.notes, warnings=warnings)
         return self._files.describe(traits, self._reader.counts)
+
+
+def _reading(
+    header: bool | None,
+    names: Names,
+    delimiter: str | None,
+    encoding: str | None,
+    skip_rows: int | None,
+    footer_rows: int | None,
+    quoting: str | None,
+    **_: Any,
+) -> Reading:
+    one_of("quoting", quoting, (None, "standard", "none"))
+    delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n\0'):
+        raise OptionError(f"The delimiter must be one character, tab or space, not {delimiter!r}.")
+    given_names = listed_names(names)
+    if len(set(given_names)) < len(given_names):
+        raise OptionError("--names cannot repeat a name.")
+    skip = None if skip_rows is None else whole_number("skip_rows", skip_rows)
+    footer = None if footer_rows is None else whole_number("footer_rows", footer_rows)
+    return Reading(header, given_names, delimiter, encoding, skip, footer, quoting)
+
+
+def _choices(
+    columns: Mapping[str, str] | None,
+    defaults: Mapping[str, object] | None,
+    label: str | None,
+    features: Names,
+    missing: str | Sequence[str],
+    decimal: str | None,
+    **others: Any,
+) -> Choices:
+    types = {name: _ALIASES.get(dtype, dtype) for name, dtype in (columns or {}).items()}
+    for name, dtype in types.items():
+        one_of(f"The type of {name!r}", dtype, _TYPES)
+    one_of("decimal", decimal, (None, ".", ","))
+    if label in (packed := listed_names(features)):
+        raise OptionError("--features cannot hold the label.")
+    fills = {name: str(value) for name, value in (defaults or {}).items()}
+    gaps = [missing] if isinstance(missing, str) else list(missing)
+    selection = Selection(others["fields"], others["drop"], others["rename"])
+    return Choices(types, fills, label, packed, selection, gaps, decimal)

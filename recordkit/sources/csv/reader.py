@@ -1,8 +1,7 @@
 """Two passes over CSV files: count the kinds of cell, then convert."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,9 +11,10 @@ from recordkit.columns import Array, Batch, count_rows, presence
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout
 from recordkit.parallel.progress import Bar
-from recordkit.schema import Field, Schema
+from recordkit.schema import Field, with_notes
 from recordkit.sources.csv.align import matched_names, shared_names
 from recordkit.sources.csv.cells import MISSING, looks_numeric
+from recordkit.sources.csv.choices import FEATURES, Choices, field_notes, resolved
 from recordkit.sources.csv.choose_types import Table, decimal_mark, infer_dtype, nearly_numeric
 from recordkit.sources.csv.chunks import Chunk, read_chunks
 from recordkit.sources.csv.convert_cells import Column
@@ -22,27 +22,13 @@ from recordkit.sources.csv.dialect import Dialect, Reading, find_dialect
 from recordkit.sources.csv.infer_types import CellCounts
 from recordkit.sources.csv.suspicions import refuse_total, swallowed_rows
 from recordkit.sources.files import SplitFiles
-from recordkit.sources.selection import Selection, matching, renamed
+from recordkit.sources.selection import renamed
 from recordkit.sources.stream import Faults
 from recordkit.storage.compressed import codec_of
 from recordkit.text import plural, some
 from recordkit.threads import parallel_map, read_ahead
 
-FEATURES, _PACKED = "features", "__features__"
-
-
-@dataclass(frozen=True)
-class Choices:
-    """The options that say what becomes of the columns."""
-
-    types: Mapping[str, str]
-    defaults: Mapping[str, str]
-    label: str | None
-    features: Sequence[str]
-    selection: Selection
-    missing: Sequence[str]
-    decimal: str | None
-    expected: Mapping[str, str] | None = None  # By field, the types in a dataset to be appended to.
+_PACKED = "__features__"
 
 
 class Reader:
@@ -51,7 +37,7 @@ class Reader:
     ) -> None:
         self._faults, self._reading, files = faults, reading, found.files
         dialects = [find_dialect(file, reading) for file in files]
-        choices, self._new_names = _resolved(choices, matched_names(dialects))
+        choices, self._new_names = resolved(choices, matched_names(dialects))
         self._choices, self._packed = choices, set(choices.features)
         names = shared_names(dialects, found.splits, [*self._new_names])
         self.counts = [0] * len(files)  # Of the records in each file, once they are read.
@@ -87,9 +73,8 @@ class Reader:
             for name, field in fields.items()
             if field.dtype == "string"
         }
-        self.layout: Layout = choose_layout(
-            Schema({self._new_names[name]: field for name, field in fields.items()}), longest
-        )
+        named = {self._new_names[name]: field for name, field in fields.items()}
+        self.layout: Layout = choose_layout(with_notes(named, field_notes(choices)), longest)
 
     def _cell_counts(self, name: str) -> list[CellCounts]:
         return [table.cell_counts[name] for table in self._tables]
@@ -158,9 +143,12 @@ class Reader:
         numeric = forced != "string" and (forced or all(s.readings - {"bool"} for s in cell_counts))
         marks = [decimal_mark(t, name, choices.decimal) if numeric else None for t in self._tables]
         dtype = forced or self._inferred_dtype(name, marks)
+        is_label = name == choices.label
+        if is_label and choices.target and not default and not any(c.filled for c in cell_counts):
+            dtype, is_label = "int64", False  # The new records have no labels yet.
         missing, gaps = self._missing_cells(name, dtype)
         column = Column(name, dtype, marks, not forced, missing, default, gaps)
-        if name == choices.label:
+        if is_label:
             column.make_label([counts.distinct for counts in cell_counts])
         return column
 
@@ -252,23 +240,3 @@ def _with_progress(what: str, dialect: Dialect, chunks: Iterator[Chunk]) -> Iter
         for chunk in read_ahead(chunks):
             yield chunk
             bar.update(chunk.bytes_read)
-
-
-def _resolved(choices: Choices, names: list[str]) -> tuple[Choices, dict[str, str]]:
-    """Return the choices by the files' own names for columns, and the new name of each that is kept."""
-    old = choices.selection.original
-    label = choices.label and old(choices.label)
-    features = [n for n in matching(map(old, choices.features), names) if n != label]
-    types, defaults = (
-        {old(n): v for n, v in each.items()} for each in (choices.types, choices.defaults)
-    )
-    used = [*types, *defaults, *filter(None, [label])]
-    kept = choices.selection.apply(names, [*used, *features])
-    for name in used + [name for name in choices.features if name in names]:
-        if name not in names:
-            raise OptionError(f"There is no column {name!r}. The columns: {some(names, 40)}.")
-        if name not in kept:
-            raise OptionError(f"{name!r} is dropped, so no other option can name it.")
-    features, expected = [name for name in features if name in kept], choices.expected or {}
-    types = {n: expected[new] for n, new in kept.items() if new in expected and n != label} | types
-    return replace(choices, types=types, defaults=defaults, label=label, features=features), kept

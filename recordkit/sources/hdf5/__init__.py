@@ -4,16 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from recordkit.dataset.split_names import without_split
 from recordkit.errors import InputError
-from recordkit.schema import Schema
 from recordkit.sources.arrays import Arrays, BySplit
 from recordkit.sources.arrays.npy import Unusable
 from recordkit.sources.files import SplitFiles, SplitPaths
 from recordkit.sources.hdf5.datasets import Found, Hdf5Table, datasets_in
+from recordkit.sources.path_source import Arguments, PathSource
 from recordkit.sources.selection import Names, listed_names
-from recordkit.sources.source import Arguments, Traits
+from recordkit.sources.traits import Traits
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.tables import Table
 from recordkit.text import some
@@ -21,7 +22,7 @@ from recordkit.text import some
 _HDF5 = re.compile(r"(?i).*\.(h5|hdf5|hdf|he5)$")
 
 
-class Hdf5(Arrays):
+class Hdf5(Arrays, PathSource):
     """A field for each dataset of HDF5 files; row `i` of every dataset makes record `i`.
 
     Groups, and the members of a compound type, give dotted names. Names such as `train/x` and `x_test`
@@ -38,36 +39,42 @@ class Hdf5(Arrays):
         drop: Names = None,
         rename: Mapping[str, str] | None = None,
     ) -> None:
-        self._arguments = Arguments.of(locals(), "files")
-        self._files, self._faults = SplitFiles(files, _HDF5), []
+        self._begin(Arguments.of(locals(), "files"))
+
+    def _open(
+        self, files: SplitPaths, label: str | None, fields: Names, drop: Names, rename: Any
+    ) -> None:
+        given, faults = SplitFiles(files, _HDF5), []
         found: dict[str, dict[InputFile, dict[str, Found | str]]] = defaultdict(dict)
-        for file, split in zip(self._files.files, self._files.splits, strict=True):
+        for file, split in zip(given.files, given.splits, strict=True):
             try:
                 datasets = datasets_in(file)
             except InputError as error:
-                self._faults.append(str(error))
+                faults.append(str(error))
                 continue
             found[split][file] = {_spelled(name, split): each for name, each in datasets.items()}
             if len(found[split][file]) < len(datasets):
                 raise InputError(f"{file.path} holds splits of its own. Convert it by itself.")
         if not found:
-            raise InputError(some(self._faults, 5, "\n"))
+            raise InputError(some(faults, 5, "\n"))
         parts, split = {split: _tables(each) for split, each in found.items()}, next(iter(found))
-        super().__init__(
-            BySplit(parts, dict(self._of_files().origins)) if split else parts[""],
+        own = given.describe(Traits(), [0] * len(given.files))
+        Arrays.__init__(
+            self,
+            BySplit(parts, dict(own.origins)) if split else parts[""],
             label=label and _spelled(label, split),
             fields=[_spelled(name, split) for name in listed_names(fields)],
             drop=[_spelled(name, split) for name in listed_names(drop)],
             rename={_spelled(old, split): new for old, new in (rename or {}).items()},
         )
-
-    def _of_files(self) -> Traits:
-        return self._files.describe(Traits(), [0] * len(self._files.files))
-
-    def _settle(self) -> tuple[Schema, Traits]:
-        (schema, traits), own = super()._settle(), self._of_files()
-        named = replace(traits, inputs=own.inputs, doubt=own.doubt, named_for=own.named_for)
-        return schema, replace(named, faults=self._faults, remedy="Or pass --on-error skip.")
+        self._traits = replace(
+            self._traits,
+            inputs=own.inputs,
+            doubt=own.doubt,
+            named_for=own.named_for,
+            faults=faults,
+            remedy="Or pass --on-error skip.",
+        )
 
 
 def _spelled(name: str, split: str) -> str:

@@ -2,32 +2,31 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from recordkit.columns import Batch, Ints, presence
-from recordkit.dataset.split_names import Splits
-from recordkit.errors import InputError, OptionError
-from recordkit.format.manifest import check_split_name
+from recordkit.errors import InputError
 from recordkit.images.resize import Size
-from recordkit.schema import Field, Schema
+from recordkit.schema import Field, Schema, with_notes
 from recordkit.sources.csv import Csv
 from recordkit.sources.files import SplitPaths
 from recordkit.sources.images.column import ROWS_AT_ONCE, ImageColumn, Names, every_kind_first
-from recordkit.sources.images.entries import Faults, from_folders, from_lists
-from recordkit.sources.images.folders import list_splits
+from recordkit.sources.images.entries import Entry, Faults, find_entries
 from recordkit.sources.images.label_table import LabelTable
-from recordkit.sources.images.treatment import Treatment
+from recordkit.sources.images.treatment import Found, Treatment
 from recordkit.sources.labels import find_labels
-from recordkit.sources.source import Arguments, Source, Traits, digest, split_ranges
-from recordkit.storage.paths import Location, PathLike, Paths, location, locations
+from recordkit.sources.path_source import Arguments, PathSource, recorded, with_shorter_side
+from recordkit.sources.source import CHANGED_AT, Request, Source, digest
+from recordkit.sources.traits import Traits, split_ranges
+from recordkit.storage.paths import PathLike, Paths, location
 from recordkit.storage.tables import MemoryTable
 from recordkit.text import plural, some
 
 
-class Images(Source):
+class Images(PathSource):
     """The fields `name`, `image` and `label`, with one sorted class map for all splits.
 
     `path` is a folder with a folder for each class, perhaps under folders such as `train` and
@@ -40,8 +39,6 @@ class Images(Source):
 
     `shorter_side` shrinks larger photos and stores them as JPEG, at `jpeg_quality` or 90.
     """
-
-    _infers_types = _names_files = True
 
     def __init__(
         self,
@@ -57,66 +54,50 @@ class Images(Source):
         labels: Paths | Csv | None = None,
         label: str | None = None,
     ) -> None:
-        self._arguments = Arguments.of(locals(), "path")
-        treatment = Treatment(crop, resize, channels, store, shorter_side, jpeg_quality)
-        given = path if isinstance(path, Mapping) else {"": path}
-        roots = [(split, root) for split, paths in given.items() for root in locations(paths)]
-        listed = _lists(roots, lists or {})
-        if (label not in (None, "folder") and labels is None) or (listed and labels is not None):
-            raise OptionError("--label names a column of --labels, which goes with a folder alone.")
-        faults: Faults = defaultdict(list)
-        if listed:
-            entries, passed_over = from_lists(listed, faults), 0
-            if label:
-                entries = [replace(e, label=location(e.path).parent.name) for e in entries]
-            splits = Splits.named([split for split, *_ in listed], [str(f) for _, f, _ in listed])
-        else:
-            listing = list_splits(path)
-            (entries, splits), passed_over = (
-                from_folders(listing, faults, labels is None),
-                listing.passed_over,
-            )
-        self._table = None if labels is None else LabelTable(labels, label, entries, faults)
-        entries = self._table.entries if self._table else entries
-        kept, found = [], []
-        headers = treatment.read_headers([entry.path for entry in entries])
-        for entry, header in zip(entries, headers, strict=True):
-            if isinstance(header, str):
-                faults["unreadable"].append(header)
-            else:
-                found.append(header)
-                kept.append(entry)
-        if not kept:
+        self._begin(Arguments.of(locals(), "path"))
+
+    def _open(
+        self,
+        path: SplitPaths,
+        lists: Any,
+        labels: Any,
+        label: str | None,
+        target: Schema | None = None,
+        **pixels: Any,
+    ) -> None:
+        treatment, faults = Treatment(**pixels), defaultdict[str, list[str]](list)
+        found = find_entries(path, lists or {}, label, labels is not None, faults)
+        self._table = None
+        if labels is not None:
+            self._table = LabelTable(labels, label, found.entries, faults, target)
+        entries, files = _readable((self._table or found).entries, treatment, faults)
+        if not entries:
             problems = some(every_kind_first(faults), 20, "\n")
             raise InputError(f"{problems}\n{path} gives no images. Check the path.".lstrip())
-
-        field, notes, warnings = treatment.settle(Counter(f.header for f in found), passed_over)
-        self._names = Names([entry.name for entry in kept])
-        self._images = ImageColumn(found, treatment, field)
-        others, codes = _labels(
-            [entry.label for entry in kept], numbered=bool(listed and not label)
+        field, notes, warnings = treatment.settle(
+            Counter(file.header for file in files), found.passed_over
         )
+        self._names = Names([entry.name for entry in entries])
+        self._images = ImageColumn(files, treatment, field)
+        others, codes = _labels([e.label for e in entries], numbered=found.is_listed and not label)
         self._labels = MemoryTable(codes)
-        described = self._table.keep(kept) if self._table else Traits()
+        described = self._table.keep(entries) if self._table else Traits()
         others |= self._table.fields if self._table else {}
-        self.schema = Schema({"name": Field("string"), "image": field} | others)
-        if others and not self._table and (codes < 0).any():
-            notes.append(
-                f"{plural(int((codes < 0).sum()), 'image')} without a class: label is optional."
-            )
-        if listed and not others and len({location(e.path).parent for e in kept}) > 1:
-            notes.append(
-                "The lists give no classes. To take each image's folder, pass --label folder."
-            )
-        elif not others:
-            notes.append(
-                "The images have no classes. To take them from a table, pass --labels FILE."
-            )
+        label = self._table.label if self._table else label if found.is_listed else None
+        self.schema = with_notes(
+            {"name": Field("string"), "image": field} | others,
+            {"image": treatment.note(), "label": {"label": label} if label else {}}
+            | (self._table.notes if self._table else {}),
+        )
+        if not self._table or not others:
+            notes += _about_classes(entries, found.is_listed)
         self._traits = Traits(
-            inputs=[*(str(each[1]) for each in (*roots, *listed)), *described.inputs],
-            origins=splits.origins or described.origins,
-            doubt=splits.doubt or described.doubt,
-            splits=split_ranges(Counter(entry.split for entry in kept)),
+            inputs=[*found.inputs, *described.inputs],
+            names_files=True,
+            infers_types=True,
+            origins=found.splits.origins or described.origins,
+            doubt=found.splits.doubt or described.doubt,
+            splits=split_ranges(Counter(entry.split for entry in entries)),
             longest={"name": self._names.longest, **described.longest},
             rows_at_once=ROWS_AT_ONCE,
             faults=every_kind_first(faults),
@@ -124,6 +105,16 @@ class Images(Source):
             notes=[*described.notes, *notes],
             warnings=[*described.warnings, *warnings],
         )
+
+    def _prepared(self, request: Request) -> Source:
+        arguments = with_shorter_side(self._arguments, request.target)
+        if self._table and request.target:
+            arguments = arguments.with_options(target=request.target)
+        elif (
+            recorded(request.target, "label") == {"label": "folder"} and "label" not in self.schema
+        ):
+            arguments = arguments.with_options(label="folder")
+        return self if arguments is self._arguments else self._reopened(arguments)
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -137,10 +128,11 @@ class Images(Source):
             self.schema, self._traits.splits, [column.fingerprint() for column in columns]
         )
 
-    def _changed_at(self, rows: Ints) -> Ints:
-        return self._images.changed_at(rows)
-
     def _values(self, name: str, rows: Ints) -> Batch:
+        if name == CHANGED_AT:
+            return {name: self._images.changed_at(rows)}
+        if name == "image":
+            return self.take(rows)
         batch, codes = {"name": self._names.take(rows)}, self._labels.take(rows)
         if self._table:
             return batch | self._table.take(rows)
@@ -150,14 +142,23 @@ class Images(Source):
         return batch
 
 
-def _lists(
-    roots: list[tuple[str, Location]], lists: Mapping[str, PathLike]
-) -> list[tuple[str, Location, Location]]:
-    """Return each list's split, its file, and the folder that its paths start from."""
-    own = [(split and check_split_name(split), p, p.parent) for split, p in roots if p.is_file()]
-    if (lists and (own or roots[0][0])) or 0 < len(own) < len(roots):
-        raise OptionError("Give only folders, or only lists, or one folder with --list SPLIT=FILE.")
-    return own or [(check_split_name(s), location(file), roots[0][1]) for s, file in lists.items()]
+def _readable(
+    entries: Sequence[Entry], treatment: Treatment, faults: Faults
+) -> tuple[list[Entry], list[Found]]:
+    """Return the entries whose headers can be read, and their files."""
+    headers = treatment.read_headers([entry.path for entry in entries])
+    faults["unreadable"] += [header for header in headers if isinstance(header, str)]
+    kept = [e for e, header in zip(entries, headers, strict=True) if isinstance(header, Found)]
+    return kept, [header for header in headers if isinstance(header, Found)]
+
+
+def _about_classes(entries: Sequence[Entry], is_listed: bool) -> list[str]:
+    count = sum(entry.label is None for entry in entries)
+    if count < len(entries):
+        return [f"{plural(count, 'image')} without a class: label is optional."] * bool(count)
+    if is_listed and len({location(entry.path).parent for entry in entries}) > 1:
+        return ["The lists give no classes. To take each image's folder, pass --label folder."]
+    return ["The images have no classes. To take them from a table, pass --labels FILE."]
 
 
 def _labels(labels: list[str | None], numbered: bool) -> tuple[dict[str, Field], Ints]:

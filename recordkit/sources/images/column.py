@@ -16,6 +16,7 @@ from recordkit.images.resize import (
     resized,
     with_channels,
 )
+from recordkit.kinds import kind_of
 from recordkit.schema import Field
 from recordkit.sources.images.treatment import JPEG_QUALITY, Found, Treatment
 from recordkit.sources.source import digest
@@ -61,7 +62,7 @@ class ImageColumn:
     def load(self, rows: Ints, keep_pixels: bool = False) -> tuple[Array, Any]:
         """Decode the files whole. Return the column to store, and each image's pixels if asked."""
         files = self._files(rows)
-        as_pixels = self._field.encoding == "pixels"
+        as_pixels = not kind_of(self._field).holds_files
         shape = tuple(n or 0 for n in self._field.shape)
         block = buffers.empty((len(rows) * as_pixels, *shape), self._field.dtype)
 
@@ -94,7 +95,7 @@ def stored(data: bytes, treatment: Treatment, field: Field) -> tuple[bytes, Arra
     pixels = with_channels(pixels, field.shape[2] or 0)
     pixels = resized(pixels, treatment.size_of((pixels.shape[0], pixels.shape[1])))
     pixels = np.ascontiguousarray(pixels, field.dtype)
-    if field.encoding == "pixels":
+    if not kind_of(field).holds_files:
         return b"", pixels
     if treatment.wants_jpeg and pixels.dtype == np.uint8:
         if not treatment.keeps_file(header):

@@ -4,14 +4,17 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 
 from recordkit.dataset.split_names import Splits, words_in
-from recordkit.sources.images.folders import Listing, name_as_text, without_ending
+from recordkit.errors import OptionError
+from recordkit.format.manifest import check_split_name
+from recordkit.sources.files import SplitPaths
+from recordkit.sources.images.folders import Listing, list_splits, name_as_text, without_ending
 from recordkit.sources.images.lists import Line, read_list, tails
 from recordkit.storage.medium import medium_of
-from recordkit.storage.paths import Location, PathLike, joined, location
+from recordkit.storage.paths import Location, PathLike, joined, location, locations
 
 Faults = dict[str, list[str]]
 
@@ -26,6 +29,51 @@ class Entry:
     name: str
     path: PathLike
     label: str | None
+
+
+@dataclass(frozen=True)
+class Entries:
+    entries: list[Entry]
+    splits: Splits
+    inputs: list[str]
+    is_listed: bool
+    passed_over: int = 0
+
+
+def find_entries(
+    path: SplitPaths,
+    lists: Mapping[str, PathLike],
+    label: str | None,
+    has_table: bool,
+    faults: Faults,
+) -> Entries:
+    """Return the images of folders or of lists. With a table, folders give no classes."""
+    given = path if isinstance(path, Mapping) else {"": path}
+    roots = [(split, root) for split, paths in given.items() for root in locations(paths)]
+    listed = _lists(roots, lists)
+    inputs = [str(each[1]) for each in (*roots, *listed)]
+    if (label not in (None, "folder") and not has_table) or (listed and has_table):
+        raise OptionError("--label names a column of --labels, which goes with a folder alone.")
+    if not listed:
+        listing = list_splits(path)
+        return Entries(
+            *from_folders(listing, faults, not has_table), inputs, False, listing.passed_over
+        )
+    entries = from_lists(listed, faults)
+    if label:
+        entries = [replace(entry, label=location(entry.path).parent.name) for entry in entries]
+    splits = Splits.named([split for split, *_ in listed], [str(file) for _, file, _ in listed])
+    return Entries(entries, splits, inputs, True)
+
+
+def _lists(
+    roots: list[tuple[str, Location]], lists: Mapping[str, PathLike]
+) -> list[tuple[str, Location, Location]]:
+    """Return each list's split, its file, and the folder that its paths start from."""
+    own = [(split and check_split_name(split), p, p.parent) for split, p in roots if p.is_file()]
+    if (lists and (own or roots[0][0])) or 0 < len(own) < len(roots):
+        raise OptionError("Give only folders, or only lists, or one folder with --list SPLIT=FILE.")
+    return own or [(check_split_name(s), location(file), roots[0][1]) for s, file in lists.items()]
 
 
 def from_folders(listing: Listing, faults: Faults, classes: bool) -> tuple[list[Entry], Splits]:

@@ -12,13 +12,15 @@ from recordkit.columns import Batch, Ints, presence
 from recordkit.dataset.split_names import in_usual_order, is_test
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import string_rooms
-from recordkit.schema import Field
+from recordkit.schema import Field, Schema, notes_of, with_notes
 from recordkit.sources.csv import Csv
 from recordkit.sources.images.entries import Entry, Faults
 from recordkit.sources.images.folders import without_ending
 from recordkit.sources.images.lists import clean_path, tails
+from recordkit.sources.path_source import recorded
 from recordkit.sources.selection import renamed
-from recordkit.sources.source import Traits
+from recordkit.sources.source import layout_of
+from recordkit.sources.traits import Traits
 from recordkit.storage.paths import Paths
 from recordkit.storage.tables import MemoryTable
 from recordkit.text import some
@@ -48,14 +50,26 @@ class _Index:
 class LabelTable:
     """`entries` are the images that have a row, and those of a test split that has none at all."""
 
-    def __init__(self, table: Paths | Csv, label: str | None, entries: list[Entry], faults: Faults):
+    def __init__(
+        self,
+        table: Paths | Csv,
+        label: str | None,
+        entries: list[Entry],
+        faults: Faults,
+        target: Schema | None,
+    ) -> None:
+        """`target` is the schema of the dataset that the images are to be added to."""
         index, source = _Index(entries), table if isinstance(table, Csv) else Csv(table)
         key = _key_column(source, index)
         if index.find(key):  # What was taken for a header is the first row.
             key = _key_column(source := source._with(header=False), index)
+        known = recorded(target, "label").get("label")
         label = label or next((n for n, f in source.schema.items() if f.classes), None)
-        label = label or _likely_label(source, key)
-        self._source = source = source._with(label=label) if label else source
+        label = label or (known if known in source.schema else _likely_label(source, key))
+        source = source._with(label=label) if label else source
+        self.label = label and source._choices.selection.rename.get(label, label)
+        self._source = source = _read_as(source, target, key, self.label) if target else source
+        self.notes = {n: note for n, note in notes_of(source.schema).items() if "columns" in note}
         kept = [name for name in source.schema if name != key]
         self._names = {name: "label" if source.schema[name].classes else name for name in kept}
         taken = ["name", "image", *self._names.values()]
@@ -107,7 +121,7 @@ class LabelTable:
         """Settle the records and the `fields`. Return what the table has to say."""
         rows = np.array([self._row_of.get(entry, -1) for entry in entries])
         self._rows, self._row_of, self.entries = MemoryTable(rows), {}, []
-        self.fields, layout = {}, self._source._layout()
+        self.fields, layout = {}, layout_of(self._source)
         for old, new in self._names.items():
             field, gaps = layout.schema[old], bool((rows < 0).any())
             optional = field.optional or gaps
@@ -127,6 +141,15 @@ class LabelTable:
 
     def fingerprint(self) -> object:
         return self._source.fingerprint(), self._rows.fingerprint()
+
+
+def _read_as(source: Csv, target: Schema, key: str, label: str | None) -> Csv:
+    """Return the table with the types and features that the dataset's had."""
+    names = {name: name for name in target if name not in ("name", "image", "label", key)}
+    names |= {"label": label} if label and "label" in target else {}
+    columns = {name: {"columns": each} for name, each in recorded(target, "columns").items()}
+    fields = {new: target[old] for old, new in names.items()}
+    return source._expecting(with_notes(fields, columns)) if fields else source
 
 
 def _key_column(source: Csv, index: _Index) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -68,6 +69,10 @@ class Treatment:
         """Return the size at which an image is stored."""
         size, side = self.resize or self.crop or size, self.shorter_side
         return with_shorter_side(size, side) if side and min(size) > side else size
+
+    def note(self) -> dict[str, Any]:
+        """Return what the dataset keeps of these options, for an append to take over."""
+        return {"shorter_side": self.shorter_side} if self.shorter_side else {}
 
     def fingerprint(self) -> object:
         later = "shorter_side", "jpeg_quality"  # Unset, they must not stop an older run resuming.

@@ -16,7 +16,8 @@ from recordkit.schema import Field, Schema
 from recordkit.sources.arrays.npy import Unusable, read_npz
 from recordkit.sources.arrays.tables import TableSource
 from recordkit.sources.mnist.idx import read_idx
-from recordkit.sources.source import Arguments, Source, split_ranges
+from recordkit.sources.path_source import Arguments, PathSource
+from recordkit.sources.traits import split_ranges
 from recordkit.storage.paths import Location, PathLike, in_order, location, locations, reading
 from recordkit.storage.tables import ChainedTable, MemoryTable, Table
 
@@ -30,7 +31,7 @@ _LETTERS = {"x": "images", "y": "labels"} | {part: part for part in _PARTS}
 _Parts = dict[tuple[str, str], tuple[str, Table]]  # By split and part: where it is, and its values.
 
 
-class Mnist(Source):
+class Mnist(PathSource):
     """The fields `image` and `label`, from a folder of IDX files or from Keras's mnist.npz.
 
     Where a folder holds several collections, as EMNIST's does, add the start of the files' names
@@ -39,7 +40,9 @@ class Mnist(Source):
     """
 
     def __init__(self, path: PathLike | Mapping[str, PathLike]) -> None:
-        self._arguments = Arguments.of(locals(), "path")
+        self._begin(Arguments.of(locals(), "path"))
+
+    def _open(self, path: PathLike | Mapping[str, PathLike]) -> None:
         inputs, parts = _read_given(path) if isinstance(path, Mapping) else _read(location(path))
         splits = _check_parts(parts)
         image, label = (ChainedTable([parts[s, part][1] for s in splits]) for part in _PARTS)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.columns import Batch
+from recordkit.columns import Batch, Ragged
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout
 from recordkit.kinds.plain import MisfitError
@@ -185,10 +185,12 @@ def _is_iterable(value: Any) -> bool:
 
 
 def _is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple) or bool(getattr(value, "shape", ()))
+    return isinstance(value, list | tuple | Ragged) or bool(getattr(value, "shape", ()))
 
 
 def _rank(value: Any) -> int:
+    if isinstance(value, Ragged):
+        return 1 + len(value.values.shape)
     if isinstance(value, list | tuple):
         return 1 + (_rank(value[0]) if value else 0)
     return len(np.shape(value)) if hasattr(value, "shape") else 0

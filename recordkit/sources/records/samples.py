@@ -5,7 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.columns import Array, Batch, Ragged, blank, object_array, offsets_of, presence
+from recordkit.columns import (
+    Array,
+    Batch,
+    Ragged,
+    blank,
+    cast_exactly,
+    object_array,
+    offsets_of,
+    presence,
+)
 from recordkit.errors import InputError
 from recordkit.format import spans
 from recordkit.kinds import kind_of
@@ -53,13 +62,9 @@ def _cast(values: Array, dtype: np.dtype[Any], may_round: bool) -> Array:
         return values
     if values.dtype.kind == "c" and dtype.kind != "c":
         raise MisfitError(f"is complex, and does not fit {dtype}")
-    with np.errstate(all="ignore"):
-        typed = values.astype(dtype)
-        if may_round and dtype.kind in "fc" and values.dtype.kind in "fc":
-            wrong = np.isinf(typed) & ~np.isinf(values)
-        else:
-            back = (typed.real if values.dtype.kind != "c" else typed).astype(values.dtype)
-            wrong = ((back != values) | (typed != values)) & ((values == values) | (typed == typed))
+    typed, wrong = cast_exactly(values, dtype)
+    if may_round and dtype.kind in "fc" and values.dtype.kind in "fc":
+        wrong = np.isinf(typed) & ~np.isinf(values)
     if wrong.any():
         raise MisfitError(f"is {values[wrong][0]}, which does not fit {dtype}")
     return typed

@@ -3,31 +3,36 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
-from recordkit.columns import Array, Batch, Ints, Ragged
+from recordkit.columns import Batch, Ints, Ragged
 from recordkit.errors import InputError, OptionError
 from recordkit.format.encode import encode
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import check_split_name
 from recordkit.images.resize import Size
+from recordkit.kinds import kind_of
 from recordkit.schema import Field, version_name, with_notes
 from recordkit.sources.files import SplitPaths
 from recordkit.sources.images.column import ROWS_AT_ONCE, ImageColumn, Names, every_kind_first
 from recordkit.sources.images.folders import list_splits
 from recordkit.sources.images.treatment import Found, Treatment
-from recordkit.sources.source import Arguments, Source, Traits, digest, split_ranges
+from recordkit.sources.path_source import Arguments, PathSource
+from recordkit.sources.source import CHANGED_AT, digest
 from recordkit.sources.stego.compare import changes_in, jpeg_changes, pixel_hash
 from recordkit.sources.stego.pairing import Pair, Pairing
+from recordkit.sources.stego.review import PairReview
+from recordkit.sources.traits import Traits, split_ranges
 from recordkit.storage.paths import Location, PathLike, location, locations
-from recordkit.text import plural, some
+from recordkit.text import some
 from recordkit.threads import SHORT_STEPS
 
 _REMEDY = "Put these right, or pass --on-error skip to leave out the pairs concerned."
 
 
-class Stego(Source):
+class Stego(PathSource):
     """The fields `name`, `cover` and `stego`, from files of the same name in two folders.
 
     Further `stego` folders give `stego_2` and so on, and `names` gives each the name under which it
@@ -35,8 +40,6 @@ class Stego(Source):
     names. `crop` takes the same central window from every image of a pair. `store` is "pixels" or
     "encoded"; by default, lossless images of one size are pixels.
     """
-
-    _names_files = True
 
     def __init__(
         self,
@@ -50,8 +53,10 @@ class Stego(Source):
         store: str | None = None,
         names: Sequence[str] | None = None,
     ) -> None:
-        self._arguments = Arguments.of(locals(), "cover", "stego")
-        treatment, roots = Treatment(crop, resize, channels, store), _roots(cover, stego)
+        self._begin(Arguments.of(locals(), "cover", "stego"))
+
+    def _open(self, cover: Any, stego: Any, lists: Any, names: Any, **pixels: Any) -> None:
+        treatment, roots = Treatment(**pixels), _roots(cover, stego)
         every = [p for root in roots for p in (root.values() if isinstance(root, dict) else [root])]
         if len({root.resolve() for root in every}) < len(every) or len(roots) < 2:
             raise OptionError("Give a cover folder and one or more stego folders, all different.")
@@ -92,6 +97,8 @@ class Stego(Source):
         splits = split_ranges(Counter(pair.split for pair, _ in pairs))
         self._traits = Traits(
             inputs=[str(path) for path in (*every, *list_files.values())],
+            names_files=True,
+            review=PairReview(self._names, {n: version_name(self.schema, n) for n in fields[1:]}),
             origins=pairing.splits.origins,
             doubt=pairing.splits.doubt,
             splits=splits,
@@ -114,10 +121,9 @@ class Stego(Source):
         columns = [column.fingerprint() for column in self._columns.values()]
         return digest(self.schema, self._traits.splits, self._names.table.fingerprint(), columns)
 
-    def _changed_at(self, rows: Ints) -> Ints:
-        return np.maximum.reduce([column.changed_at(rows) for column in self._columns.values()])  # type: ignore[no-any-return]
-
     def _values(self, name: str, rows: Ints) -> Batch:
+        if name == CHANGED_AT:
+            return {name: np.maximum.reduce([c.changed_at(rows) for c in self._columns.values()])}
         return {"name": self._names.take(rows)} if name == "name" else self.take(rows)
 
     def _frames(self, layout: Layout, rows: Ints) -> tuple[Ragged, Batch]:
@@ -131,51 +137,9 @@ class Stego(Source):
             with SHORT_STEPS:
                 changes = np.array([changes_in(a, b) for a, b in zip(covers, stegos, strict=True)])
             observed[f"{name} changed"], observed[f"{name} largest"] = changes.T
-        if self.schema["cover"].encoding == "image":
+        if kind_of(self.schema["cover"]).holds_files:
             observed |= jpeg_changes({name: batch[name] for name in self._columns})
         return encode(layout, batch), observed
-
-    def _review(self, observed: Mapping[str, Batch]) -> tuple[list[str], list[str]]:
-        parts = list(observed.values())
-        keys = set.intersection(*map(set, parts))
-        seen = {key: np.concatenate([part[key] for part in parts]) for key in keys}
-        splits = np.repeat(list(observed), [len(part["row"]) for part in parts])
-        notes, warnings = [], []
-
-        def listed(chosen: Array) -> str:
-            names = self._names.take(np.sort(seen["row"][chosen])).tolist()
-            return f"{plural(len(names), 'pair')}: {some(names, 5)}"
-
-        for name in list(self._columns)[1:]:
-            shown = version_name(self.schema, name)
-            what, total, key = "values", seen["values"], name
-            if (sizes := seen.get(f"{name} coefficients")) is not None and sizes.all():
-                what, total, key = "coefficients", sizes, f"{name} dct"
-            changed, largest = seen[f"{key} changed"], seen[f"{key} largest"]
-            again = seen.get(f"{name} other tables", np.zeros(len(changed))) > 0
-            if not again.all():  # Those cannot be compared.
-                share, most = changed[~again].sum() / total[~again].sum(), largest[~again].max()
-                notes.append(
-                    f"{shown}: {share:.2%} of {what} changed; the largest change is {most:g}."
-                )
-            if (same := (changed == 0) & ~again).any():
-                warnings.append(f"{shown} is identical to cover in {listed(same)}.")
-            if again.any():
-                warnings.append(
-                    f"{shown} has other quantization tables or sampling than cover in {listed(again)}. "
-                    "It was compressed again, and a detector would learn that instead of the embedding."
-                )
-        order = np.argsort(seen["cover"], kind="stable")
-        a, b = order[:-1], order[1:]
-        leaks = [
-            " and ".join(f"{self._names.take(seen['row'][[i]])[0]} ({splits[i]})" for i in twins)
-            for twins in np.column_stack([a, b])[
-                (seen["cover"][a] == seen["cover"][b]) & (splits[a] != splits[b])
-            ]
-        ]
-        if leaks:
-            warnings.append(f"The same cover is in different splits: {some(leaks, 5, '; ')}.")
-        return notes, warnings
 
 
 def _roots(

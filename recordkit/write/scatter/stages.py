@@ -18,7 +18,7 @@ from recordkit.parallel.runner import Call, Tick
 from recordkit.permutation import Stretch, inverse
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location
-from recordkit.write.plan import Pool
+from recordkit.write.divide import Pool
 from recordkit.write.scatter.sorted_files import (
     CELLS,
     Placed,

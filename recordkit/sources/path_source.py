@@ -1,0 +1,104 @@
+"""Sources that are made from paths and options, and so can be opened with others."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from recordkit.errors import OptionError
+from recordkit.schema import Schema, notes_of
+from recordkit.sources.source import Source
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """What a source was asked to read. Each of `paths` may also be a mapping by split."""
+
+    paths: tuple[Any, ...]
+    options: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any], *paths: str) -> "Arguments":
+        kept = {n: _lasting(v) for n, v in arguments.items() if n not in ("self", "__class__")}
+        return cls(tuple(kept.pop(name) for name in paths), kept)
+
+    def with_options(self, **changes: Any) -> "Arguments":
+        return replace(self, options={**self.options, **changes})
+
+
+def _lasting(value: Any) -> Any:
+    """Return what can be read again: `Path.glob` gives its paths only once."""
+    if isinstance(value, Mapping) and not isinstance(value, Schema):
+        return {key: _lasting(each) for key, each in value.items()}
+    return list(value) if isinstance(value, Iterator) else value
+
+
+class PathSource(Source):
+    """A constructor only names its arguments. So a user's subclass may have any other."""
+
+    _arguments: Arguments
+
+    def _begin(self, arguments: Arguments) -> None:
+        self._arguments = arguments
+        self._open(*arguments.paths, **arguments.options)
+
+    @abstractmethod
+    def _open(self, *paths: Any, **options: Any) -> None:
+        """Check the options, find the files, and set all that depends on them."""
+
+    def _reopened(self, arguments: Arguments) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other._begin(arguments)
+        return other
+
+
+def read_together(parts: Mapping[str, Source]) -> Source | None:
+    """Return the splits as one source, if they differ only in their paths and in who names the label.
+
+    The types of the fields then come from all the files.
+    """
+    alike = [part for part in parts.values() if isinstance(part, PathSource)]
+    if len(alike) < len(parts) or len({*map(type, alike)}) > 1 or _has_own_records(alike):
+        return None
+    calls = [part._arguments for part in alike]
+    options = [call.with_options(label=None).options for call in calls]
+    labels = {call.options.get("label") for call in calls} - {None}
+    has_splits = any(isinstance(path, Mapping) for call in calls for path in call.paths)
+    if has_splits or len(labels) > 1 or any(each != options[0] for each in options):
+        return None
+    by_split = zip(*(call.paths for call in calls), strict=True)
+    together = Arguments(
+        tuple(dict(zip(parts, p, strict=True)) for p in by_split), calls[0].options
+    )
+    return alike[0]._reopened(together.with_options(label=labels.pop()) if labels else together)
+
+
+def _has_own_records(parts: Sequence[PathSource]) -> bool:
+    """Say whether a user's subclass may make its records from more than its arguments."""
+    theirs = [each for each in type(parts[0]).__mro__ if not _is_ours(each)]
+    defined = {name for each in theirs for name in vars(each)}
+    return "__init__" in defined and bool(defined & {"take", "schema", "__len__", "fingerprint"})
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in ("recordkit", "abc", "builtins")
+
+
+def recorded(target: Schema | None, key: str) -> dict[str, Any]:
+    """Return, by field, an option with which a dataset's fields were made."""
+    notes = notes_of(target) if target else {}
+    return {name: note[key] for name, note in notes.items() if key in note}
+
+
+def with_shorter_side(arguments: Arguments, target: Schema | None) -> Arguments:
+    """Return the arguments with the dataset's --shorter-side, unless they have one."""
+    sides = {*recorded(target, "shorter_side").values()}
+    if len(sides) != 1 or arguments.options.get("shorter_side"):
+        return arguments
+    if arguments.options.get("resize"):
+        raise OptionError(
+            f"The dataset was made with --shorter-side {sides.pop()}, so an append cannot have "
+            "--resize. Leave that out."
+        )
+    return arguments.with_options(shorter_side=sides.pop())
