@@ -103,7 +103,7 @@ class Resizing:
     is_mask: bool = False
 
     def __call__(self, pixels: Array) -> Array:
-        if not self.is_mask:
+        if not self.is_mask and pixels.dtype != bool:
             return resized(np.atleast_3d(pixels), self.size).reshape(*self.size, *pixels.shape[2:])
         rows, columns = (
             nearest(n, old / n) for n, old in zip(self.size, pixels.shape, strict=False)

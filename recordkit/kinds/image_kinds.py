@@ -10,7 +10,7 @@ from recordkit.columns import Array, object_array
 from recordkit.images import formats, png
 from recordkit.images.header import ImageError
 from recordkit.images.resize import with_channels
-from recordkit.kinds.plain import Kind, MisfitError, Motion, ValueType, tfds_tensor
+from recordkit.kinds.plain import Kind, MisfitError, ValueType, tfds_tensor
 from recordkit.parallel.threads import parallel_map
 from recordkit.schema import Field, fixed_shape
 
@@ -20,7 +20,7 @@ _FULL_SCALES = {"uint8": 255, "uint16": 65535}  # These are the dtypes that a fi
 class Pixels(Kind):
     """An array that is known to be an image."""
 
-    motion = Motion.AS_IMAGE
+    is_image = True
 
     @staticmethod
     def claims(field: Field) -> bool:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from recordkit import buffers, native
-from recordkit.columns import Array
+from recordkit.columns import Array, Batch
 from recordkit.images.display import as_rgb
+from recordkit.images.resize import Resizing
 from recordkit.kinds.plain import LEAST_SIDE, Kind, ValueType, tfds_tensor
 from recordkit.schema import Field, fixed_shape, value_bytes, value_count
 
@@ -58,15 +59,20 @@ class Bits(BoolArray):
     def from_bytes(self, rows: Array) -> Array:
         return rows
 
+    def decoded(
+        self, name: str, batch: Batch, threads: int | None = None, resize: Resizing | None = None
+    ) -> Array:
+        if not resize:
+            return np.asarray(batch[name])
+        bools = BoolArray(Field("bool", self.field.shape, optional=self.field.optional))
+        values = bools.decoded(name, batch | {name: bools.from_bytes(batch[name])}, threads, resize)
+        return BoolArray(bools.resized(resize.size)).packed(values)
+
     def unpacked(self, column: Any) -> Array:
         return unpack_bits(column, fixed_shape(self.field))
 
     def delivered_type(self, unpack: bool = True) -> ValueType:
         return ValueType(np.dtype(np.float32), self.field.shape) if unpack else self.stored_type()
-
-    @property
-    def can_move(self) -> bool:
-        return False
 
     def measured(self, values: Array) -> tuple[str, Array]:
         shares = np.bitwise_count(values).sum(axis=1) / value_count(self.field)

@@ -1,8 +1,7 @@
 """The plain kind: numbers, text and bytes that mean only themselves. Other kinds override it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum, auto
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -24,13 +23,6 @@ class MisfitError(Exception):
     """A value does not fit its field. The message follows the field's name."""
 
 
-class Motion(Enum):
-    """What a step of a transform does to a field that it does not name."""
-
-    STAYS = auto()
-    AS_IMAGE = auto()
-
-
 class ValueType(NamedTuple):
     """Of one row of a column. In a list, the first dimension is that of its items."""
 
@@ -47,7 +39,8 @@ class Kind:
 
     field: Field
 
-    motion: ClassVar[Motion] = Motion.STAYS
+    is_image: ClassVar[bool] = False  # Steps and `image_size` move it without being told to.
+    blends: ClassVar[bool] = True  # If not, they treat it as a field that is named in `masks`.
     holds_files: ClassVar[bool] = False  # A stored value is a file's bytes, for `decoded`.
     stays_packed: ClassVar[bool] = False  # A column is compact until `unpacked` is called.
     is_bitmap: ClassVar[bool] = False  # A value is an array of yes and no.
@@ -169,13 +162,8 @@ class Kind:
     # Moved.
 
     @property
-    def is_image(self) -> bool:
-        """Say whether steps and `image_size` act on the field without being told to."""
-        return self.motion is Motion.AS_IMAGE
-
-    @property
     def can_move(self) -> bool:
-        """Say whether a step that names the field can crop, turn and resize it."""
+        """Say whether a value is a plane of numbers, which can be cropped, turned and resized."""
         field = self.field
         return (
             len(field.shape) in (2, 3) and array_dtype(field).kind in "biuf" and not is_list(field)
@@ -183,11 +171,8 @@ class Kind:
 
     def resized(self, size: tuple[int, int]) -> Field:
         """Return the field of values that `can_move`, once they have this height and width."""
-        field = self.field
-        encoding = "pixels" if self.is_image else field.encoding
-        return Field(
-            field.dtype, (*size, *field.shape[2:]), optional=field.optional, encoding=encoding
-        )
+        encoding = "pixels" if self.is_image else self.field.encoding
+        return replace(self.field, shape=(*size, *self.field.shape[2:]), encoding=encoding)
 
     def at_size(self, size: tuple[int, int] | None) -> Field:
         """Return the field that a reader gets with `image_size` and no transform."""

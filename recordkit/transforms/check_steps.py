@@ -11,7 +11,7 @@ from recordkit.errors import OptionError
 from recordkit.kinds import kind_of
 from recordkit.schema import Field, Schema
 from recordkit.transforms.pairs import pair_fields, tables_of
-from recordkit.transforms.steps import Form, OneStego, Step
+from recordkit.transforms.steps import Form, OneStego, Step, masks_among
 
 Function: TypeAlias = Callable[[Batch, np.random.Generator], Batch]
 Transform: TypeAlias = Step | Function | Sequence[Step | Function] | None
@@ -75,7 +75,7 @@ class Fitting:
     ) -> None:
         self.decode = decode
         built_in = [step for step in steps if isinstance(step, Step)]
-        self.masks = {name for step in built_in for name in step.masks}
+        self.masks = masks_among(fields, built_in)
         self.images = [name for name, field in fields.items() if kind_of(field).is_image]
         # Each mask, and a field that it was named beside. It moves whenever that field does.
         self._followers = [
@@ -144,7 +144,7 @@ class Fitting:
 
     def _form(self, name: str, field: Field) -> Form:
         shape, kind = field.shape, kind_of(field)
-        if not kind.can_move:
+        if not kind.can_move or kind.stays_packed:
             raise OptionError(
                 f"{name!r} is {field}, and a step needs numbers of the shape (height, width) or "
                 "(height, width, channels). Name another field, or use a function of your own."

@@ -1,13 +1,15 @@
 """What every built-in step is, and the steps that move no pixel."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from recordkit.errors import OptionError
+from recordkit.kinds import kind_of
+from recordkit.schema import Field
 from recordkit.text import plural
 from recordkit.transforms.picture import Picture
 
@@ -59,6 +61,12 @@ class Step:
 
     def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
         raise NotImplementedError
+
+
+def masks_among(fields: Mapping[str, Field], steps: Iterable[Step]) -> set[str]:
+    """Return the names whose values must not be blended or normalized."""
+    by_kind = {name for name, field in fields.items() if not kind_of(field).blends}
+    return by_kind | {name for step in steps for name in step.masks}
 
 
 def _listed(names: str | Sequence[str]) -> tuple[str, ...]:

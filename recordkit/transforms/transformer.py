@@ -62,9 +62,6 @@ class Transformer:
         self._kinds = {name: kind_of(self.fields[name]) for name in self.fitting.images}
         self._draws = sum(step.draws for step in steps if isinstance(step, Step))
 
-    def __bool__(self) -> bool:
-        return self.has_steps
-
     def apply(
         self,
         batch: Batch,

@@ -8,7 +8,7 @@ from recordkit.images.resize import Resizing
 from recordkit.kinds import kinds_of
 from recordkit.kinds.plain import Kind
 from recordkit.schema import Field
-from recordkit.transforms.steps import Step
+from recordkit.transforms.steps import Step, masks_among
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class WholeImages:
         cls, fields: Mapping[str, Field], size: tuple[int, int], later: Sequence[Step]
     ) -> "WholeImages":
         """Return the step that resizes the images, and all that must stay aligned with them."""
-        kinds, masks = kinds_of(fields), {name for step in later for name in step.masks}
+        kinds, masks = kinds_of(fields), masks_among(fields, later)
         aligned = _aligned_with([name for name, kind in kinds.items() if kind.is_image], later)
         return cls(
             {

@@ -6,6 +6,7 @@ from PIL import Image
 
 import recordkit as rk
 import recordkit.transforms as T
+from recordkit.kinds.image_kinds import Pixels
 from tests.pictures import photo
 
 SIZE = 21, 30
@@ -101,6 +102,28 @@ def test_arrays_that_follow_no_image_keep_their_size(split):
     assert np.array_equal(batch["floats"][0], CLASSES[4:44])
     assert np.array_equal(batch["bools"][0], CLASSES > 0)
     assert np.array_equal(batch["pixels"][0], by_pillow(CLASSES))
+
+
+def test_bits_that_a_function_unpacks_follow_their_image(tmp_path):
+    schema = {
+        "image": rk.Field("uint8", IMAGE.shape, encoding="pixels"),
+        "mask": rk.Field("bits", (48, 64)),
+    }
+    split = split_of(tmp_path, schema, [{"image": IMAGE, "mask": CLASSES > 0}] * 3)
+    batch = batch_of(split, unchanged, T.CenterCrop(SIZE, masks="mask"))
+    assert np.array_equal(batch["mask"][0], nearest(CLASSES > 0))
+
+
+def test_bools_that_are_cropped_beside_an_image_stay_bools(split):
+    batch = batch_of(split, T.CenterCrop(SIZE, fields=["image", "bools"]))
+    assert np.array_equal(batch["bools"][0], nearest(CLASSES > 0))
+
+
+def test_a_kind_that_does_not_blend_is_a_mask_with_no_option(split, monkeypatch):
+    monkeypatch.setattr(Pixels, "blends", False)
+    for steps in [], [T.Normalize(0.5, 0.2)]:
+        batch = batch_of(split, *steps, fields=["file"])
+        assert np.array_equal(batch["file"][0, ..., 0], nearest(CLASSES))
 
 
 def test_tensorflow_gets_the_same_masks(split):
