@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tests.crossed.dividing_entries import WHOLE
 from tests.crossed.schema_entries import TAGS, numbers
 
 
@@ -72,8 +73,20 @@ def given_train(world):
 
 
 def stratified(world):
-    batch = world.batch({"rows": 12}, in_dict=False)
+    batch = world.batch({WHOLE: 12}, in_dict=False)
     world.append(batch, refusal=world.model.group_by, or_right=True, stratify="label")
+
+
+def many_small(world):
+    """Stratified appends of one record for each class favour no class in the long run."""
+    model, is_stratified = world.model, "stratify" in world.options
+    old = len(model.splits["train"])
+    for _ in range(10 if is_stratified else 2):
+        world.append(world.batch({WHOLE: 3}, in_dict=False))
+    if is_stratified:
+        labels = [model.records[key]["label"] for key in model.splits["train"][old:]]
+        counts = [labels.count(str(label)) for label in world.classes[:3]]
+        assert max(counts) - min(counts) <= 5, f"New records in train, by class: {counts}"
 
 
 LATER = {
@@ -91,5 +104,6 @@ LATER = {
         test_file,
         given_train,
         stratified,
+        many_small,
     )
 }

@@ -69,7 +69,9 @@ INEXPRESSIBLE = [
     Listed(f"source: {but(SOURCES, _FILES)}", "dividing: named_files", "It is no list of files."),
     Listed(f"source: {but(SOURCES, _FILES)}", "later: test_file", "It is no list of files."),
     Listed(f"schema: {but(SCHEMAS, 'structs')}", "later: null_struct", "It has no struct."),
-    Listed("framework: indexing", "order: shuffled stream", "The caller chooses the order."),
+    Listed(
+        "framework: indexing", "order: shuffled stream resumed", "The caller chooses the order."
+    ),
     Listed("framework: indexing", "ranks: two three_padded", "The caller chooses the rows."),
 ]
 
@@ -85,6 +87,7 @@ REFUSED = [
         "is compressed, and shuffle='stream' has to read parts",
     ),
     Listed("framework: tf_graph", "order: stream", "shuffle='stream' needs engine='indexed'"),
+    Listed("framework: tf_graph", "order: resumed", "it cannot resume from a state"),
     Listed("framework: tf_graph", "place: url", "The graph engine reads local files only"),
     Listed(
         "framework: tf_graph",

@@ -65,7 +65,7 @@ def _named(value, names):
 def _tidied(record):
     if record.get("label") is not None:
         record["label"] = str(record["label"])
-    if np.shape(record.get("image"))[2:] == (1,):  # An export's PNG gives grey pixels a channel.
+    if "image" in record and np.shape(record["image"][0][0]) == (1,):  # Grey, from a PNG.
         record["image"] = np.squeeze(record["image"], 2).tolist()
     if "name" in record:
         record["name"] = basename(record["name"])
@@ -74,7 +74,11 @@ def _tidied(record):
 
 def record_of(values, names):
     """Return `split[i]` in the source's terms: with class names, structs, and nulls in lists."""
-    values, record = {name: _listed(value) for name, value in values.items()}, {}
+    return _record({name: _listed(value) for name, value in values.items()}, names)
+
+
+def _record(values, names):
+    record = {}
     marks = {n.removesuffix(".present"): values.pop(n) for n in [*values] if n.endswith(".present")}
     for name, value in values.items():
         if isinstance(marks.get(name), list):
@@ -95,7 +99,7 @@ def records_of(batch, names):
     same({len(column) for column in columns.values()}, {count}, "The lengths of a batch's columns")
     has = {name: columns.get(f"__has_{name}__", [True] * count) for name in fields}
     return [
-        record_of({name: columns[name][n] if has[name][n] else None for name in fields}, names)
+        _record({name: columns[name][n] if has[name][n] else None for name in fields}, names)
         for n, real in enumerate(columns.get("__mask__", [True] * count))
         if real
     ]

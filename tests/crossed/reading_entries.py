@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
+from itertools import islice
 
 import recordkit as rk
 from scripts.servers import HOST
@@ -16,6 +17,7 @@ ORDERS = {
     "in_order": {"shuffle": False},
     "shuffled": {"shuffle": True},
     "stream": {"shuffle": "stream", "lanes": 6},
+    "resumed": {"shuffle": True, "resumed": True},
 }
 
 RANKS = {
@@ -25,13 +27,28 @@ RANKS = {
 }
 
 
-def _loading(module, function="load", **own):
+def _numpy(split, batch_size, state=None, **options):
+    loader = rk.Loader(split, batch_size, **options)
+    if state:
+        loader.load_state_dict(state)
+    return loader
+
+
+def _loading(module=None, **own):
     """Return a framework's entry: it gives the records of each step, for each of two epochs."""
 
-    def epochs(split, **options):
-        load, names = getattr(import_module(module), function), class_names(split)
+    def epochs(split, resumed=False, **options):
+        load, names, begun = (
+            import_module(module).load if module else _numpy,
+            class_names(split),
+            [],
+        )
+        if resumed:  # The NumPy Loader takes a step, unless that is the last, and saves its state.
+            first = rk.Loader(split, 4, **options)
+            begun = [*islice(first, int(len(first) > 1))]
+            options["state"] = first.state_dict(batches=len(begun))
         loader = load(split, 4, **options, **own)
-        return [[records_of(batch, names) for batch in loader] for _ in range(2)]
+        return [[records_of(batch, names) for batch in [*start, *loader]] for start in (begun, [])]
 
     return epochs
 
@@ -42,7 +59,7 @@ def _indexing(split, **options):
 
 
 FRAMEWORKS = {
-    "numpy": _loading("recordkit", "Loader"),
+    "numpy": _loading(),
     "indexing": _indexing,
     "torch": _loading("recordkit.torch"),
     "paddle": _loading("recordkit.paddle"),
