@@ -10,12 +10,15 @@ import numpy as np
 
 from recordkit.columns import Array, Batch, Ints, Ragged, concatenate, count_rows, presence
 from recordkit.dataset.grid import show_grid
+from recordkit.dataset.identity import record_identities
 from recordkit.dataset.rows import Balanced, Rows, Stepped
 from recordkit.dataset.sampling import chosen_records, codes_of, fold_numbers
 from recordkit.dataset.view import View
+from recordkit.dataset.whole_files import files_of
 from recordkit.errors import OptionError, RecordkitError, whole_number
 from recordkit.format.batches import records_of, unpacked
-from recordkit.schema import Schema, is_image, value_count
+from recordkit.kinds import kind_of
+from recordkit.schema import Schema, value_count
 from recordkit.storage.paths import PathLike
 from recordkit.threads import ordered_map, usable_cores
 
@@ -42,8 +45,11 @@ class Split:
 
     @property
     def files(self) -> list[str]:
-        """The shards that hold the records, in order, ready for `tf.data.TFRecordDataset`."""
-        return list(dict.fromkeys(str(shard.path) for shard in self._view.shards))
+        """The shards that hold the records, in order, ready for `tf.data.TFRecordDataset`.
+
+        A view that shows only part of a shard is refused. A slice gives its shards, and warns.
+        """
+        return files_of(self._view, self.name)
 
     def __len__(self) -> int:
         return len(self._view)
@@ -144,8 +150,8 @@ class Split:
             )
         groups = None if group_by is None else self._codes(group_by)
         if groups is None and self._view.span is None:
-            rows = self._view.stored_rows(np.arange(len(self)))
-            groups = rows if len(np.unique(rows)) < len(rows) else None
+            same = record_identities(self._view)
+            groups = same if len(np.unique(same)) < len(same) else None
         folds = fold_numbers(count, whole_number("seed", seed), classes, groups)
         return [(self.select(folds != n), self.select(folds == n)) for n in range(count)]
 
@@ -187,7 +193,7 @@ class Split:
         """Yield some fields of all the records, in order."""
         view, chosen = self._view, Schema({name: self.schema[name] for name in fields})
         delivered = sum(
-            _USUAL_IMAGE_BYTES if is_image(f) and None in f.shape else 4 * value_count(f)
+            _USUAL_IMAGE_BYTES if kind_of(f).is_image and None in f.shape else 4 * value_count(f)
             for f in chosen.values()
         )
         stored = view.store.mean_record_bytes // (8 if view.store.layout.fixed else 1)

@@ -15,7 +15,7 @@ class SplitSource(Source):
             store.mean_record_bytes < 16_000 and store.mean_record_bytes * len(store) > CACHED_SPOOL
         )
         self._traits = Traits(
-            inputs=split.files,
+            inputs=list(dict.fromkeys(str(shard.path) for shard in view_of(split).shards)),
             shares_inputs=True,
             longest=string_rooms(store.layouts),
             slow_to_seek=small or store.compressed or store.cached,

@@ -7,6 +7,7 @@ from collections import Counter
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -51,7 +52,7 @@ def test_select_filter_and_concat_are_those_of_lists(parts):
     odd = a.filter(lambda batch: seen.append([*batch]) or batch["id"] % 2 == 1, fields=["id"])
     both = rk.concat([odd[:3], b[58:], a[:0], odd.select([0])])
     assert [record["id"] for record in both] == [1, 3, 5, 1058, 1059, 1] and seen == [["id"]]
-    assert both[1:5:2]["name"].tolist() == ["3", "1058"] and len(both.files) == 6
+    assert both[1:5:2]["name"].tolist() == ["3", "1058"]
 
 
 def test_balance_is_even_and_goes_on_through_common_classes(parts):
@@ -107,6 +108,83 @@ def test_folds_hold_each_record_out_once(parts, stratify, group_by):
 def test_the_repeats_of_a_record_stay_in_one_fold(parts):
     for train, held in parts[0].balance("label").folds(3):
         assert not {*train["id"]} & {*held["id"]}
+
+
+@pytest.fixture(scope="module")
+def repeating(tmp_path_factory):
+    """Views that reach some stored records by more than one way."""
+    folder = tmp_path_factory.mktemp("repeating")
+    a, b = labelled(folder / "a", 0, 60), labelled(folder / "b", 1000, 60)
+    (folder / "link").symlink_to(folder / "a")
+    copy = rk.open(shutil.copytree(folder / "a", folder / "copy"))["train"]
+    more = {**b[range(60)], "id": np.arange(2000, 2060), "group": np.arange(2000, 2060) // 2}
+    grown = rk.convert(rk.sources.Arrays(more, label="label"), folder / "a", append=True)["train"]
+    first = rk.open(folder / "a", version=1)["train"]
+    return {
+        "opened twice": rk.concat([a, first]),
+        "through a link": rk.concat([a, b, rk.open(folder / "link", version=1)["train"]]),
+        "through ..": rk.concat([rk.open(folder / "b" / ".." / "a")["train"], grown[:70]]),
+        "as plain files": rk.concat([rk.open(b.files[1:])["train"], rk.open(b.files)["train"]]),
+        "a copy": rk.concat([copy[20:], a]),
+        "nested": rk.concat([rk.concat([a, b]), a]),
+        "a mix in a concat": rk.concat([b[::2], rk.mix([a, b], [1, 3], 90), a.balance("label")]),
+        "versions": rk.mix([first, grown]),
+        "pickled": pickle.loads(pickle.dumps(rk.concat([rk.concat([b, first]), grown]))),
+    }
+
+
+@pytest.mark.parametrize("stratify", [None, "label"])
+@pytest.mark.parametrize("group_by", [None, "group"])
+def test_a_stored_record_is_in_one_fold_however_it_is_reached(repeating, stratify, group_by):
+    for kind, view in repeating.items():
+        folds = view.folds(3, stratify=stratify, group_by=group_by)
+        assert sorted(n for _, held in folds for n in held["id"]) == sorted(view["id"]), kind
+        assert not any({*fit["id"]} & {*held["id"]} for fit, held in folds), kind
+
+
+def test_equal_shards_of_one_dataset_hold_different_records(tmp_path):
+    split = rk.convert({"n": np.zeros(4, int)}, tmp_path, split="train=1", shards=4)["train"]
+    assert [len(held) for _, held in rk.concat([split, split]).folds(4)] == [2, 2, 2, 2]
+
+
+def test_the_files_of_a_view_hold_just_its_records(parts, caplog):
+    a, b = parts
+    for view in (
+        a[20:],
+        a[:0],
+        rk.concat([a, b])[:0],
+        rk.concat([a, b]),
+        rk.concat([a, b[:20], a]),
+        rk.concat([rk.concat([a[:30], b]), a[30:]]),
+        rk.concat([a, b])[40:80],
+        rk.mix([a, b], [1, 2], 180),
+        a.select(range(39, 19, -1)),
+    ):
+        assert sorted(example["id"][0] for example in examples(view.files)) == sorted(view["id"])
+    assert rk.concat([a, b, a]).files == [*a.files, *b.files, *a.files]
+    assert "slice" not in caplog.text
+
+
+def test_files_that_hold_other_records_are_refused_and_a_slice_warns(parts, caplog):
+    a, b = parts
+    for view, said in (
+        *((make(a, b), "") for make in VIEWS.values()),
+        (a.folds(3)[0][1], f"only some records of {a.files[0]}"),
+        (a.select([*range(19), 0]), "only some records"),
+        (rk.concat([a, a[:1]]), "more often than others"),
+        (rk.mix([a, b], length=40), "other records in each epoch"),
+    ):
+        with pytest.raises(rk.InputError, match=f"{said}.*recordkit.convert"):
+            _ = view.files
+    assert a[5:25].files == a.files[:2] and "has 20 records, and its files hold 40" in caplog.text
+    assert a[::2].files == a.files and "has 30 records, and its files hold 60" in caplog.text
+
+
+def test_a_failing_transform_gives_a_class_name_as_the_records_name(tmp_path):
+    source = pd.DataFrame({"name": pd.Categorical(["zoe", "al"])})
+    split = rk.convert(source, tmp_path, split="train=1", shuffle=False)["train"]
+    with pytest.raises(rk.RecordkitError, match=r"record 0 of 'train' \('zoe'\)"):
+        list(rk.Loader(split, 1, transform=lambda record, rng: 1 / 0))
 
 
 def test_what_cannot_be_a_view_is_refused(parts, tmp_path):
