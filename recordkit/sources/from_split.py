@@ -1,9 +1,12 @@
 """One of our own Splits, to be written anew."""
 
+import numpy as np
+
 from recordkit.columns import Batch, Ints
+from recordkit.dataset.identity import record_identities
 from recordkit.dataset.split import Split, view_of
 from recordkit.format.layout import string_rooms
-from recordkit.sources.source import Source, digest
+from recordkit.sources.source import IDENTITY, Source, digest
 from recordkit.sources.traits import Traits
 from recordkit.storage.tables import CACHED_SPOOL
 
@@ -14,7 +17,9 @@ class SplitSource(Source):
         small = (
             store.mean_record_bytes < 16_000 and store.mean_record_bytes * len(store) > CACHED_SPOOL
         )
+        self._identities = None if view_of(split).span else record_identities(view_of(split))
         self._traits = Traits(
+            repeats=self._identities is not None and len(np.unique(self._identities)) < len(split),
             inputs=list(dict.fromkeys(str(shard.path) for shard in view_of(split).shards)),
             shares_inputs=True,
             longest=string_rooms(store.layouts),
@@ -32,4 +37,6 @@ class SplitSource(Source):
         return digest(self.schema, view_of(self._split).identity)
 
     def _values(self, name: str, rows: Ints) -> Batch:
+        if name == IDENTITY and self._identities is not None:
+            return {name: self._identities[rows]}
         return view_of(self._split).columns(rows, [name], decode=False)

@@ -12,8 +12,9 @@ from recordkit.format.layout import Layout, choose_layout
 from recordkit.schema import Schema
 from recordkit.sources.traits import Traits
 
-# A column that sources of image files give beside their fields: when a row's files last changed.
-CHANGED_AT = "__changed_at__"
+# Columns that `_values` gives beside the fields, where the source's traits say so.
+CHANGED_AT = "__changed_at__"  # With `names_files`: when a row's files last changed.
+IDENTITY = "__identity__"  # With `repeats`: equal for the rows that are one record.
 
 
 @dataclass(frozen=True)

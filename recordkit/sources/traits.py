@@ -31,6 +31,7 @@ class Traits:
     inputs: Sequence[str] = _fact((), _chained)  # The files, which the output must not replace.
     shares_inputs: bool = _fact(False, any)  # Another source may take other records from them.
     names_files: bool = _fact(False, all)  # The field `name` says which file a record came from.
+    repeats: bool = _fact(False, None)  # Some rows are one record, and belong in one split.
     # Their splits. Whoever joins sources names these anew.
     splits: Mapping[str, range] = _fact({}, None)
     origins: Mapping[str, str] = _fact({}, None)  # Where each split is, in words.

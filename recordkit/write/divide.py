@@ -16,7 +16,8 @@ from recordkit.errors import InputError, OptionError
 from recordkit.format.manifest import DIGEST, check_split_name
 from recordkit.parallel.runner import Call, Runner, Tick
 from recordkit.permutation import Stretch, shuffled, uniform
-from recordkit.sources.source import Source
+from recordkit.schema import Field
+from recordkit.sources.source import IDENTITY, Source
 from recordkit.sources.traits import Traits
 from recordkit.write.options import Options
 from recordkit.write.splits import (
@@ -101,6 +102,11 @@ class Divider:
             pools.append(Pool((rows,), {name: len(rows)}, key))
         warnings = [f"No record of {n!r} is left." for n in traits.origins if n not in own]
         warnings += self._leaks(traits, divided, shares)
+        if traits.repeats and options.stratify and len(shares) > 1:
+            warnings.append(
+                "The view repeats records, and --stratify may put the copies of one in two splits. "
+                "Leave it out, and they stay together."
+            )
         note = f"Splits: {'; '.join(found)}."
         return Division(tuple(pools), tuple(kept), self._takes_turns, tuple(warnings), note)
 
@@ -157,14 +163,19 @@ class Divider:
             else split_sizes(shares, total)
         )
         name = options.group_by or options.stratify or self.source._traits.default_stratify
-        if name is None or (self.source.schema[name] and len(sizes) == 1 and not self.earlier):
+        name = name or (IDENTITY if self.source._traits.repeats else None)
+        if name is None or (self._field(name) and len(sizes) == 1 and not self.earlier):
             filled = {split: size for split, size in sizes.items() if size}
             return Pool(tuple(ranges), filled, None if seed is None else ("write", seed))
         if options.group_by and self.earlier:
             sizes |= {split: 0 for split in [*self.earlier, *kept] if split not in sizes}
             groups, homes = self._homes(kept, list(sizes), self._column(name, ranges))
             owners = assign_to_homes(groups, homes, [*sizes.values()], seed, self._chance())
-        elif options.group_by:
+        elif name == IDENTITY and self.earlier:
+            groups = codes_of(self._column(name, ranges))
+            homes = np.full(groups.max() + 1, -1)
+            owners = assign_to_homes(groups, homes, [*sizes.values()], seed, self._chance())
+        elif options.group_by or name == IDENTITY:
             owners = assign_grouped(codes_of(self._column(name, ranges)), [*sizes.values()], seed)
         else:
             sizes = {split: size for split, size in sizes.items() if size}
@@ -233,9 +244,12 @@ class Divider:
                     "joins its group."
                 )
 
+    def _field(self, name: str) -> Field:
+        return Field("int64") if name == IDENTITY else self.source.schema[name]
+
     def _column(self, name: str, ranges: Iterable[range]) -> Array:
         """Return one field of some rows, masked where they lack it."""
-        field, rows = self.source.schema[name], tuple(ranges)
+        field, rows = self._field(name), tuple(ranges)
         if field.shape not in ((), (1,)):
             raise OptionError(
                 f"Cannot stratify or group by {name!r}: {field} is not a single value."
@@ -257,6 +271,6 @@ def _read_field(
 ) -> tuple[Array, Array]:
     rows = source_rows(ranges, np.arange(members.start, members.stop))
     batch = source._values(name, rows)
-    present = batch[presence(name)] if source.schema[name].optional else np.ones(len(rows), bool)
+    present = batch.get(presence(name), np.ones(len(rows), bool))
     tick(len(rows))
     return np.array(batch[name]).reshape(-1), present

@@ -246,3 +246,12 @@ def test_opening_makes_no_list_of_classes_for_each_version(monkeypatch):
     monkeypatch.setattr(manifest, "with_classes", lambda *a: made.append(1) or with_classes(*a))
     assert sorted(rk.concat(rk.open("out").values())["y"])[-3:] == [129, 129, 130]
     assert len(made) == 1  # For the shards in which a class number takes one byte.
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_the_copies_of_a_record_in_a_view_stay_in_one_split(append):
+    part = rk.convert({"id": np.arange(100)}, "part", split="train=1")["train"]
+    if append:
+        rk.convert({"id": -1 - np.arange(10)}, "out")
+    found = homes(rk.convert(rk.concat([part, part]), "out", append=append))
+    assert not {*found["train"]} & {*found["eval"]} and 18 <= len(found["eval"]) <= 23

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.columns import Batch, Ragged
+from recordkit.columns import MASK, Batch, Ragged, presence
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout
 from recordkit.kinds.plain import MisfitError
@@ -119,17 +119,7 @@ class Records(StreamSource):
             if listed and self._batched is not False:
                 yield from item
             elif self._batched or (self._batched is None and self._has_batch_axis(item)):
-                parts = self._named(item)
-                sizes = {
-                    name: len(part) if _is_sequence(part) else None for name, part in parts.items()
-                }
-                if len(set(sizes.values())) > 1 or None in sizes.values():
-                    raise InputError(
-                        f"Batch {number}: its fields must have one length, not {sizes}."
-                    )
-                yield from (
-                    dict(zip(parts, row, strict=True)) for row in zip(*parts.values(), strict=True)
-                )
+                yield from _samples_of(self._named(item), number)
             else:
                 yield item
 
@@ -164,6 +154,19 @@ class Records(StreamSource):
             except MisfitError as error:
                 raise MisfitError(f"{name!r} {error}") from None
         return arrays
+
+
+def _samples_of(batch: Mapping[Any, Any], number: int) -> Iterator[dict[Any, Any]]:
+    """Yield a batch's rows. A Loader's marks say which values are missing, and which rows padding."""
+    sizes = {name: len(part) if _is_sequence(part) else None for name, part in batch.items()}
+    if len(set(sizes.values())) > 1 or None in sizes.values():
+        raise InputError(f"Batch {number}: its fields must have one length, not {sizes}.")
+    marked = [name for name in batch if presence(name) in batch]
+    for row in zip(*batch.values(), strict=True):
+        sample = dict(zip(batch, row, strict=True))
+        sample |= {name: None for name in marked if not sample.pop(presence(name))}
+        if sample.pop(MASK, True):
+            yield sample
 
 
 def _rows_of(frame: Any) -> Iterator[dict[str, Any]] | None:
