@@ -7,10 +7,11 @@ import numpy as np
 
 from recordkit import buffers
 from recordkit.columns import Array, Ints, Ragged, offsets_of
-from recordkit.errors import DamagedDatasetError, SourceChangedError
+from recordkit.errors import DamagedDatasetError
 from recordkit.format import framing, spans
-from recordkit.storage.input_file import InputFile, ReadAt
-from recordkit.storage.tables import FileTable, Table, shared_reads
+from recordkit.storage.input_file import InputFile
+from recordkit.storage.nearby import read_nearby
+from recordkit.storage.tables import FileTable, Table
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class FrameReader:
     keeps: object = None  # Temporary files that must last as long as this does.
 
     def frames(self, records: Ints, check: bool = True) -> Ragged:
-        """Return a private copy of the frames of ascending records."""
+        """Return a private copy of the frames of one or more ascending records, which may repeat."""
         if (records[1:] == records[:-1]).any():
             distinct, repeats = np.unique(records, return_inverse=True)
             frames = spans.take(self.frames(distinct, check), repeats)
@@ -52,17 +53,12 @@ class FrameReader:
         offsets = offsets_of(ends - starts)
         values = buffers.empty((int(offsets[-1]),))
 
-        def read_runs(read_at: ReadAt) -> None:
-            for a, b in shared_reads(file, starts, ends):
-                target, first = values[offsets[a] : offsets[b]], int(starts[a])
-                whole = ends[b - 1] - first == len(target)
-                run = target if whole else buffers.empty((int(ends[b - 1]) - first,))
-                if read_at(run, first) < len(run):
-                    raise SourceChangedError(file.path)
-                if not whole:
-                    target[:] = spans.cut(run, starts[a:b] - first, ends[a:b] - first).values
+        def keep(data: Array, part: slice) -> None:
+            first = starts[part.start]
+            kept = spans.cut(data, starts[part] - first, ends[part] - first)
+            values[offsets[part.start] : offsets[part.stop]] = kept.values
 
-        file.use(read_runs)
+        read_nearby(file, starts, ends, values, offsets[:-1], keep)
         return Ragged(values, offsets)
 
     def _error(self, reason: str, record: int) -> Exception:

@@ -1,31 +1,34 @@
 """The shards of a split, as one table of records."""
 
-from collections.abc import Collection, Iterator, Sequence
-from functools import partial
-from itertools import pairwise
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from recordkit import buffers, native
-from recordkit.columns import Array, Batch, Ints, Ragged, concatenate, offsets_of, presence
-from recordkit.dataset.fetch.ahead import Fetched, find_rows
-from recordkit.dataset.fetch.gzip import WindowCache
-from recordkit.dataset.fetch.mixed import fetcher_for
-from recordkit.dataset.shard import Origin, Shard, check_unwritten
+from recordkit.columns import Batch, Ints, concatenate, presence
+from recordkit.dataset.fetch.disk import DiskFetcher
+from recordkit.dataset.fetch.fetcher import Fetcher
+from recordkit.dataset.fetch.gzip import GzipFetcher
+from recordkit.dataset.fetch.mapped import MappedFetcher
+from recordkit.dataset.fetch.mixed import joined
+from recordkit.dataset.fetch.shard_list import ShardList
+from recordkit.dataset.fetch.url import UrlFetcher
+from recordkit.dataset.shard import Origin, Shard
 from recordkit.errors import BadRecordError, DamagedDatasetError
-from recordkit.format import framing, spans
 from recordkit.format.decode import SlotColumns, decode_others
 from recordkit.format.layout import Layout, common_layout
 from recordkit.permutation import inverse
 from recordkit.schema import Schema
 
 _PIECE_BYTES = 2_100_000
-_MOST_MAPS = 64  # Held by one call of the kernel. Each may hold a descriptor.
 
 
 class ShardSet:
-    """Gathers any rows. What it returns shares no memory with the files."""
+    """Gathers any rows. What it returns shares no memory with the files.
+
+    `fetcher` reads from whole shards: their maps, or copies in the cache. `range_fetcher` reads just
+    the wanted records, which suits a few rows at a URL, and shards that are not in memory.
+    """
 
     def __init__(
         self,
@@ -41,20 +44,13 @@ class ShardSet:
         self.grouped_by = grouped_by  # The field that its conversion kept together.
         self.layouts, self.shards, self._recipe = tuple(layouts), tuple(shards), recipe
         self.layout = common_layout(schema, layouts)
-        kinds = {layout.geometry: layout for layout in layouts}
-        self._kinds = list(kinds.values())
-        self._kind_of = np.array([[*kinds].index(layout.geometry) for layout in layouts])
-        infos = [shard.info for shard in shards]
-        self.starts = offsets_of(np.array([info.records for info in infos]))
-        self.compressed = any(info.compression for info in infos)
+        self._kinds, self._kind_of = _kinds(self.layout, layouts)
+        self._list = ShardList(shards)
+        self.starts, self.even = self._list.starts, self._list.frame_size is not None
+        self.compressed = any(shard.info.compression for shard in shards)
         self.cached = any(shard.is_remote for shard in shards)
-        self.mean_record_bytes = sum(info.raw_bytes for info in infos) // len(self)
-        sizes = {info.record_bytes for info in infos}
-        self._size = sizes.pop() if len(sizes) == 1 else None
-        self.even = self._size is not None
-        self._windows = WindowCache()
-        self._by_shard = partial(_by_shard, self.shards, self.starts)
-        self.fetcher = fetcher_for(self.shards, self.starts, self._by_shard)
+        self.mean_record_bytes = sum(shard.info.raw_bytes for shard in shards) // len(self)
+        self.fetcher, self.range_fetcher = _fetchers(self._list)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._recipe
@@ -73,21 +69,20 @@ class ShardSet:
         names: Sequence[str],
         check_crc: bool = True,
         as_float: Collection[str] = (),
-        held: Sequence[Fetched] | None = None,
+        fetcher: Fetcher | None = None,
     ) -> Batch:
         """Return fields of the rows, with bits packed and images still encoded.
 
-        Those in `as_float` come as float32 where that saves a pass. With `held`, no map or copy of
-        a shard is read: rows come from there, or else are fetched by themselves.
+        Those in `as_float` come as float32 where that saves a pass.
         """
-        how = names, check_crc, as_float, held
+        fetcher = fetcher or self.fetcher
         if len(self._kinds) == 1 or not len(rows):
-            return self._columns(self.layout, rows, *how)
+            return self._columns(self._kinds[0], rows, names, check_crc, as_float, fetcher)
         # Each layout is read in its own, fastest way.
-        kinds = self._kind_of[self.starts.searchsorted(rows, "right") - 1]
+        kinds = self._kind_of[self._list.numbers(rows)]
         groups = {kind: np.flatnonzero(kinds == kind) for kind in np.unique(kinds).tolist()}
         parts = [
-            self._columns(self._kinds[kind], rows[places], names, check_crc, (), held)
+            self._columns(self._kinds[kind], rows[places], names, check_crc, (), fetcher)
             for kind, places in groups.items()
         ]
         order = inverse(np.concatenate([*groups.values()]))
@@ -100,21 +95,21 @@ class ShardSet:
         names: Sequence[str],
         check_crc: bool,
         as_float: Collection[str],
-        held: Sequence[Fetched] | None,
+        fetcher: Fetcher,
     ) -> Batch:
         slots = SlotColumns(layout, names, len(rows), as_float)
-        if not slots.others and not self.compressed and (self._size or held is None):
-            self._fill(rows, layout.frame_size, tuple(slots.columns.values()), check_crc, held)
+        if not slots.others and layout.fixed:
+            fetcher.fill(rows, layout.frame_size, tuple(slots.columns.values()), check_crc)
             return slots.finish()
         places = np.argsort(rows)  # Read in file order, and restore the order asked for in copying.
         rows = rows[places]
         # Fixed records are gathered, checked and copied a piece at a time, while it is in the cache.
-        in_pieces = layout.fixed and held is None
+        in_pieces = layout.fixed and not fetcher.has_latency
         step = max(1, _PIECE_BYTES // self.mean_record_bytes if in_pieces else len(rows))
         others = []
         for start in range(0, max(1, len(rows)), step):
             piece = slice(start, start + step)
-            frames = self._checked(rows[piece], check_crc, held)
+            frames = fetcher.frames(rows[piece], check_crc)
             slots.fill(frames, places[piece])
             try:
                 others.append(decode_others(layout, frames, slots.others))
@@ -124,25 +119,6 @@ class ShardSet:
         batch |= {name: concatenate([part[name] for part in others])[order] for name in others[0]}
         return {key: batch[key] for name in names for key in (name, presence(name)) if key in batch}
 
-    def sizes(self, rows: Ints, held: Sequence[Fetched] | None = None) -> Ints:
-        """Return the bytes that each row's frame takes."""
-        sizes = np.zeros(len(rows), np.int64)
-        for fetched, at, places in find_rows(rows, held or (), None):
-            sizes[places] = fetched.frames.offsets[at + 1] - fetched.frames.offsets[at]
-        left = np.flatnonzero(sizes == 0)
-        left = left[np.argsort(rows[left])]
-        if held is not None and len(left):
-            starts, ends = self.fetcher.bounds(rows[left])
-            sizes[left] = ends - starts
-            return sizes
-        for shard, part, records in self._by_shard(rows[left]):
-            if shard.info.compression:
-                sizes[left[part]] = self._windows.sizes(shard, records)
-            else:
-                starts, ends = shard.bounds(records)
-                sizes[left[part]] = ends - starts
-        return sizes
-
     def scan(self) -> None:
         """Read every shard through, and raise at the first damage."""
         for shard in self.shards:
@@ -151,72 +127,11 @@ class ShardSet:
 
     def damage(self, row: int, reason: str) -> DamagedDatasetError:
         """Return an error that names the shard which holds a row, and the record in it."""
-        number = int(np.searchsorted(self.starts, row, "right")) - 1
-        return self.shards[number].damage(reason, int(row - self.starts[number]))
+        return self._list.damage(row, reason)
 
     def place(self, row: int) -> str:
-        number = int(np.searchsorted(self.starts, row, "right")) - 1
-        return f"record {row - self.starts[number]} of {self.shards[number].path}"
-
-    def _fill(
-        self,
-        rows: Ints,
-        size: int,
-        columns: tuple[native.Column, ...],
-        check_crc: bool,
-        held: Sequence[Fetched] | None,
-    ) -> None:
-        """Fill the columns from uncompressed frames of one size, straight from where they are."""
-
-        def gather(
-            files: tuple[Array, ...], owners: Ints, at: Ints, places: Ints, check: bool
-        ) -> None:
-            bad = native.gather(files, size, owners, at, places, columns, check)
-            if bad >= 0:
-                frame = files[owners[bad]].reshape(-1, size)[at[bad]][None]
-                fault = framing.first_damage(spans.from_matrix(frame.copy()))
-                reason = fault[1] if fault else "it changed while it was being read"
-                raise self.damage(rows[places[bad]], reason)
-
-        if held is not None:
-            for fetched, at, places in find_rows(rows, held, self.fetcher.fetch):
-                check = check_crc and not fetched.checked
-                gather((fetched.frames.values,), np.zeros_like(at), at, places, check)
-            return
-        numbers = self.starts.searchsorted(rows, "right") - 1
-        for group, owners, places in _shard_groups(numbers):
-            shards = [self.shards[number] for number in group.tolist()]
-            files = tuple([shard.content() for shard in shards])
-            gather(files, owners, rows[places] - self.starts[group][owners], places, check_crc)
-            check_unwritten(shards)
-
-    def _checked(self, rows: Ints, check_crc: bool, held: Sequence[Fetched] | None) -> Ragged:
-        if not len(rows) or (self._size and not self.compressed):
-            block = buffers.empty((len(rows), size := self._size or framing.OVERHEAD))
-            self._fill(rows, size, ((0, size, False, block),), check_crc, held)
-            return spans.from_matrix(block)
-        if held is not None:
-            return self._held_frames(rows, check_crc, held)
-        parts = [
-            self._windows.frames(shard, at)
-            if shard.info.compression
-            else shard.frames(at, check_crc)
-            for shard, _, at in self._by_shard(rows)
-        ]
-        frames: Ragged = concatenate(parts)
-        return frames
-
-    def _held_frames(self, rows: Ints, check_crc: bool, held: Sequence[Fetched]) -> Ragged:
-        parts, found = [], list(find_rows(rows, held, self.fetcher.fetch))
-        for fetched, at, places in found:
-            parts.append(frames := spans.take(fetched.frames, at))
-            if check_crc and not fetched.checked:
-                private = frames if frames.values.flags.writeable else frames.copy()
-                if fault := framing.first_damage(private):
-                    raise self.damage(rows[places[fault[0]]], fault[1])
-        if len(parts) == 1:
-            return parts[0]
-        return spans.take(concatenate(parts), inverse(np.concatenate([each[2] for each in found])))
+        shard, record = self._list.locate(row)
+        return f"record {record} of {shard.path}"
 
 
 def united(stores: Sequence[ShardSet]) -> ShardSet:
@@ -230,27 +145,23 @@ def united(stores: Sequence[ShardSet]) -> ShardSet:
     return ShardSet(layouts, shards, schema, in_order, (united, (stores,)), grouped_by)
 
 
-def _by_shard(
-    shards: Sequence[Shard], starts: Ints, rows: Ints
-) -> Iterator[tuple[Shard, slice, Ints]]:
-    """Yield each shard that holds some ascending rows, which they are, and their numbers in it."""
-    first, last = (
-        starts.searchsorted([rows[0], rows[-1]], "right").tolist() if len(rows) else (0, 0)
-    )
-    cuts = [0, *rows.searchsorted(starts[first:last]).tolist(), len(rows)]
-    for number, (start, stop) in enumerate(pairwise(cuts), first - 1):
-        if start < stop:
-            yield shards[number], slice(start, stop), rows[start:stop] - starts[number]
+def _kinds(common: Layout, layouts: Sequence[Layout]) -> tuple[list[Layout], Ints]:
+    """Return the layouts to read with, and the number of each shard's among them.
+
+    A shard's own layout names only the classes of its time. So it is used just to find values at
+    fixed places, and records that are walked through are checked against the schema of them all.
+    """
+    kinds = {layout.geometry: layout for layout in layouts}
+    if common.geometry in kinds:
+        kinds[common.geometry] = common
+    numbers = {geometry: number for number, geometry in enumerate(kinds)}
+    return [*kinds.values()], np.array([numbers[layout.geometry] for layout in layouts])
 
 
-def _shard_groups(numbers: Ints) -> Iterator[tuple[Ints, Ints, Ints]]:
-    """Yield a few shards, each row's shard among them, and where those rows stand in `numbers`."""
-    if len(numbers) and numbers.max() < _MOST_MAPS:  # The usual case needs no sorting.
-        used = np.bincount(numbers) > 0
-        yield used.nonzero()[0], (used.cumsum() - 1)[numbers], np.arange(len(numbers))
-        return
-    places = np.argsort(numbers, kind="stable")
-    touched, owners = np.unique(numbers[places], return_inverse=True)
-    for first in range(0, len(touched), _MOST_MAPS):
-        part = slice(*owners.searchsorted([first, first + _MOST_MAPS]))
-        yield touched[first : first + _MOST_MAPS], owners[part] - first, places[part]
+def _fetchers(shards: ShardList) -> tuple[Fetcher, Fetcher]:
+    """Return the fetcher that reads whole shards, and the one that reads ranges where it can."""
+    mapped, gzip = MappedFetcher(shards), GzipFetcher(shards)
+    disk, url = DiskFetcher(shards), UrlFetcher(shards)
+    whole = [gzip if s.info.compression else mapped for s in shards.shards]
+    ranges = [gzip if s.info.compression else url if s.is_remote else disk for s in shards.shards]
+    return joined(whole), joined(ranges)

@@ -237,8 +237,10 @@ class Split:
         records = indices.astype(np.int64) % max(1, len(self))
         # From a store, fetch just these records; but whole shards for whoever reads them all.
         store = self._view.store
-        held = () if store.cached and not (store.compressed or in_order) else None
-        return unpacked(self.schema, self._view.columns(records, list(self.schema), held=held))
+        fetcher = store.range_fetcher if store.cached and not in_order else store.fetcher
+        return unpacked(
+            self.schema, self._view.columns(records, list(self.schema), fetcher=fetcher)
+        )
 
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
         """Return several records with one read. PyTorch's DataLoader calls this."""

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from recordkit.columns import Batch, Ints
-from recordkit.dataset.fetch.ahead import Fetched
+from recordkit.dataset.fetch.fetcher import Fetcher
 from recordkit.dataset.rows import Listed, Rows, Sorted, Stepped
 from recordkit.dataset.shard import Shard
 from recordkit.dataset.shard_set import ShardSet
@@ -80,10 +80,10 @@ class View:
             records = np.arange(*records.indices(len(self)))
         return View(self.store, Listed(self.stored_rows(records)))
 
-    def sizes(self, records: Ints, held: Sequence[Fetched] | None = None) -> Ints:
+    def sizes(self, records: Ints, fetcher: Fetcher | None = None) -> Ints:
         """Return the bytes that each record takes in its shard, before compression."""
         with unforked():
-            return self.store.sizes(self.stored_rows(records), held)
+            return (fetcher or self.store.fetcher).sizes(self.stored_rows(records))
 
     def columns(
         self,
@@ -92,14 +92,16 @@ class View:
         check_crc: bool = True,
         image_size: tuple[int, int] | None = None,
         as_float: Collection[str] = (),
-        held: Sequence[Fetched] | None = None,
+        fetcher: Fetcher | None = None,
         decode: bool = True,
         threads: int | None = None,
     ) -> Batch:
         """Return fields of the records, with bits still packed. Unless `decode`, images stay files."""
         rows, schema = self.stored_rows(records), self.store.layout.schema
         with unforked():
-            batch = self.store.columns(rows, names, check_crc, () if image_size else as_float, held)
+            batch = self.store.columns(
+                rows, names, check_crc, () if image_size else as_float, fetcher
+            )
             try:
                 images = [name for name in names if decode and is_image(schema[name])]
                 return batch | {

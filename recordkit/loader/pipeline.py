@@ -3,14 +3,14 @@
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from recordkit.columns import Batch, Ints
-from recordkit.dataset.fetch.ahead import Fetched
+from recordkit.dataset.fetch.fetcher import Fetcher
 from recordkit.dataset.read_records import ReadRecords
 from recordkit.dataset.split import Split, view_of
 from recordkit.errors import OptionError
@@ -169,12 +169,12 @@ class Pipeline:
             known = self._ahead = ahead, self.order.records(block.epoch, self.positions(ahead))
         return known[1][within * size : (within + block.steps) * size]
 
-    def _parts(self, block: Block, records: Ints, held: Sequence[Fetched] | None) -> list[Block]:
+    def _parts(self, block: Block, records: Ints, fetcher: Fetcher | None) -> list[Block]:
         """Cut a block by its true bytes. It was planned by the mean, and records may be uneven."""
         if block.steps == 1 or self.view.store.even:
             return [block]
         sizes, most = (
-            self.view.at(block.epoch).sizes(records, held).reshape(block.steps, -1).sum(1),
+            self.view.at(block.epoch).sizes(records, fetcher).reshape(block.steps, -1).sum(1),
             self.options.block_bytes,
         )
         if sizes.sum() <= _UNEVEN * most:
@@ -183,14 +183,12 @@ class Pipeline:
         edges = itertools.pairwise([*firsts, block.steps])
         return [block._replace(step=block.step + a, steps=b - a) for a, b in edges]
 
-    def read(
-        self, block: Block, whole: bool = False, held: Sequence[Fetched] | None = None
-    ) -> Part:
+    def read(self, block: Block, whole: bool = False, fetcher: Fetcher | None = None) -> Part:
         """Return a block with bits still packed. Unless `whole`, a large one is only begun."""
         options, records = self.options, self._records(block)
-        first, *rest = [block] if whole else self._parts(block, records, held)
+        first, *rest = [block] if whole else self._parts(block, records, fetcher)
         records = records[: len(records) // block.steps * first.steps]
-        batch = self._columns(records, block.epoch, lambda: self.positions(first), held)
+        batch = self._columns(records, block.epoch, lambda: self.positions(first), fetcher)
         if options.remainder == "pad":
             batch = finish.padded(self.schema, batch, first.steps * options.batch_size)
         return Part(first, batch, tuple(rest))
@@ -200,13 +198,13 @@ class Pipeline:
         records: Ints,
         epoch: int,
         positions: Callable[[], Ints],
-        held: Sequence[Fetched] | None,
+        fetcher: Fetcher | None,
     ) -> Batch:
         options, view, transformer = self.options, self.view.at(epoch), self.transformer
         if transformer.has_steps and not len(records):  # Only a record shows what steps make of it.
             return {name: column[:0] for name, column in self.sample.items()}
         as_float = () if transformer.has_steps or options.image_size else options.as_float
-        batch = view.columns(records, self.names, options.check_crc, None, as_float, held, False)
+        batch = view.columns(records, self.names, options.check_crc, None, as_float, fetcher, False)
         if transformer.is_idle:
             return batch
         key = epoch, options.seed
@@ -216,8 +214,9 @@ class Pipeline:
     @cached_property
     def sample(self) -> Batch:
         """The first record, as a batch. It shows what a transform delivers."""
-        first, held = np.zeros(1, np.int64), () if self.streams else None
-        return self._columns(first, 0, lambda: first, held)
+        first = np.zeros(1, np.int64)
+        fetcher = self.view.store.range_fetcher if self.streams else None
+        return self._columns(first, 0, lambda: first, fetcher)
 
     def batches(self, part: Part) -> Iterator[Batch]:
         """Yield the batches of what has been read, each in its own memory."""

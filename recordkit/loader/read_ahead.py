@@ -1,18 +1,13 @@
 """The order is a function, so the bytes that an iteration will need can be asked for early."""
 
-import math
 import os
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from recordkit.columns import Ints
-from recordkit.dataset.fetch.ahead import Fetched
-from recordkit.dataset.fetch.disk import ColdShards
+from recordkit.dataset.fetch.ahead import AheadFetcher
+from recordkit.dataset.fetch.loaded import Limits, Loaded
 from recordkit.loader.blocks import Block
-from recordkit.loader.orders.stream import MOST_WINDOW_RECORDS, WINDOW_BYTES, StreamOrder
 from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.parallel.forks import unforked
 from recordkit.storage.local import disk_reads
@@ -21,6 +16,7 @@ STRETCH_BYTES = 100_000_000  # One is read while the next is loaded, and a block
 _GROWTH = 4  # The first stretch is small, so that the first batch comes soon.
 _UNEVEN = 2  # Stretches are planned by the mean record, and may take this many times their bytes.
 _SCATTERED = 6  # A stretch of scattered records is this many times smaller.
+_LEAST_RECORD_BYTES = 122  # A smaller record takes more room in the arrays that describe it.
 _LEAVING_SECONDS = 2  # A request that takes longer than this to end is left to end by itself.
 
 
@@ -47,7 +43,7 @@ class _Stretch(NamedTuple):
     epoch: int
     start: int
     positions: range
-    loaded: Future[list[Fetched]]
+    loaded: Future[list[Loaded]]
 
 
 class _AheadReader(Reader):
@@ -57,58 +53,33 @@ class _AheadReader(Reader):
         super().__init__(pipeline, until)
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._stretches: list[_Stretch] = []
-        self._lanes = pipeline.order if isinstance(pipeline.order, StreamOrder) else None
-        # A tiny record takes more room in the arrays that describe it than it does itself.
-        each = max(pipeline.view.store.mean_record_bytes, WINDOW_BYTES // MOST_WINDOW_RECORDS)
-        ranks = pipeline.options.world_size
-        if self._lanes:
-            ranks = math.gcd(ranks, pipeline.options.lanes)
-        # Lanes need a stretch that holds a chunk of each. Scattered records only have to queue up.
-        room = STRETCH_BYTES if self._lanes else STRETCH_BYTES // _SCATTERED
-        self._most = max(1, room // each) * ranks
+        self._fetcher, order = pipeline.view.store.range_fetcher, pipeline.order
+        each = max(pipeline.view.store.mean_record_bytes, _LEAST_RECORD_BYTES)
+        # Runs need a stretch that holds a long piece of each. Scattered records only queue up.
+        room = STRETCH_BYTES if order.in_runs else STRETCH_BYTES // _SCATTERED
+        self._most = max(1, room // each) * order.shares
 
     def read(self, block: Block, whole: bool = False) -> Part:
-        fetcher = self.pipeline.view.store.fetcher
-        if not isinstance(fetcher, ColdShards) or fetcher.may_be_cold:
-            return self.pipeline.read(block, whole, self._loaded(block))
+        fetcher = self._fetcher
+        if fetcher.may_be_cold:
+            return self.pipeline.read(block, whole, AheadFetcher(fetcher, self._loaded(block)))
         # Files that are in memory are read fastest from their maps, until that finds one missing.
         self._stretches, before = [], disk_reads()
         part = self.pipeline.read(block, whole)
         fetcher.may_be_cold |= disk_reads() != before
         return part
 
-    def _extent(self, start: int, position: int, size: int) -> range:
-        """Return the stretch of about `size` that holds a position."""
-        if self._lanes:
-            return self._lanes.stretch(position, size)
-        schedule = self.pipeline.plan.schedule(start)
-        step = schedule.step_at(position)
-        return range(position, schedule.position(max(schedule.step_at(position + size), step + 1)))
-
-    def _needed(self, epoch: int, start: int, positions: range) -> Ints:
-        """Return this rank's records in a stretch, in ascending order."""
-        if self._lanes:
-            return self._lanes.needed(epoch, positions)
-        pipeline, schedule = self.pipeline, self.pipeline.plan.schedule(start)
-        first, stop = schedule.step_at(positions.start), schedule.step_at(positions.stop)
-        full = max(first, min(stop, schedule.full_steps))
-        parts = [(first, full - first), *((step, 1) for step in range(full, stop))]
-        mine = np.concatenate([pipeline.positions(Block(epoch, start, *part)) for part in parts])
-        return np.sort(pipeline.order.records(epoch, mine))
-
-    def _load(self, epoch: int, start: int, positions: range) -> list[Fetched]:
-        view, records = self.pipeline.view.at(epoch), self._needed(epoch, start, positions)
-        most_bytes = _UNEVEN * max(STRETCH_BYTES, len(records) * view.store.mean_record_bytes)
+    def _load(self, epoch: int, start: int, positions: range) -> list[Loaded]:
+        pipeline, view = self.pipeline, self.pipeline.view.at(epoch)
+        records = pipeline.order.needed(pipeline.plan.schedule(start), epoch, positions)
         if not len(records):
             return []
+        most_bytes = _UNEVEN * max(STRETCH_BYTES, len(records) * view.store.mean_record_bytes)
+        limits = Limits(most_bytes, skip_gaps=view.rows.is_dense, stop=self._stop)
         with unforked():
-            rows = view.stored_rows(records)
-            if view.span is None:  # They may come in any order, and more than once.
-                rows = np.sort(rows, kind="stable")
-                rows = rows[np.diff(rows, prepend=-1) > 0]
-            return [view.store.fetcher.fetch(rows, view.rows.is_dense, most_bytes, self._stop)]
+            return self._fetcher.load(view.stored_rows(records), limits)
 
-    def _loaded(self, block: Block) -> list[Fetched]:
+    def _loaded(self, block: Block) -> list[Loaded]:
         """Wait for the stretches that hold a block."""
         schedule = self.pipeline.plan.schedule(block.start)
         at, stop = (schedule.position(step) for step in (block.step, block.step + block.steps))
@@ -125,7 +96,7 @@ class _AheadReader(Reader):
             if not is_first and place[0] != self._until:
                 self._stretch(*place, size)
         try:
-            return [fetched for stretch in used for fetched in stretch.loaded.result()]
+            return [loaded for stretch in used for loaded in stretch.loaded.result()]
         except Exception:
             with self._lock:
                 self._stretches = [stretch for stretch in self._stretches if stretch not in used]
@@ -150,9 +121,10 @@ class _AheadReader(Reader):
         for stretch in others:
             if position in stretch.positions:
                 return stretch
-        positions, thread = self._extent(start, position, size), ThreadPoolExecutor(1)
+        positions = self.pipeline.order.stretch(self.pipeline.plan.schedule(start), position, size)
         later = [each.positions.start for each in others if each.positions.start > position]
         positions = range(positions.start, min([positions.stop, *later]))
+        thread = ThreadPoolExecutor(1)
         loaded = thread.submit(self._load, epoch, start, positions)
         self._stretches.append(stretch := _Stretch(epoch, start, positions, loaded))
         thread.shutdown(wait=False)

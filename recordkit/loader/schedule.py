@@ -79,3 +79,15 @@ class Schedule:
         return (
             np.arange(mine.start, mine.stop, mine.step) + np.arange(count)[:, None] * self._stride
         )
+
+    def covering(self, position: int, size: int) -> range:
+        """Return `size` positions from one on, and the rest of the step in which they end."""
+        stop = max(self.step_at(position + size), self.step_at(position) + 1)
+        return range(position, self.position(stop))
+
+    def dealt(self, order: Order, stretch: range) -> Ints:
+        """Return this rank's positions in the steps that start in a stretch."""
+        first, stop = self.step_at(stretch.start), self.step_at(stretch.stop)
+        full = max(first, min(stop, self.full_steps))
+        parts = [(first, full - first), *((step, 1) for step in range(full, stop))]
+        return np.concatenate([self.positions(order, *part).ravel() for part in parts])

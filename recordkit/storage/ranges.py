@@ -14,6 +14,7 @@ from recordkit.columns import Array, Ints, offsets_of
 from recordkit.errors import StoreError
 from recordkit.storage.cache import Copy
 from recordkit.storage.client import CONNECTIONS
+from recordkit.storage.nearby import merge_nearby
 from recordkit.storage.pages import PageCache
 from recordkit.storage.url import Status
 from recordkit.threads import ordered_map
@@ -64,7 +65,7 @@ class Spans(NamedTuple):
 def fetch_spans(
     wanted: Sequence[Spans], gap: int, honoured: bool, stop: threading.Event | None = None
 ) -> None:
-    """Fill each `out`. Spans less than `gap` apart share a request. Setting `stop` gives up.
+    """Fill each `out`. Spans up to `gap` apart share a request. Setting `stop` gives up.
 
     Unless ranges are `honoured`, the server sends a whole file, so each is asked for only once.
     """
@@ -121,11 +122,8 @@ def _blaming_a_change(file: RangedFile, stop: threading.Event | None) -> Iterato
 def _pieces(spans: Spans, gap: int) -> Iterator[Spans]:
     """Yield the spans of each request."""
     file, starts, ends, out = spans
-    apart = np.append(True, starts[1:] - ends[:-1] > gap)
-    within = starts - starts[apart][apart.cumsum() - 1]
-    apart[1:] |= np.diff(within // _REQUEST_BYTES) > 0
     offsets = offsets_of(ends - starts)
-    for a, b in pairwise([*np.flatnonzero(apart).tolist(), len(starts)]):
+    for a, b in pairwise(merge_nearby(starts, ends, gap, _REQUEST_BYTES).edges.tolist()):
         yield Spans(file, starts[a:b], ends[a:b], out[offsets[a] : offsets[b]])
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,9 @@ from recordkit import buffers
 from recordkit.columns import Array, Ints, offsets_of
 from recordkit.errors import SourceChangedError
 from recordkit.native.crc import crc32c
-from recordkit.storage.input_file import InputFile, ReadAt
+from recordkit.storage.input_file import InputFile
 from recordkit.storage.medium import medium_of
+from recordkit.storage.nearby import read_nearby
 from recordkit.storage.spool import Spool
 
 CHUNK_BYTES = medium_of().read_bytes
@@ -25,14 +25,6 @@ def is_slow_to_seek(files: Sequence[InputFile], row_bytes: int, rows: int) -> bo
     medium = medium_of(*(file.path for file in files))
     several = rows > 1 if medium.has_latency else row_bytes * rows > CHUNK_BYTES
     return bool(files) and row_bytes < medium.seek_bytes and several
-
-
-def shared_reads(file: InputFile, starts: Ints, ends: Ints) -> Iterator[tuple[int, int]]:
-    """Yield the bounds of each run of ascending spans that lie close enough to share a read."""
-    medium = file.medium
-    gap, reach = medium.gap_bytes, medium.read_bytes * (1 + medium.has_latency)
-    apart = (starts[1:] - ends[:-1] >= gap) | (np.diff((starts - starts[0]) // reach) > 0)
-    return pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(starts)])
 
 
 class Table:
@@ -156,9 +148,9 @@ class FileTable(Table):
 
     def read(self, rows: Ints, block: Array, places: Ints) -> None:
         """Put the bytes of each row at its place in `block`. Rows that lie close share a read."""
-        if not len(rows):
-            return
         size = self.row_bytes
+        if not len(rows) or not size:
+            return
         if size >= self.file.medium.gap_bytes:  # Looking for neighbours would cost more.
             reads = zip(places.tolist(), rows.tolist(), strict=True)
             counts = self.file.use(
@@ -170,19 +162,11 @@ class FileTable(Table):
         order = np.argsort(rows, kind="stable")
         rows, places = rows[order], places[order]
 
-        def read_runs(read_at: ReadAt) -> None:
-            for a, b in shared_reads(self.file, rows * size, (rows + 1) * size):
-                first, count, at = int(rows[a]), int(rows[b - 1] - rows[a]) + 1, int(places[a])
-                direct = b - a == 1 or (
-                    (np.diff(rows[a:b]) == 1).all() and (np.diff(places[a:b]) == 1).all()
-                )
-                run = block[at : at + count] if direct else buffers.empty((count, size))
-                if read_at(run.reshape(-1), self.offset + first * size) < run.size:
-                    raise SourceChangedError(self.file.path)
-                if not direct:
-                    block[places[a:b]] = run[rows[a:b] - first]
+        def keep(data: Array, part: slice) -> None:
+            block[places[part]] = data.reshape(-1, size)[rows[part] - rows[part.start]]
 
-        self.file.use(read_runs)
+        starts = self.offset + rows * size
+        read_nearby(self.file, starts, starts + size, block.reshape(-1), places * size, keep)
 
 
 class ChainedTable(Table):

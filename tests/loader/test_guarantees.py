@@ -44,7 +44,7 @@ def test_gzip_streams_through_windows(numbered, monkeypatch, shards, part):
     first, second = ids(loader), ids(loader)
     assert sorted(first) == sorted(second) == list(range(1000))[part]
     assert np.mean(np.equal(first, second)) < 0.1
-    assert view_of(split).store._windows._bytes <= 3 * 5_000
+    assert view_of(split).store.fetcher._bytes <= 3 * 5_000
     check_guarantees(rk.Loader, split, (3, 2), (7, 5), "keep", 0.4)
 
 

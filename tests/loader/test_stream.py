@@ -136,14 +136,14 @@ def test_large_records_do_not_swell_what_is_read_ahead(tmp_path, always_cold, mo
     records = rk.sources.Records({"id": n, "blob": blob} for n, blob in enumerate(blobs))
     split = rk.convert(records, tmp_path, split="train=1", shuffle=False)["train"]
     monkeypatch.setattr(stream, "WINDOW_BYTES", 10_000)
-    fetch, ahead = disk.ColdShards.fetch, []
+    load, ahead = disk.DiskFetcher.load, []
 
-    def watched(self, rows, *limits):
-        fetched = fetch(self, rows, *limits)
-        ahead.extend([len(fetched.frames.values)] if limits else [])
-        return fetched
+    def watched(self, rows, limits):
+        loaded = load(self, rows, limits)
+        ahead.append(sum(len(each.frames.values) for each in loaded))
+        return loaded
 
-    monkeypatch.setattr(disk.ColdShards, "fetch", watched)
+    monkeypatch.setattr(disk.DiskFetcher, "load", watched)
     monkeypatch.setattr("recordkit.loader.pipeline._BLOCK_RECORDS", 8)
     batches = list(rk.Loader(split, 8, shuffle="stream", lanes=1))
     assert all(
@@ -172,7 +172,7 @@ def test_a_cold_shuffle_reads_little_more_than_its_records(tmp_path):
 def test_files_in_memory_are_read_from_their_maps(numbered, monkeypatch):
     loader = rk.Loader(split := numbered(100_000), 256, shuffle=True)
     list(loader)
-    assert not view_of(split).store.fetcher.may_be_cold
+    assert not view_of(split).store.range_fetcher.may_be_cold
     monkeypatch.delattr(shard.Shard, "read_spans")
     assert len(ids(loader)) == 100_000
 

@@ -3,14 +3,15 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
-from recordkit.columns import Array, Ints, Ragged, concatenate, offsets_of
+from recordkit.columns import Array, Ints, Ragged, offsets_of
+from recordkit.dataset.fetch.fetcher import Fetcher, Found
+from recordkit.dataset.fetch.shard_list import ShardList
 from recordkit.dataset.shard import Shard
-from recordkit.format import spans
 from recordkit.format.manifest import ShardInfo
 from recordkit.storage.spool import Spool
 
@@ -22,10 +23,14 @@ def window_records(shard: ShardInfo) -> int:
     return max(1, WINDOW_BYTES * shard.records // shard.raw_bytes)
 
 
-class WindowCache:
-    """The last few decompressed windows, and the stream that the next one will come from."""
+class GzipFetcher(Fetcher):
+    """Keeps the last few decompressed windows, and the stream that the next one will come from."""
 
-    def __init__(self) -> None:
+    def __init__(self, shards: ShardList) -> None:
+        super().__init__(shards)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._process = os.getpid()
         self._lock = threading.Lock()
         self._windows: OrderedDict[tuple[Shard, int], Ragged] = OrderedDict()
@@ -33,26 +38,27 @@ class WindowCache:
         self._next: tuple[Shard, int] | None = None
         self._stream: Iterator[Ragged] = iter(())
 
-    def frames(self, shard: Shard, records: Ints) -> Ragged:
-        """Return a copy of the frames of ascending records."""
-        frames: Ragged = concatenate(self._picked(shard, records, spans.take))
-        return frames
+    def find(self, rows: Ints) -> Iterator[Found]:
+        places = np.argsort(rows, kind="stable")
+        for window, picks, part in self._visit(rows[places]):
+            yield Found(window, picks, places[part], True)
 
-    def sizes(self, shard: Shard, records: Ints) -> Ints:
-        """Return the bytes that the frames of ascending records take."""
-        return np.concatenate(self._picked(shard, records, lambda window, at: window.lengths[at]))
+    def _sizes(self, rows: Ints) -> Ints:
+        return np.concatenate(
+            [window.offsets[at + 1] - window.offsets[at] for window, at, _ in self._visit(rows)]
+        )
 
-    def _picked(
-        self, shard: Shard, records: Ints, pick: Callable[[Ragged, Ints], Any]
-    ) -> list[Any]:
+    def _visit(self, rows: Ints) -> Iterator[tuple[Ragged, Ints, slice]]:
+        """Yield each window that holds some ascending rows, their places in it, and which they are."""
         if self._process != os.getpid():  # A forked child shares its parent's file position.
-            WindowCache.__init__(self)
-        numbers, within = np.divmod(records, window_records(shard.info))
-        with self._lock:
-            return [
-                pick(self._window(shard, number), within[numbers == number])
-                for number in np.unique(numbers).tolist()
-            ]
+            self._start_afresh()
+        for shard, part, records in self.shards.parts(rows):
+            numbers, within = np.divmod(records, window_records(shard.info))
+            cuts = np.flatnonzero(np.diff(numbers)) + 1
+            for a, b in pairwise([0, *cuts.tolist(), len(records)]):
+                with self._lock:
+                    window = self._window(shard, int(numbers[a]))
+                yield window, within[a:b], slice(part.start + a, part.start + b)
 
     def _window(self, shard: Shard, number: int) -> Ragged:
         if (shard, number) not in self._windows:

@@ -1,45 +1,51 @@
-"""Who fetches rows ahead of their use: from disks, from stores, or from some of each."""
+"""Frames of shards that need different fetchers, such as local ones beside some at a URL."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from recordkit.columns import Ints, concatenate
-from recordkit.dataset.fetch.ahead import Fetched
-from recordkit.dataset.fetch.disk import ColdShards
-from recordkit.dataset.fetch.url import RangedShards
-from recordkit.dataset.shard import ByShard, Shard
+from recordkit.columns import Ints
+from recordkit.dataset.fetch.fetcher import Fetcher, Found
+from recordkit.dataset.fetch.loaded import Limits, Loaded
 
 
-class _Both:
-    def __init__(self, shards: Sequence[Shard], starts: Ints, by_shard: ByShard) -> None:
-        self._is_remote, self._starts = np.array([shard.is_remote for shard in shards]), starts
-        remote = RangedShards([shard for shard in shards if shard.is_remote], by_shard)
-        self._fetchers = ColdShards(by_shard), remote
-
-    def _runs(self, rows: Ints) -> list[tuple[Any, Ints]]:
-        remote = self._is_remote[self._starts.searchsorted(rows, "right") - 1].astype(int)
-        cuts = np.flatnonzero(np.diff(remote)) + 1
-        return [
-            (self._fetchers[remote[first]], run)
-            for first, run in zip([0, *cuts], np.split(rows, cuts), strict=True)
-        ]
-
-    def bounds(self, rows: Ints) -> tuple[Ints, Ints]:
-        starts, ends = zip(*(fetcher.bounds(run) for fetcher, run in self._runs(rows)), strict=True)
-        return np.concatenate(starts), np.concatenate(ends)
-
-    def fetch(self, rows: Ints, *how: Any) -> Fetched:
-        parts = [fetcher.fetch(run, *how) for fetcher, run in self._runs(rows)]
-        frames = concatenate([part.frames for part in parts])
-        return Fetched(np.concatenate([part.rows for part in parts]), frames, False)
+def joined(fetchers: Sequence[Fetcher]) -> Fetcher:
+    """Return one fetcher for all the shards, given the fetcher of each."""
+    return fetchers[0] if len(set(fetchers)) == 1 else MixedFetcher(fetchers)
 
 
-def fetcher_for(
-    shards: Sequence[Shard], starts: Ints, by_shard: ByShard
-) -> ColdShards | RangedShards | _Both:
-    remote = sum(shard.is_remote for shard in shards)
-    if remote == len(shards):
-        return RangedShards(shards, by_shard)
-    return _Both(shards, starts, by_shard) if remote else ColdShards(by_shard)
+class MixedFetcher(Fetcher):
+    """Hands each row to the fetcher of its shard."""
+
+    def __init__(self, fetchers: Sequence[Fetcher]) -> None:
+        super().__init__(fetchers[0].shards)
+        self._fetchers = [*dict.fromkeys(fetchers)]
+        self._owners = np.array([self._fetchers.index(fetcher) for fetcher in fetchers])
+        self.has_latency = any(fetcher.has_latency for fetcher in self._fetchers)
+
+    def _shares(self, rows: Ints) -> Iterator[tuple[Fetcher, Ints]]:
+        """Yield each fetcher that has some of the rows, with their places."""
+        owners = self._owners[self.shards.numbers(rows)]
+        for number, fetcher in enumerate(self._fetchers):
+            if len(places := np.flatnonzero(owners == number)):
+                yield fetcher, places
+
+    def find(self, rows: Ints) -> Iterator[Found]:
+        for fetcher, places in self._shares(rows):
+            for found in fetcher.find(rows[places]):
+                yield found._replace(places=places[found.places])
+
+    def _sizes(self, rows: Ints) -> Ints:
+        sizes = np.empty(len(rows), np.int64)
+        for fetcher, places in self._shares(rows):
+            sizes[places] = fetcher.sizes(rows[places])
+        return sizes
+
+    def _load(self, rows: Ints, limits: Limits) -> list[Loaded]:
+        loaded: list[Loaded] = []
+        for fetcher, places in self._shares(rows):
+            used = sum(len(each.frames.values) for each in loaded)
+            room = None if limits.most_bytes is None else limits.most_bytes - used
+            loaded += fetcher.load(rows[places], replace(limits, most_bytes=room))
+        return loaded

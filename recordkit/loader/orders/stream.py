@@ -8,7 +8,7 @@ import numpy as np
 
 from recordkit.columns import Ints, run_numbers
 from recordkit.errors import OptionError
-from recordkit.loader.orders.base import Order
+from recordkit.loader.orders.base import Order, Steps
 from recordkit.permutation import Permutation, shuffled
 
 # These are part of the order.
@@ -51,7 +51,7 @@ class StreamOrder(Order):
 
     def advice(self) -> Iterator[str]:
         world_size = self.options.world_size
-        if (excess := world_size // math.gcd(world_size, self._lanes)) > 1:
+        if (excess := world_size // self.shares) > 1:
             yield (
                 f"world_size {world_size} does not divide lanes {self._lanes}, so each rank reads "
                 f"{excess} times the bytes that it needs. "
@@ -86,7 +86,11 @@ class StreamOrder(Order):
         records -= (records >= len(self.view)) * len(self.view)
         return records
 
-    def stretch(self, position: int, size: int) -> range:
+    @property
+    def shares(self) -> int:
+        return math.gcd(self.options.world_size, self._lanes)
+
+    def stretch(self, steps: Steps, position: int, size: int) -> range:
         """Return about `size` positions from `position` on, in whole windows or chunks."""
         window, chunk = self._window * self._lanes, self._chunk * self._lanes
         stop = -(-(position + size) // window) * window
@@ -94,10 +98,9 @@ class StreamOrder(Order):
             stop = stop // chunk * chunk  # A chunk that is parted costs one more request.
         return range(position // window * window, min(stop, len(self.view)))
 
-    def needed(self, epoch: int, stretch: range) -> Ints:
+    def needed(self, steps: Steps, epoch: int, stretch: range) -> Ints:
         """Return the records in this rank's lanes during a stretch, in ascending order."""
-        share = math.gcd(self.options.world_size, self._lanes)
-        mine = slice(self.options.rank % share, None, share)
+        mine = slice(self.options.rank % self.shares, None, self.shares)
         windows = list(self._windows(stretch.start // self._lanes, -(-stretch.stop // self._lanes)))
         starts = [self._window_starts(epoch, window)[mine] for window in windows]
         lengths = np.repeat([len(window) for window in windows], [len(each) for each in starts])
