@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -276,9 +276,6 @@ class Shard:
             yield part.frames
         if count < self.info.records:
             raise self.damage("the shard ends before it", count)
-
-
-ByShard: TypeAlias = Callable[[Ints], Iterator[tuple[Shard, slice, Ints]]]
 
 
 def check_unwritten(shards: Sequence[Shard]) -> None:
