@@ -50,7 +50,7 @@ class ShardSet:
         self.compressed = any(shard.info.compression for shard in shards)
         self.cached = any(shard.is_remote for shard in shards)
         self.mean_record_bytes = sum(shard.info.raw_bytes for shard in shards) // len(self)
-        self.fetcher, self.range_fetcher = _fetchers(self._list)
+        self.fetcher, self.range_fetcher = fetchers_for(self._list)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._recipe
@@ -158,7 +158,7 @@ def _kinds(common: Layout, layouts: Sequence[Layout]) -> tuple[list[Layout], Int
     return [*kinds.values()], np.array([numbers[layout.geometry] for layout in layouts])
 
 
-def _fetchers(shards: ShardList) -> tuple[Fetcher, Fetcher]:
+def fetchers_for(shards: ShardList) -> tuple[Fetcher, Fetcher]:
     """Return the fetcher that reads whole shards, and the one that reads ranges where it can."""
     mapped, gzip = MappedFetcher(shards), GzipFetcher(shards)
     disk, url = DiskFetcher(shards), UrlFetcher(shards)
