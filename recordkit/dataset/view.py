@@ -89,23 +89,18 @@ class View:
         self,
         records: Ints,
         names: Sequence[str],
+        *,
         check_crc: bool = True,
-        image_size: tuple[int, int] | None = None,
         as_float: Collection[str] = (),
         fetcher: Fetcher | None = None,
         decode: bool = True,
-        threads: int | None = None,
     ) -> Batch:
         """Return fields of the records, with bits still packed. Unless `decode`, images stay files."""
         rows, schema = self.stored_rows(records), self.store.layout.schema
         with unforked():
-            batch = self.store.columns(
-                rows, names, check_crc, () if image_size else as_float, fetcher
-            )
+            batch = self.store.columns(rows, names, check_crc, as_float, fetcher)
             try:
                 images = [name for name in names if decode and is_image(schema[name])]
-                return batch | {
-                    n: decoded(n, schema[n], batch, image_size, threads) for n in images
-                }
+                return batch | {n: decoded(n, schema[n], batch, None, None) for n in images}
             except BadRecordError as error:
                 raise self.store.damage(rows[error.index], error.reason) from None

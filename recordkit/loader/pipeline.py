@@ -204,7 +204,14 @@ class Pipeline:
         if transformer.has_steps and not len(records):  # Only a record shows what steps make of it.
             return {name: column[:0] for name, column in self.sample.items()}
         as_float = () if transformer.has_steps or options.image_size else options.as_float
-        batch = view.columns(records, self.names, options.check_crc, None, as_float, fetcher, False)
+        batch = view.columns(
+            records,
+            self.names,
+            check_crc=options.check_crc,
+            as_float=as_float,
+            fetcher=fetcher,
+            decode=False,
+        )
         if transformer.is_idle:
             return batch
         key = epoch, options.seed

@@ -59,7 +59,9 @@ def made(tmp_path_factory):
         for compression in None, "gzip":
             source = rk.sources.Records([record(n) for n in range(COUNT)])
             options = {"split": "train=1", "shards": 3, "shuffle": False}
-            rk.convert(source, folder / f"{shape}-{compression}", compression=compression, **options)
+            rk.convert(
+                source, folder / f"{shape}-{compression}", compression=compression, **options
+            )
     return folder
 
 
