@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recordkit import buffers
-from recordkit.columns import Array, Ints, offsets_of
+from recordkit.columns import Array, Ints
 from recordkit.errors import SourceChangedError
 from recordkit.storage.input_file import InputFile, ReadAt
 
@@ -51,13 +51,17 @@ def read_nearby(
         starts, ends, medium.gap_bytes, medium.read_bytes * (1 + medium.has_latency)
     )
     firsts, stops = reads.edges[:-1], reads.edges[1:]
-    steps = np.diff(starts)
-    breaks = offsets_of((steps != (ends - starts)[:-1]) | (steps != np.diff(offsets)))
-    straight = breaks[firsts] == breaks[stops - 1]
-    plan = reads.starts, reads.ends - reads.starts, offsets[firsts], straight, firsts, stops
+    plan = reads.starts, reads.ends - reads.starts, offsets[firsts], firsts, stops
+
+    def touch(a: int, b: int) -> bool:
+        if offsets[b - 1] - offsets[a] != starts[b - 1] - starts[a]:
+            return False
+        shifts = offsets[a:b] - starts[a:b]
+        return bool((shifts == shifts[0]).all() and (starts[a + 1 : b] == ends[a : b - 1]).all())
 
     def read_all(read_at: ReadAt) -> None:
-        for start, size, at, is_straight, a, b in zip(*(c.tolist() for c in plan), strict=True):
+        for start, size, at, a, b in zip(*(each.tolist() for each in plan), strict=True):
+            is_straight = b - a == 1 or touch(a, b)
             data = out[at : at + size] if is_straight else buffers.empty((size,))
             if read_at(data, start) < size:
                 raise SourceChangedError(file.path)

@@ -163,7 +163,7 @@ class FileTable(Table):
         rows, places = rows[order], places[order]
 
         def keep(data: Array, part: slice) -> None:
-            block[places[part]] = data.reshape(-1, size)[rows[part] - rows[part.start]]
+            block[places[part]] = data.reshape(-1, size).take(rows[part] - rows[part.start], 0)
 
         starts = self.offset + rows * size
         read_nearby(self.file, starts, starts + size, block.reshape(-1), places * size, keep)
