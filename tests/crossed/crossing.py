@@ -41,6 +41,10 @@ AXES = {
     "framework": FRAMEWORKS,
     "place": PLACES,
 }
+_COSTLY = (
+    "ranks",
+    "framework",
+)  # Where no new pair is to gain, take the first entry: it is quickest.
 REFUSALS = {pair: listed.text for listed in REFUSED for pair in listed.pairs()}
 LISTED = {pair for listed in INEXPRESSIBLE for pair in listed.pairs()} | REFUSALS.keys()
 
@@ -107,7 +111,7 @@ def covering_cases(seed):
         missing[b].add(a)
 
     def most_new_pairs(axis, chosen):
-        names = rng.sample([*AXES[axis]], len(AXES[axis]))
+        names = AXES[axis] if axis in _COSTLY else rng.sample([*AXES[axis]], len(AXES[axis]))
         return sorted(names, key=lambda name: -len(missing[axis, name] & chosen.items()))
 
     for a, b in map(sorted, wanted):

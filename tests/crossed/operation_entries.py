@@ -114,7 +114,7 @@ def append(world):
 
 
 def resumed_append(world):
-    _kill_and_resume(world, world.batch(), append=True)
+    _kill_and_resume(world, world.batch(), **world.appending)
 
 
 def repeated_append(world):
@@ -123,7 +123,7 @@ def repeated_append(world):
         world.append(world.batch())
     path = world.copied()
     with suppress(rk.InputError), unchanged_if_refused(path), _warnings() as said:
-        rk.convert(world.last.source(), path, append=True)
+        rk.convert(world.last.source(), path, **world.appending)
         assert len(said) > len(usual), "The same records were appended again with no warning."
 
 

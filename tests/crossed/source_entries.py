@@ -45,6 +45,7 @@ class Source:
     record: Callable = dict
     key: str = "id"
     train: tuple = ("train",)  # Where its own train split goes, if no option says.
+    is_train: bool = False  # Whether it always is a train split, which groups may contradict.
 
 
 def _arrays(rows):
@@ -325,7 +326,9 @@ SOURCES = {
         lambda row: {"name": _name(row), "cover": row["image"], "stego": row["image"]},
         key="name",
     ),
-    "TFRecord": Source(_tfrecord, lambda folders, rows: rk.sources.TFRecord(folders[0])),
+    "TFRecord": Source(
+        _tfrecord, lambda folders, rows: rk.sources.TFRecord(folders[0]), is_train=True
+    ),
     "Tar": Source(_tar, _read_tar),
     "arrow": Source(_table),
     "batches": Source(_batches),

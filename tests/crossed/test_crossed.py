@@ -23,8 +23,9 @@ NO_VIEWS = {"show", "to_arrow", "to_pandas", "convert", "open", "repair", "unpai
 def marked(case):
     names = case.names
     light = names["framework"] in ("numpy", "indexing") and names["source"] != "hugging_face"
+    quick = light and (case.seed < 80 or case.pairs() & LISTED)  # The first cover the most pairs.
     name = "-".join([str(case.seed), *names.values()])
-    return pytest.param(case, id=name, marks=[] if light else [pytest.mark.slow])
+    return pytest.param(case, id=name, marks=[] if quick else [pytest.mark.slow])
 
 
 @pytest.mark.parametrize("case", [*map(marked, CASES)])

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import recordkit as rk
+from tests.crossed.dividing_entries import WHOLE
 from tests.crossed.model import Model, records_of, same
 from tests.crossed.world import World
 
@@ -51,7 +52,7 @@ def slice_plain(shown, scene):
 
 
 def slice_with_step(shown, scene):
-    return Shown(shown.split[::2], shown.keys[::2])
+    return Shown(shown.split[::2], shown.keys[::2], is_slice=shown.is_slice)
 
 
 def select(shown, scene):
@@ -129,10 +130,10 @@ def concat_other_classes(shown, scene):
     """Join a dataset that numbers its classes otherwise. They match by name, or it is refused."""
     world = scene.world
     rows = world.rows(12, classes=world.classes[2::-1])
-    batch = world.written({"train": replace(rows, tags=rows.tags[::-1])}, in_dict=True)
+    batch = world.written({WHOLE: replace(rows, tags=rows.tags[::-1])}, in_dict=False)
     keys = [*world.homes(batch, {})]
     options = {"shuffle": False, "compression": world.options.get("compression")}
-    rk.convert(batch.source(), path := world.new_path(), **options)
+    rk.convert(batch.source(), path := world.new_path(), split="train=1", **options)
     other = Shown(split := scene.open(path, None)["train"], scene.model.indexed(split))
     same(sorted(other.keys), sorted(keys), "The records of the other dataset")
     try:

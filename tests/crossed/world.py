@@ -53,6 +53,9 @@ class World:
         self.options = self.dividing.options | entries["compression"]
         self.options |= {"seed": self.rng.randrange(100), "shards": self.rng.choice([1, 2, 3])}
         self.model = Model(self.source.key, self.options.get("group_by"))
+        self.appending = {"append": True}
+        if self.source.is_train and self.model.group_by:
+            self.appending["split"] = self.options["split"]
         self._ids, self._names = count(), count()
         self.path = self.new_path()
         self.first = self.last = self.batch(self.dividing.parts)
@@ -125,7 +128,7 @@ class World:
     def append(self, batch, refusal=None, or_right=False, **options):
         """Append. With `refusal`, an error must say that, unless `or_right` allows a right result."""
         try:
-            self.convert(batch, append=True, **options)
+            self.convert(batch, **self.appending, **options)
         except rk.InputError as error:
             if not (refusal and re.search(refusal, str(error))):
                 raise
