@@ -254,15 +254,6 @@ def picked(schema: Schema, names: Mapping[str, str]) -> Schema:
     return with_notes({new: schema[old] for old, new in names.items()}, notes)
 
 
-def difference(ours: Schema, theirs: Schema, one: str, other: str) -> str | None:
-    """Say in which field two schemas differ, if they do. `one` and `other` say whose they are."""
-    for name in {**ours, **theirs}:
-        a, b = (described(schema, name) for schema in (ours, theirs))
-        if a != b or ours[name] != theirs[name]:
-            return f"{name!r} is {a} in {one}, and {b}{' with others' * (a == b)} in {other}"
-    return None
-
-
 def described(schema: Schema, name: str) -> str:
     if name not in schema:
         return "missing"

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
+from recordkit.dataset.agreement.as_stored import Mismatch, common_schema
 from recordkit.dataset.rows import Chained, Cycled, Rows, Woven
 from recordkit.dataset.sampling import apportioned
 from recordkit.dataset.shard_set import ShardSet, united
 from recordkit.dataset.split import Split, view_of
 from recordkit.dataset.view import View
 from recordkit.errors import OptionError, whole_number
-from recordkit.schema import difference
 
 
 def concat(splits: Iterable[Split]) -> Split:
@@ -53,9 +53,11 @@ def _checked(splits: Iterable[Split]) -> list[Split]:
     parts = list(splits)
     if not sum([len(view_of(part)) for part in parts]):
         raise OptionError("The Splits have no records, and a view needs at least one.")
-    for number, part in enumerate(parts):
-        if found := difference(parts[0].schema, part.schema, "Split 0", f"Split {number}"):
-            raise OptionError(f"The Splits must have one schema, but {found}.")
+    try:
+        common_schema([part.schema for part in parts])
+    except Mismatch as error:
+        found = error.told(f"Split {error.one}", f"Split {error.other}")
+        raise OptionError(f"The Splits must have one schema, but {found}.") from None
     return parts
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from recordkit.columns import Batch, Ints, concatenate, presence
+from recordkit.dataset.agreement.as_stored import common_schema
 from recordkit.dataset.fetch.disk import DiskFetcher
 from recordkit.dataset.fetch.fetcher import Fetcher
 from recordkit.dataset.fetch.gzip import GzipFetcher
@@ -141,7 +142,8 @@ def united(stores: Sequence[ShardSet]) -> ShardSet:
     layouts = [layout for store in stores for layout in store.layouts]
     shards = [shard for store in stores for shard in store.shards]
     in_order = any(store.in_source_order for store in stores)
-    schema, grouped_by = stores[0].layout.schema, stores[0].grouped_by
+    schema = common_schema([store.layout.schema for store in stores])
+    grouped_by = next((store.grouped_by for store in stores if store.grouped_by), None)
     return ShardSet(layouts, shards, schema, in_order, (united, (stores,)), grouped_by)
 
 

@@ -197,3 +197,14 @@ def test_a_loader_s_lists_convert_again(tmp_path, schema):
     assert [
         r["x"].tolist() for r in rk.convert(batches, tmp_path / "b", **options)["train"]
     ] == rows
+
+
+def test_a_loader_s_gaps_and_padding_are_not_taken_for_values(tmp_path):
+    options = {"split": "train=1", "shuffle": False}
+    first = rk.convert(pa.table({"age": [1, None, 3]}), tmp_path / "a", **options)["train"]
+    batches = rk.sources.Records(rk.Loader(first, 2, remainder="pad"), batched=True)
+    assert [r["age"] for r in rk.convert(batches, tmp_path / "b", **options)["train"]] == [
+        1,
+        None,
+        3,
+    ]
