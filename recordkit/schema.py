@@ -182,11 +182,6 @@ def is_list(field: Field) -> bool:
     return None in field.shape and field.encoding != "image"
 
 
-def is_image(field: Field) -> bool:
-    """Say whether the field holds pictures, encoded or not."""
-    return field.encoding in ("pixels", "image")
-
-
 class Schema(Mapping[str, Field]):
     """The fields of a record, by name and in order."""
 

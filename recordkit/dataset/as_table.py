@@ -33,7 +33,7 @@ def arrow_tables(view: View, categorical: bool = False) -> Iterator[Any]:
         records = np.arange(start, min(start + _TABLE_ROWS, len(view)))
         tables = np.cumsum(view.sizes(records) + hidden) // _TABLE_BYTES
         for part in np.split(records, np.flatnonzero(np.diff(tables)) + 1):
-            batch = view.columns(part, list(schema), decode=False)
+            batch = view.columns(part, list(schema))
             try:
                 yield _table(schema, batch, categorical)
             except (pa.ArrowInvalid, KeyError, TypeError, ValueError) as error:

@@ -66,9 +66,7 @@ def _single_records(view: View, split_name: str, transform: Any, seed: int) -> I
     schema, steps = view.store.layout.schema, listed_steps(transform)
     transformer = Transformer(steps, schema, schema, True, True)
     for records in np.arange(len(view))[:, None]:
-        read = ReadRecords(
-            view, split_name, records, view.columns(records, list(schema), decode=False)
-        )
+        read = ReadRecords(view, split_name, records, view.columns(records, list(schema)))
         batch = read.transformed(transformer, (0, seed), records, None)
         yield batch if transformer.fitting.has_function else unpacked(schema, batch)
 

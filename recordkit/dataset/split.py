@@ -11,6 +11,7 @@ import numpy as np
 from recordkit.columns import Array, Batch, Ints, Ragged, concatenate, count_rows, presence
 from recordkit.dataset.grid import show_grid
 from recordkit.dataset.identity import record_identities
+from recordkit.dataset.read_records import ReadRecords
 from recordkit.dataset.rows import Balanced, Rows, Stepped
 from recordkit.dataset.sampling import chosen_records, codes_of, fold_numbers
 from recordkit.dataset.view import View
@@ -193,16 +194,15 @@ class Split:
         """Yield some fields of all the records, in order."""
         view, chosen = self._view, Schema({name: self.schema[name] for name in fields})
         delivered = sum(
-            _USUAL_IMAGE_BYTES if kind_of(f).is_image and None in f.shape else 4 * value_count(f)
+            _USUAL_IMAGE_BYTES if kind_of(f).varies_in_size else 4 * value_count(f)
             for f in chosen.values()
         )
         stored = view.store.mean_record_bytes // (8 if view.store.layout.fixed else 1)
         step = max(1, min(_MOST_AT_ONCE, BLOCK_BYTES // max(1, stored, delivered // 4)))
 
         def read(start: int) -> Batch:
-            return unpacked(
-                chosen, view.columns(np.arange(start, min(start + step, len(self))), [*chosen])
-            )
+            records = np.arange(start, min(start + step, len(self)))
+            return self._delivered(chosen, records, view.columns(records, [*chosen]))
 
         starts = range(0, max(1, len(self)), step)
         # Compressed shards must be read forwards.
@@ -238,9 +238,11 @@ class Split:
         # From a store, fetch just these records; but whole shards for whoever reads them all.
         store = self._view.store
         fetcher = store.range_fetcher if store.cached and not in_order else store.fetcher
-        return unpacked(
-            self.schema, self._view.columns(records, list(self.schema), fetcher=fetcher)
-        )
+        stored = self._view.columns(records, list(self.schema), fetcher=fetcher)
+        return self._delivered(self.schema, records, stored)
+
+    def _delivered(self, fields: Schema, records: Ints, stored: Batch) -> Batch:
+        return unpacked(fields, ReadRecords(self._view, self.name, records, stored).decoded())
 
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
         """Return several records with one read. PyTorch's DataLoader calls this."""

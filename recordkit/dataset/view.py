@@ -12,10 +12,7 @@ from recordkit.dataset.fetch.fetcher import Fetcher
 from recordkit.dataset.rows import Listed, Rows, Sorted, Stepped
 from recordkit.dataset.shard import Shard
 from recordkit.dataset.shard_set import ShardSet
-from recordkit.errors import BadRecordError
-from recordkit.images.decode_images import decoded
 from recordkit.parallel.forks import unforked
-from recordkit.schema import is_image
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,14 +90,8 @@ class View:
         check_crc: bool = True,
         as_float: Collection[str] = (),
         fetcher: Fetcher | None = None,
-        decode: bool = True,
     ) -> Batch:
-        """Return fields of the records, with bits still packed. Unless `decode`, images stay files."""
-        rows, schema = self.stored_rows(records), self.store.layout.schema
+        """Return fields of the records as stored: bits are packed, and files are not decoded."""
+        rows = self.stored_rows(records)
         with unforked():
-            batch = self.store.columns(rows, names, check_crc, as_float, fetcher)
-            try:
-                images = [name for name in names if decode and is_image(schema[name])]
-                return batch | {n: decoded(n, schema[n], batch, None, None) for n in images}
-            except BadRecordError as error:
-                raise self.store.damage(rows[error.index], error.reason) from None
+            return self.store.columns(rows, names, check_crc, as_float, fetcher)

@@ -11,6 +11,7 @@ from typing import Any
 from recordkit.errors import DamagedDatasetError, InputError, OptionError, one_of, whole_number
 from recordkit.format import framing, wire
 from recordkit.format.layout import Layout, common_layout
+from recordkit.kinds import kind_of
 from recordkit.schema import (
     MAX_RECORD_BYTES,
     notes_of,
@@ -310,7 +311,7 @@ def _checked(content: dict[str, Any]) -> Manifest:
     # A missing value is read as zeros, so its size is not borne out by any file.
     room = max(_MAX_UNSEEN_VALUES, *(8 * shard.raw_bytes for shard in manifest.shards))
     for name, each in manifest.layout.schema.items():
-        if each.encoding != "image" and value_count(each) > room:
+        if not kind_of(each).holds_files and value_count(each) > room:
             raise OptionError(f"{name!r} is {each}, far more than any shard holds")
     return manifest
 

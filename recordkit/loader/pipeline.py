@@ -205,18 +205,14 @@ class Pipeline:
             return {name: column[:0] for name, column in self.sample.items()}
         as_float = () if transformer.has_steps or options.image_size else options.as_float
         batch = view.columns(
-            records,
-            self.names,
-            check_crc=options.check_crc,
-            as_float=as_float,
-            fetcher=fetcher,
-            decode=False,
+            records, self.names, check_crc=options.check_crc, as_float=as_float, fetcher=fetcher
         )
         if transformer.is_idle:
             return batch
-        key = epoch, options.seed
+        # Positions take time to work out, and only steps draw by them.
+        key, places = (epoch, options.seed), positions() if transformer.has_steps else records
         read = ReadRecords(view, self.split.name, records, batch)
-        return read.transformed(transformer, key, positions(), options.threads)
+        return read.transformed(transformer, key, places, options.threads)
 
     @cached_property
     def sample(self) -> Batch:

@@ -31,7 +31,7 @@ class SplitSource(Source):
         return len(self._split)
 
     def take(self, rows: Ints) -> Batch:
-        return view_of(self._split).columns(rows, list(self.schema), decode=False)
+        return view_of(self._split).columns(rows, list(self.schema))
 
     def fingerprint(self) -> str:
         return digest(self.schema, view_of(self._split).identity)
@@ -39,4 +39,4 @@ class SplitSource(Source):
     def _values(self, name: str, rows: Ints) -> Batch:
         if name == IDENTITY and self._identities is not None:
             return {name: self._identities[rows]}
-        return view_of(self._split).columns(rows, [name], decode=False)
+        return view_of(self._split).columns(rows, [name])

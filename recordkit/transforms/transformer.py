@@ -29,7 +29,7 @@ from recordkit.transforms.whole_images import WholeImages
 
 
 class Transformer:
-    """Takes stored columns to those that a loader delivers. Image files are decoded only here.
+    """Takes stored columns to those that a loader delivers.
 
     `fields` describe the columns that it is given. `self.fields` are those after `image_size`.
     """

@@ -126,7 +126,7 @@ def _differ(source: Source, rows: Ints, split: Split, records: Ints) -> Iterator
         for n in range(len(rows)):
             yield from _differ(source, rows[[n]], split, records[[n]]) if len(rows) > 1 else [True]
         return
-    ours = view_of(split).columns(records, [*schema], decode=False)
+    ours = view_of(split).columns(records, [*schema])
 
     def same(field: Field, a: Any, b: Any) -> bool:
         if (kind := kind_of(field)).holds_files and a and b and a != b:
