@@ -11,8 +11,8 @@ from recordkit.images import formats, png
 from recordkit.images.header import ImageError
 from recordkit.images.resize import with_channels
 from recordkit.kinds.plain import Kind, MisfitError, ValueType, tfds_tensor
-from recordkit.parallel.threads import parallel_map
 from recordkit.schema import Field, fixed_shape
+from recordkit.threads import parallel_map
 
 _FULL_SCALES = {"uint8": 255, "uint16": 65535}  # These are the dtypes that a file can hold.
 

@@ -11,9 +11,9 @@ from recordkit.errors import BadRecordError
 from recordkit.images.display import as_rgb
 from recordkit.images.header import ImageError
 from recordkit.images.resize import Resizing
-from recordkit.parallel.threads import parallel_map
 from recordkit.schema import NUMBERS, Field, array_dtype, fixed_shape, is_list
 from recordkit.text import plural, some
+from recordkit.threads import parallel_map
 
 _LONGEST_TEXT, _MOST_LISTED = 70, 16
 LEAST_SIDE = 8  # A smaller array is a table of numbers, and is not drawn.

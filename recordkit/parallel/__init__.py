@@ -1,1 +1,1 @@
-"""Running work on threads, in other processes and on Dask."""
+"""Running tasks on threads, in other processes and on Dask."""
