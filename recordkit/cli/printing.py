@@ -14,7 +14,7 @@ import click
 from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.errors import RecordkitError
 from recordkit.parallel.progress import Bar
-from recordkit.schema import Field, Schema
+from recordkit.schema import Schema, notes_of
 from recordkit.text import format_size, plural, printable, some, table
 
 paths_argument = click.argument("path", nargs=-1, required=True)
@@ -86,7 +86,9 @@ def split_table(dataset: Dataset) -> str:
 
 
 def schema_table(schema: Schema) -> str:
-    rows = [[name, str(field), field.encoding, _remarks(field)] for name, field in schema.items()]
+    rows = [
+        [name, str(field), field.encoding, _remarks(schema, name)] for name, field in schema.items()
+    ]
     return table([["field", "type", "stored as", ""], *rows], left=4)
 
 
@@ -99,10 +101,13 @@ def score_table(metric: str, scores: Iterable[dict[str, Any]]) -> str:
     return table([["split", "records", metric, "constant guess"], *rows])
 
 
-def _remarks(field: Field) -> str:
+def _remarks(schema: Schema, name: str) -> str:
+    field, columns = schema[name], notes_of(schema).get(name, {}).get("columns")
     remarks = ["optional"] * field.optional + ["variable size"] * (None in field.shape)
     if field.classes:
         remarks.append(f"{plural(len(field.classes), 'class')}: {some(field.classes, 10)}")
+    if columns:
+        remarks.append(f"from {some(columns, 10)}")
     return "; ".join(remarks)
 
 

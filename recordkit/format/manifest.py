@@ -31,7 +31,8 @@ OUR_FILE = re.compile(
     r"|[\w-]+-\d{5,}-of-\d{5,}\.(tfrecord(\.gz)?|index|idx)"
 )
 TAIL_BYTES = 8
-DIGEST, GIVEN_SPLITS = "digest", "given_splits"  # Facts among the options of a version.
+# Facts among the options of a version.
+DIGEST, GIVEN_SPLITS, GIVEN_GROUPS = "digest", "given_splits", "given_groups"
 MAX_MANIFEST_BYTES = 512_000_000
 MAX_RECORDS = 2**40
 
@@ -101,7 +102,8 @@ class Manifest:
     @property
     def group_by(self) -> str | None:
         """The field whose equal values stay in one split."""
-        return next(filter(None, (each.get("group_by") for each in self.options_by_version)), None)
+        named = (each.get("group_by") for each in self.options_by_version)
+        return next(filter(None, named), self.options.get(GIVEN_GROUPS))
 
     @property
     def given_splits(self) -> set[str]:

@@ -94,9 +94,13 @@ def _schema_map(schema: Schema, source: Source) -> SchemaMap:
             else f"{name!r} is {described(schema, name)} in the dataset, and "
             f"{described(source.schema, name)} in the source."
         )
+        remedy = "Give the options of the first conversion, or convert everything anew"
+        if not error.reason and name not in schema:
+            remedy = "Leave it out with --drop, or use --rename"
+        elif not error.reason and name not in source.schema:
+            remedy = "Add it, or if a column has another name now, use --rename"
         raise InputError(
-            f"{found} An append cannot change the schema, so nothing was added. Give the options "
-            "of the first conversion, or convert everything anew, with a type that holds both."
+            f"{found} An append cannot change the schema, so nothing was added. {remedy}."
         ) from None
 
 

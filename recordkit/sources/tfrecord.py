@@ -81,13 +81,16 @@ class TFRecord(FrameSource, PathSource):
             splits={} if unnamed else split_ranges(counts),
             origins={} if unnamed else origins,
             doubt=doubt,
+            grouped_by=contents_of(first).manifest.group_by,
             notes=[f"The records are opaque: {opaque}."] if opaque else [],
         )
         self._names, self._traits = {}, self._stored.traits(traits)
         if selection := Selection(**chosen):
             self._names = selection.apply(list(self.schema))
             self.schema = picked(self.schema, self._names)
-            self._traits = replace(self._traits, layout=None)
+            self._traits = replace(
+                self._traits, layout=None, grouped_by=self._names.get(traits.grouped_by or "")
+            )
 
     def fingerprint(self) -> str:
         return digest(self._fingerprint, self._traits.splits, *self._names.items())

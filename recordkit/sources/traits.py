@@ -21,6 +21,10 @@ def _chained(each: list[Sequence[str]]) -> list[str]:
     return list(chain(*each))
 
 
+def _first(each: list[str | None]) -> str | None:
+    return next(filter(None, each), None)
+
+
 def _longest(each: list[Mapping[str, int]]) -> dict[str, int]:
     return {n: max(e[n] for e in each) for n in each[0] if all(n in e for e in each)}
 
@@ -32,6 +36,7 @@ class Traits:
     shares_inputs: bool = _fact(False, any)  # Another source may take other records from them.
     names_files: bool = _fact(False, all)  # The field `name` says which file a record came from.
     repeats: bool = _fact(False, None)  # Some rows are one record, and belong in one split.
+    grouped_by: str | None = _fact(None, _first)  # The field that kept them together before.
     # Their splits. Whoever joins sources names these anew.
     splits: Mapping[str, range] = _fact({}, None)
     origins: Mapping[str, str] = _fact({}, None)  # Where each split is, in words.

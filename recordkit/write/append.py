@@ -17,7 +17,7 @@ def fitted(source: Source, dataset: Dataset, options: Options, rows: Ints | None
     manifest, named = contents_of(dataset).manifest, source._traits.named_for
     home = spelled_as_in(list(dataset), named) if named and not options.split else ""
     # A file called train.csv is also what a dataset's train and eval are usually made from.
-    belongs = home in (manifest.given_splits if named == "train" else dataset)
+    belongs = home in (manifest.given_splits if named == "train" else [*dataset, "test"])
     layout = manifest.layout_of(manifest.version)
     return Fitted(source, layout, list(dataset), rows, home if belongs else "")
 

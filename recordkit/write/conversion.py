@@ -152,6 +152,8 @@ class Conversion:
             raise
         except StoreError as error:
             raise StoreError(f"{error} {HOW_TO_RESUME}") from None
+        if self.mode == "update" and plan.source._traits.notes and not plan.options.limit:
+            notes.append("Any counts of images above are of the whole source.")
         if earlier:
             count = sum(shard.records for shards in staged.shards.values() for shard in shards)
             notes.append(f"Added {plural(count, 'record')}, as version {draft.manifest.version}.")

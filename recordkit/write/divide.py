@@ -69,6 +69,7 @@ def source_rows(ranges: Sequence[range], members: Ints) -> Ints:
 class Division:
     pools: tuple[Pool, ...]
     given: tuple[str, ...]  # The splits that are the source's own.
+    grouped_by: str | None  # The field whose groups are whole, by an option or as they came.
     takes_turns: bool  # The classes were dealt from another start than in a first conversion.
     warnings: tuple[str, ...]
     note: str
@@ -107,8 +108,17 @@ class Divider:
                 "The view repeats records, and --stratify may put the copies of one in two splits. "
                 "Leave it out, and they stay together."
             )
+        parts_groups = not options.group_by and any(len(pool.sizes) > 1 for pool in pools)
+        if traits.grouped_by and parts_groups:
+            warnings.append(
+                f"The source was divided with --group-by {traits.grouped_by}, and these splits part "
+                "its groups. To keep them together, pass that again."
+            )
+        grouped_by = options.group_by or (None if divided else traits.grouped_by)
         note = f"Splits: {'; '.join(found)}."
-        return Division(tuple(pools), tuple(kept), self._takes_turns, tuple(warnings), note)
+        return Division(
+            tuple(pools), tuple(kept), grouped_by, self._takes_turns, tuple(warnings), note
+        )
 
     def _shares(self, own: Mapping[str, range], count: int) -> Shares:
         """Return the shares in which to divide, or none if the source's splits stay as they are."""

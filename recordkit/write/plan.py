@@ -11,7 +11,7 @@ import numpy as np
 from recordkit.dataset.dataset import Dataset
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout
-from recordkit.format.manifest import DIGEST, GIVEN_SPLITS
+from recordkit.format.manifest import DIGEST, GIVEN_GROUPS, GIVEN_SPLITS
 from recordkit.parallel.runner import Runner
 from recordkit.sources.source import Source, layout_of
 from recordkit.write.digest import Digest
@@ -53,7 +53,11 @@ class Plan:
 
     def recorded_options(self, digest: Digest | None) -> dict[str, Any]:
         """Return what the manifest says of how the records were written."""
-        given = {GIVEN_SPLITS: list(self.division.given)} if self.division.given else {}
+        given: dict[str, Any] = (
+            {GIVEN_SPLITS: [*self.division.given]} if self.division.given else {}
+        )
+        if self.division.grouped_by != self.options.group_by:
+            given |= {GIVEN_GROUPS: self.division.grouped_by}
         return self.options.to_json() | given | ({DIGEST: digest.to_json()} if digest else {})
 
 

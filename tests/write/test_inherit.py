@@ -255,3 +255,18 @@ def test_the_copies_of_a_record_in_a_view_stay_in_one_split(append):
         rk.convert({"id": -1 - np.arange(10)}, "out")
     found = homes(rk.convert(rk.concat([part, part]), "out", append=append))
     assert not {*found["train"]} & {*found["eval"]} and 18 <= len(found["eval"]) <= 23
+
+
+@pytest.mark.parametrize("source", [rk.open, rk.sources.TFRecord])
+def test_a_dataset_that_is_converted_again_keeps_its_groups_or_says_so(source, caplog):
+    rk.convert(visits(0, [*range(20)] * 2), "first", group_by="patient", split="train=.5,eval=.5")
+    rk.convert(source("first"), "out")
+    found = homes(rk.convert(visits(50, [*range(20)]), "out", append=True), "patient")
+    assert not {*found["train"]} & {*found["eval"]} and not caplog.text
+    rk.convert(source("first"), "anew", split="train=.5,eval=.5")
+    assert "divided with --group-by patient" in caplog.text
+
+
+def test_a_test_file_makes_a_test_split():
+    rk.convert(numbers("all.csv", range(10)), "out")
+    assert homes(rk.convert(numbers("test.csv", [10, 11]), "out", append=True))["test"] == [10, 11]
