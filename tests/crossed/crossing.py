@@ -41,10 +41,8 @@ AXES = {
     "framework": FRAMEWORKS,
     "place": PLACES,
 }
-_COSTLY = (
-    "ranks",
-    "framework",
-)  # Where no new pair is to gain, take the first entry: it is quickest.
+# Where no new pair is to be gained on these axes, the first entry is taken, since it is quickest.
+_COSTLY = "start", "before", "after", "ranks", "framework", "place"
 REFUSALS = {pair: listed.text for listed in REFUSED for pair in listed.pairs()}
 LISTED = {pair for listed in INEXPRESSIBLE for pair in listed.pairs()} | REFUSALS.keys()
 

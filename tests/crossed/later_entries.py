@@ -18,6 +18,11 @@ def new_class(world):
     world.append(world.batch(classes=world.classes[:0:-1]))
 
 
+def text_class(world):
+    """Classes that were numbers, perhaps, are joined by one that is not."""
+    world.append(world.batch(classes=["3+", str(world.classes[1])]), refusal="label", or_right=True)
+
+
 def class_order(world):
     world.append(world.batch(classes=world.classes[2::-1], tags=tuple(TAGS[::-1])))
 
@@ -27,11 +32,17 @@ def no_options(world):
     world.append(world.batch(options={}))
 
 
-def narrower(world):
-    """Whole numbers for floats, a smaller type, no gaps, and lists of one length."""
+def narrower_types(world):
     columns = {
         "weight": numbers("int64", lambda rng, n: n),
         "count": numbers("uint8", lambda rng, n: n % 100),
+    }
+    world.append(world.batch(changed=columns))
+
+
+def narrower_values(world):
+    """No gaps, and lists of one length."""
+    columns = {
         "age": numbers("int64", lambda rng, n: n),
         "tokens": numbers("int64", lambda rng, n: [n, 1], (2,)),
     }
@@ -95,9 +106,11 @@ LATER = {
         alike,
         few_classes,
         new_class,
+        text_class,
         class_order,
         no_options,
-        narrower,
+        narrower_types,
+        narrower_values,
         out_of_range,
         fraction,
         null_struct,

@@ -30,8 +30,9 @@ def but(table, names):
     return " ".join(name for name in table if name not in names.split())
 
 
-_TABLES = "Parquet arrow hugging_face split TFRecord"
+_TABLES = "Parquet arrow hugging_face split TFRecord two_tables"
 _FRAMES = f"{_TABLES} Jsonl pandas polars"
+_UNNAMED = "Binary Mnist Source Stego Tar dict"
 _ROWS = "Records batches"
 _FILES = "Binary Csv Hdf5 Images Jsonl Mnist Parquet Stego Tar"
 
@@ -56,13 +57,16 @@ INEXPRESSIBLE = [
         for name, holders in _HOLDERS.items()
     ),
     Listed(
-        "source: Binary Mnist Source Stego Tar dict",
+        f"source: {_UNNAMED}",
         f"classes: {but(CLASSES, 'counted')}",
         "Its labels have no names.",
     ),
+    Listed(f"source: {_UNNAMED}", "later: text_class", "Its labels have no names."),
     Listed("source: Mnist Stego", "dividing: group_by", "It has no column of groups."),
     Listed("source: Mnist Stego", "view outer: folds_by_group", "It has no column of groups."),
-    Listed("source: Mnist Stego", "later: narrower out_of_range fraction", "Its types are set."),
+    Listed(
+        "source: Mnist Stego", "later: narrower_types out_of_range fraction", "Its types are set."
+    ),
     Listed("source: Stego", "dividing: stratify", "It has no label."),
     Listed("source: Stego", "view outer: balance", "It has no label."),
     Listed("source: Stego", "later: few_classes new_class class_order stratified", "No label."),
@@ -76,6 +80,11 @@ INEXPRESSIBLE = [
 ]
 
 REFUSED = [
+    Listed(  # A source that states its types must have those of the dataset.
+        f"source: {_ROWS} Arrays Binary Hdf5 Parquet Source TFRecord Tar dict split",
+        "later: narrower_types",
+        "'count' is uint16 .* in the dataset, and uint8 .* in the source",
+    ),
     Listed(
         f"source: {but(SOURCES, 'Images Stego')}",
         "before after: update",

@@ -1,7 +1,6 @@
 """The axes `start`, `before` and `after`: what is done to the dataset, around the `later` append."""
 
 import io
-import logging
 import os
 from collections import Counter
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
@@ -16,7 +15,7 @@ import pyarrow.parquet as pq
 import recordkit as rk
 from recordkit.cli import main
 from tests.crossed.model import same
-from tests.crossed.world import unchanged_if_refused
+from tests.crossed.world import logged_warnings, unchanged_if_refused
 from tests.oracles import flip, folder_bytes
 
 
@@ -46,17 +45,6 @@ def _killed(folder, after=None):
             guard = guarded(getattr(os, name), name in ("replace", "rename"))
             stack.enter_context(mock.patch.object(os, name, guard))
         yield seen
-
-
-@contextmanager
-def _warnings():
-    handler, said = logging.Handler(logging.WARNING), []
-    handler.emit = lambda record: said.append(record.getMessage())
-    logging.getLogger("recordkit").addHandler(handler)
-    try:
-        yield said
-    finally:
-        logging.getLogger("recordkit").removeHandler(handler)
 
 
 def _stored(folder):
@@ -119,11 +107,12 @@ def resumed_append(world):
 
 def repeated_append(world):
     """A job that is run twice is refused or warned of. The dataset itself is left alone."""
-    with _warnings() as usual:
-        world.append(world.batch())
+    batch = world.batch()
+    with logged_warnings() as usual:
+        world.append(batch)
     path = world.copied()
-    with suppress(rk.InputError), unchanged_if_refused(path), _warnings() as said:
-        rk.convert(world.last.source(), path, **world.appending)
+    with suppress(rk.InputError), unchanged_if_refused(path), logged_warnings() as said:
+        rk.convert(batch.source(), path, **world.appending)
         assert len(said) > len(usual), "The same records were appended again with no warning."
 
 

@@ -167,6 +167,15 @@ def _parquet(rows, path):
     return path.with_suffix(".parquet")
 
 
+def _two_tables(rows, path):
+    """The first rows are a Parquet file, and other splits and later batches are Arrow tables."""
+    return _table(rows) if rows["id"][0] else _parquet(rows, path)
+
+
+def _read_two_tables(made, rows):
+    return made[0] if rows["id"][0] else rk.sources.Parquet(made, **rows.taking("label"))
+
+
 def _pandas(rows, path):
     import pandas as pd
 
@@ -337,4 +346,5 @@ SOURCES = {
     "pandas": Source(_pandas),
     "polars": Source(_polars),
     "split": Source(_split),
+    "two_tables": Source(_two_tables, _read_two_tables),
 }

@@ -15,7 +15,7 @@ import numpy as np
 import recordkit as rk
 from tests.crossed.dividing_entries import WHOLE
 from tests.crossed.model import Model, records_of, same
-from tests.crossed.world import World
+from tests.crossed.world import World, logged_warnings
 
 
 @dataclass(frozen=True)
@@ -155,13 +155,14 @@ def mix(shown, scene):
 
 
 def check_files(shown):
-    """`files` gives no record from outside the view. Only a plain slice does, as it always has."""
+    """`files` gives no record from outside the view. Only a slice may, and that warns."""
     try:
-        files = {*shown.split.files}
+        with logged_warnings() as said:
+            files = {*shown.split.files}
     except rk.InputError:
         assert not shown.is_slice, "The files of a split or a slice were refused."
         return
-    if not shown.is_slice and not any("://" in str(file) for file in files):
+    if not (shown.is_slice and said) and not any("://" in str(file) for file in files):
         stored = sum(map(_count_records, files))
         assert stored <= len(shown.possible), f"`files` holds {stored} records, not all the view's."
 

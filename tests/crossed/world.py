@@ -1,5 +1,6 @@
 """One case's dataset on disk, with its model, and the steps that all entries are made of."""
 
+import logging
 import random
 import re
 import shutil
@@ -44,6 +45,17 @@ def unchanged_if_refused(folder):
         raise
 
 
+@contextmanager
+def logged_warnings():
+    handler, said = logging.Handler(logging.WARNING), []
+    handler.emit = lambda record: said.append(record.getMessage())
+    logging.getLogger("recordkit").addHandler(handler)
+    try:
+        yield said
+    finally:
+        logging.getLogger("recordkit").removeHandler(handler)
+
+
 class World:
     def __init__(self, entries, seed, folder: Path):
         self.rng, self.folder = random.Random(seed), folder
@@ -58,7 +70,7 @@ class World:
             self.appending["split"] = self.options["split"]
         self._ids, self._names = count(), count()
         self.path = self.new_path()
-        self.first = self.last = self.batch(self.dividing.parts)
+        self.first = self.batch(self.dividing.parts)
         self.growing = self.first.parts  # The rows in the folder that an update looks at.
         self.copy = None  # The path and the model of a copy to read in place of the dataset.
 
@@ -123,7 +135,6 @@ class World:
         with unchanged_if_refused(self.path):
             dataset = rk.convert(batch.source(), self.path, **options)
         self.model.add(dataset, self.homes(batch, options))
-        self.last = batch
 
     def append(self, batch, refusal=None, or_right=False, **options):
         """Append. With `refusal`, an error must say that, unless `or_right` allows a right result."""
