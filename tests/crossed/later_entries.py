@@ -66,8 +66,10 @@ def fraction(world):
 
 
 def null_struct(world):
-    person = world.columns["person"]
-    person = replace(person, draw=lambda rng, n, draw=person.draw: draw(rng, n) if n % 2 else None)
+    def draw(rng, n):
+        return {"age": n, "home": {"city": "Oslo"}} if n % 2 else None
+
+    person = replace(world.columns["person"], draw=draw)
     world.append(world.batch(changed={"person": person}), refusal="person", or_right=True)
 
 

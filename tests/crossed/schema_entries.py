@@ -89,7 +89,9 @@ def _readings(rng, n):
 
 
 def _person(rng, n):
-    return {"age": None if n % 3 == 0 else n, "home": {"city": rng.choice(["Oslo", "Lima"])}}
+    """Each member has gaps, so that a null struct could pass for one that holds only nulls."""
+    city = rng.choice(["Oslo", "Lima"])
+    return {"age": None if n % 3 == 0 else n, "home": {"city": None if n % 3 == 1 else city}}
 
 
 TAGS = ["O", "PER", "LOC"]

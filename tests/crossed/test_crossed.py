@@ -28,6 +28,7 @@ def marked(case):
     return pytest.param(case, id=name, marks=[] if quick else [pytest.mark.slow])
 
 
+@pytest.mark.filterwarnings("ignore:No ccache found")  # Paddle says so when it is imported.
 @pytest.mark.parametrize("case", [*map(marked, CASES)])
 def test_a_case_agrees_with_the_model(case, tmp_path):
     run_case(case, tmp_path)
