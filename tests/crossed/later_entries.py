@@ -87,7 +87,8 @@ def given_train(world):
 
 def stratified(world):
     batch = world.batch({WHOLE: 12}, in_dict=False)
-    world.append(batch, refusal=world.model.group_by, or_right=True, stratify="label")
+    anew = {"split": {"train": 0.7, "eval": 0.3}} if world.source.is_train else {}
+    world.append(batch, refusal=world.model.group_by, or_right=True, stratify="label", **anew)
 
 
 def many_small(world):

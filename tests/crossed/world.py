@@ -139,7 +139,7 @@ class World:
     def append(self, batch, refusal=None, or_right=False, **options):
         """Append. With `refusal`, an error must say that, unless `or_right` allows a right result."""
         try:
-            self.convert(batch, **self.appending, **options)
+            self.convert(batch, **self.appending | options)
         except rk.InputError as error:
             if not (refusal and re.search(refusal, str(error))):
                 raise
