@@ -80,10 +80,11 @@ def cluster(gate, tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep the tests that need servers in one process, so that these start once."""
+    """Tests that need servers are slow, and share one process, so that the servers start once."""
     for item in items:
         if "gate" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("servers"))
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture

@@ -33,6 +33,7 @@ def as_text(batches):
     return [repr({name: as_lists(batch[name]) for name in sorted(batch)}) for batch in batches]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", DATASETS, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_golden_dataset_opens_whole(folder):
     assert rk.verify(folder) == []
@@ -168,6 +169,7 @@ def surface():
     yield from flags("recordkit", recordkit)
 
 
+@pytest.mark.slow
 def test_the_public_names_signatures_and_flags_are_the_pinned_ones():
     script = "from tests.test_compatibility import surface; print(*surface(), sep='\\n')"
     assert set(run_python("-c", script).splitlines()) == set(

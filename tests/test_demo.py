@@ -2,7 +2,10 @@ import json
 import subprocess
 import sys
 
+import pytest
 
+
+@pytest.mark.slow
 def test_the_demo_learns_all_three_kinds_of_data_without_noise(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     command = [sys.executable, "-m", "recordkit", "demo", "-o", tmp_path]

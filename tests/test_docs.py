@@ -73,6 +73,7 @@ def inputs(tmp_path, monkeypatch):
     np.save("y.npy", np.arange(20) % 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p) and p not in REMOTE], ids=lambda p: p.name
 )
@@ -80,6 +81,7 @@ def test_the_examples_run(page, cli, inputs):
     run_page(page, cli)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", REMOTE, ids=lambda page: page.name)
 def test_the_examples_with_urls_run(page, cli, inputs, s3, cluster):
     s3.put("path/to/mnist", "mnist")
@@ -93,6 +95,7 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
+@pytest.mark.slow
 def test_the_readme_model_learns_real_mnist(real_data, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "path/to").mkdir(parents=True)
@@ -101,6 +104,7 @@ def test_the_readme_model_learns_real_mnist(real_data, cli, tmp_path, monkeypatc
     assert accuracy > 0.95
 
 
+@pytest.mark.slow
 def test_the_api_reference_is_that_of_the_docstrings():
     assert run_python("-m", "scripts.api_reference") == (ROOT / "docs/api.md").read_text()
 

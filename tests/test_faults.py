@@ -223,6 +223,7 @@ def test_an_io_error_is_never_skipped(tmp_path, monkeypatch, kind, number):
     assert len(convert(resume=True)["train"]) == 2
 
 
+@pytest.mark.slow
 def test_of_two_conversions_to_one_url_one_is_refused(s3, tmp_path):
     both = threading.Barrier(2)
 
@@ -356,6 +357,7 @@ def peak_bytes(work):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_reading_ahead_is_bounded_in_bytes(tmp_path, compression):
     sizes = [2_000_000 if 10 <= n < 160 else 5 for n in range(100_000)]

@@ -72,6 +72,7 @@ def test_verify_finds_records_that_do_not_fit_the_schema(tmp_path):
     assert "does not have the fields" in rk.verify(tmp_path)[0].reason
 
 
+@pytest.mark.slow
 def test_a_decompression_bomb_is_not_decompressed_whole(tmp_path, monkeypatch):
     stream = zlib.compressobj(wbits=31)
     head, more = (

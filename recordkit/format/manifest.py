@@ -323,6 +323,12 @@ def _check_versions(manifest: Manifest) -> None:
     for earlier, later in pairwise([*counts, {n: len(s) for n, s in manifest.splits.items()}]):
         if not earlier or any(whole_number("shards", n, 1) > later[s] for s, n in earlier.items()):
             raise OptionError("its versions do not agree with its splits")
+    for version in manifest.versions:
+        whole_number("skipped", version.skipped)
+    for options in manifest.options_by_version:
+        names = [options.get(key) or "" for key in ("group_by", "stratify", GIVEN_GROUPS)]
+        if not all(isinstance(name, str) for name in [*names, *options.get(GIVEN_SPLITS, ())]):
+            raise OptionError("its options name a field or a split by something that is not text")
     layouts = manifest.shard_layouts
     if manifest.layout.geometry != common_layout(manifest.layout.schema, layouts).geometry:
         raise OptionError("its versions do not agree with its layout")

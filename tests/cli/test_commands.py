@@ -86,6 +86,7 @@ def test_errors_are_messages_with_exit_codes(cli, out, command, code, cause):
     assert not (out.parent / "new").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cold", [[], ["--cold"]])
 def test_bench_sweeps_every_pipeline_and_draws_a_chart(cli, out, cold):
     options = (
@@ -107,6 +108,7 @@ def test_bench_sweeps_every_pipeline_and_draws_a_chart(cli, out, cold):
     assert (out.parent / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_bench_leaves_out_only_a_pipeline_that_gives_other_data(cli, tmp_path, monkeypatch):
     from recordkit.bench import pipelines
 

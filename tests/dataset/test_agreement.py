@@ -152,6 +152,7 @@ LISTS = (
 )
 
 
+@pytest.mark.slow
 @JOINS
 @pytest.mark.parametrize("forms", [STRUCTS, LISTS])
 def test_nulls_come_back_where_they_were_or_an_append_is_refused(new_folder, join, forms):

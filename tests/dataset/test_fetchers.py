@@ -125,6 +125,7 @@ def samples_of(count):
     yield from (random.integers(0, count, size) for size in (9, 2 * count))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shapes", [["even"] * 3, ["uneven"] * 3, [*SHAPES]], ids=" ".join)
 @pytest.mark.parametrize("way", WAYS)
 def test_any_rows_give_their_frames_and_sizes(opened, way, shapes):

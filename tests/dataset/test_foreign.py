@@ -85,6 +85,7 @@ def generated_records(draw):
     return draw(st.lists(rows, min_size=1, max_size=5)) * draw(st.sampled_from([1, 30]))
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(generated_records())
 def test_the_decoder_and_the_inferred_schema_agree_with_protobuf(new_folder, rows):
@@ -105,6 +106,7 @@ def test_unusual_but_valid_encodings(tmp_path):
     assert everything(rk.open(path)["train"])["x"].tolist() == [[5, 6], [2, 3]] * 20
 
 
+@pytest.mark.slow
 def test_mutated_records_are_read_as_protobuf_reads_them_or_not_at_all(tmp_path):
     seed = example(
         a=("int64_list", [1, 300, -1]), bb=("float_list", [0.5, 2]), c=("bytes_list", [b"xy", b"z"])
@@ -208,6 +210,7 @@ def test_datasets_are_merged_and_resharded_byte_for_byte(new_folder, general, co
         rk.sources.TFRecord([merged.path, other.path])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "counts", "opaque"),
     [

@@ -67,6 +67,7 @@ def test_balance_is_even_and_goes_on_through_common_classes(parts):
     }
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     sizes=st.lists(st.integers(1, 20), min_size=1, max_size=3),
@@ -209,6 +210,7 @@ def test_what_cannot_be_a_view_is_refused(parts, tmp_path):
             make()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", VIEWS)
 @pytest.mark.parametrize("shuffle", [True, "stream"])
 def test_the_guarantees_hold_for_views(parts, kind, shuffle):
@@ -217,6 +219,7 @@ def test_the_guarantees_hold_for_views(parts, kind, shuffle):
         check_guarantees(rk.Loader, view, worlds, (4, 3), remainder, 0.5, shuffle, lanes=4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", VIEWS)
 def test_a_view_is_a_split_everywhere(parts, kind, tmp_path):
     view = VIEWS[kind](*parts)
@@ -242,6 +245,7 @@ def test_a_state_follows_a_view_to_another_place(parts, tmp_path):
     assert ids(second) == ids(first)[10:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["concat", "nested"])
 def test_views_of_compressed_shards_and_of_stores(parts, kind, new_folder, s3, monkeypatch):
     monkeypatch.setattr(gzip, "WINDOW_BYTES", 1000)

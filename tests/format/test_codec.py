@@ -13,6 +13,7 @@ def stored(source, folder, **options):
     return rk.convert(source, folder, split="train=1", shuffle=False, **options)["train"]
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     dtype=st.sampled_from(NUMBERS),
@@ -40,6 +41,7 @@ def test_any_numbers_come_back_bit_for_bit(
             assert example == {name: [row.tobytes()]}
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(1, 11), min_size=1, max_size=3))
 def test_bits_and_bools_are_packed_high_bit_first(new_folder, shape):
     values = np.random.default_rng(shape).random((5, *shape)) < 0.5
@@ -55,6 +57,7 @@ def test_bits_and_bools_are_packed_high_bit_first(new_folder, shape):
     assert np.array_equal(batch["flags"], values)
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.text(max_size=45), st.text(max_size=9)), min_size=1, max_size=40))
 def test_short_strings_keep_the_fixed_layout(new_folder, rows):
     first, second = map(list, zip(*rows, strict=True))
@@ -68,6 +71,7 @@ def test_short_strings_keep_the_fixed_layout(new_folder, rows):
     assert rk.verify(folder) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 7, 200])
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_every_kind_of_field_reads_right_in_protobuf_and_here(tmp_path, count, compression):

@@ -20,6 +20,7 @@ def epoch(strategy, batches):
 """
 
 
+@pytest.mark.slow
 def test_mirrored_strategy_on_two_logical_cpus(numbered):
     script = """
 (cpu,) = tf.config.list_physical_devices("CPU")
@@ -42,6 +43,7 @@ print(json.dumps(found))
         assert (first != second, steps) == (True, 14)
 
 
+@pytest.mark.slow
 def test_multi_worker_strategy_with_two_processes_and_one_shard(numbered):
     script = """
 rank, path, *ports = sys.argv[1:]
@@ -65,6 +67,7 @@ print(json.dumps(found))
     assert all(a != b for a, b in zip(first[::2], first[1::2], strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["indexed", "graph"])
 @pytest.mark.parametrize("remainder", ["keep", "drop", "pad"])
 @pytest.mark.parametrize("count", [25, 29])

@@ -20,6 +20,7 @@ def digits(tmp_path_factory):
     return rk.convert(rk.sources.Mnist(folder), folder / "out").path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", ["tensorflow", "torch", "jax", "paddle"])
 def test_the_example_learns_and_is_the_one_in_the_manual(digits, framework):
     example = ROOT / "examples" / f"mlp_{framework}.py"
@@ -27,6 +28,7 @@ def test_the_example_learns_and_is_the_one_in_the_manual(digits, framework):
     assert float(run_python(example, digits).split()[-1]) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", ["lightning", "accelerate", "keras"])
 def test_the_recipe_learns_and_is_the_one_in_the_manual(digits, tmp_path, framework):
     example = ROOT / "examples" / f"mlp_{framework}.py"
@@ -36,6 +38,7 @@ def test_the_recipe_learns_and_is_the_one_in_the_manual(digits, tmp_path, framew
         assert list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_torch_example_needs_only_the_packages_of_the_recipe(digits, tmp_path):
     """Link just those packages, and what they require, into an empty environment."""
     wanted, linked = re.search(r"^pip install (torch .*)", PAGE, re.MULTILINE)[1].split(), set()

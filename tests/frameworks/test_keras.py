@@ -43,6 +43,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["tensorflow", "mirrored", "jax", "torch"])
 def test_fit_starts_at_the_start_or_at_the_state(tmp_path, way):
     values = np.arange(80, dtype="f4")[:, None] ** 2

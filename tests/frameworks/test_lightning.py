@@ -84,6 +84,7 @@ def folder_of(split):
     return split.files[0].rpartition("/")[0]
 
 
+@pytest.mark.slow
 def test_lightning_resumes_from_any_checkpoint_and_validates_and_predicts(numbered, tmp_path):
     split = numbered(22)
     printed = run_python("-c", LIGHTNING + ALONE, folder_of(split), json.dumps(WAYS), cwd=tmp_path)
@@ -116,6 +117,7 @@ print(json.dumps([[[batch for _, batch in run] for run in runs], predicted]))
 """
 
 
+@pytest.mark.slow
 def test_lightning_ddp_gives_each_rank_its_records_and_resumes(numbered, tmp_path):
     split = numbered(45)
     printed = run_ranks(JOIN + LIGHTNING + DDP, folder_of(split), *free_ports(1), tmp_path)
@@ -158,6 +160,7 @@ accelerator.end_training()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", [1, 2])
 def test_accelerate_prepares_a_loader_and_resumes(numbered, tmp_path, world):
     split = numbered(22 * world)

@@ -110,6 +110,7 @@ def test_the_snippet_gives_the_loaders_batches(cli, new_folder, kind):
         }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("general", [False, True])
 def test_the_tfrecord_package_reads_the_shards_and_would_write_the_same_index(tmp_path, general):
     # Its protobuf definitions clash with TensorFlow's, so it needs a process of its own.
@@ -133,6 +134,7 @@ print([int(record["id"][0]) for record in tfrecord_loader(file, index, {"id": "i
     assert [fault.file for fault in rk.verify(tmp_path / "out")] == [index.name]
 
 
+@pytest.mark.slow
 def test_a_split_is_a_grain_data_source(numbered):
     script = """
 import sys, grain, recordkit as rk

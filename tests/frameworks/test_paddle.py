@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 
 import recordkit as rk
 from tests.oracles import run_python
@@ -36,6 +37,7 @@ print(json.dumps({
 """
 
 
+@pytest.mark.slow
 def test_load_and_reader(tmp_path):
     arrays = {
         "id": np.arange(41),

@@ -14,6 +14,7 @@ from tests.oracles import as_lists, check_guarantees, every_kind, flip, ids, run
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     count=st.integers(10, 90),
@@ -76,6 +77,7 @@ def test_unpack_bits_equals_numpy(shape):
     assert (found.dtype, found.tolist()) == (torch.float32, bits.tolist())
 
 
+@pytest.mark.slow
 def test_two_gloo_processes_share_an_epoch(numbered, tmp_path):
     script = """
 import sys, torch, recordkit as rk, recordkit.torch as rkt
@@ -94,6 +96,7 @@ torch.distributed.destroy_process_group()
     assert (len(first), len(second)) == (17, 16)
 
 
+@pytest.mark.slow
 def test_spawned_workers(numbered):
     script = """
 import sys, multiprocessing, recordkit as rk, recordkit.torch as rkt

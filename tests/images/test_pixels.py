@@ -80,6 +80,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["pixels", "encoded"])
 @pytest.mark.parametrize("case", CASES)
 def test_each_format_keeps_its_values(tmp_path, case, store):
@@ -117,6 +118,7 @@ def test_mixed_channels_and_sizes(tmp_path, channels, mode):
         rk.Loader(split, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(16, 20), (50, 45), (3, 90)])
 @pytest.mark.parametrize("same_size", [True, False])
 def test_image_size_is_pillows_bilinear_resize(tmp_path, size, same_size):
@@ -192,6 +194,7 @@ def pypng_pixels(content):
     return pixels.astype("u2") if most > 255 else (pixels * 255 // most).astype("u1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", [None, "encoded"])
 def test_the_valid_files_of_pngsuite_equal_pypng(real_data, new_folder, store):
     groups = {}

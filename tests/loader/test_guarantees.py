@@ -17,6 +17,7 @@ from recordkit.dataset.split import view_of
 from tests.oracles import check_guarantees, ids, run_python
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(
     count=st.integers(1, 90) | st.just(5000),
@@ -74,6 +75,7 @@ def test_a_loader_pickles_small_and_goes_on_in_another_process(numbered, method,
         assert seen + pool.submit(ids, restored).result(120) == whole
 
 
+@pytest.mark.slow
 def test_ten_thousand_shards_under_a_limit_of_1024_open_files(tmp_path):
     script = """
 import os, resource, sys, numpy as np, recordkit as rk

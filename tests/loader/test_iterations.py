@@ -68,6 +68,7 @@ def expected(steps):
     return [found for _, _, found in steps]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "seed"),
     [(kind, seed) for kind in ("numpy", "torch") for seed in range(12)]
@@ -79,6 +80,7 @@ def test_any_mix_of_uses_follows_the_model(numbered, kind, seed, order):
     follow_the_model(split, split, kind, seed, order)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "seed"), [("numpy", 0), ("workers", 1), ("tensorflow", 1)])
 def test_a_stream_from_a_store_follows_the_model(numbered, s3, kind, seed):
     local = numbered(COUNT, shards=3)
@@ -86,6 +88,7 @@ def test_a_stream_from_a_store_follows_the_model(numbered, s3, kind, seed):
     follow_the_model(local, remote, kind, seed, STREAM)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize(("order", "seed"), [({"shuffle": True}, 0), (STREAM, 1)])
 def test_views_follow_the_model(new_folder, view, order, seed):
@@ -205,6 +208,7 @@ def test_a_loader_pickled_in_mid_epoch_keeps_its_state(numbered):
     assert pickle.loads(pickle.dumps(loader)).state_dict()["position"] == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL])
 def test_a_loader_works_again_after_its_workers_get_a_signal(numbered, signal_number):
     others, loader = set(active_children()), rkt.load(numbered(50_000), 100, num_workers=2)

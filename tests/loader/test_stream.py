@@ -28,6 +28,7 @@ def always_cold(monkeypatch):
     monkeypatch.setattr(read_ahead, "STRETCH_BYTES", 40_000)
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(
     count=st.integers(1, 200) | st.just(1500),
@@ -131,6 +132,7 @@ def test_damage_is_named_when_reading_cold(tmp_path, always_cold, source):
         list(rk.Loader(split, 8, shuffle="stream"))
 
 
+@pytest.mark.slow
 def test_large_records_do_not_swell_what_is_read_ahead(tmp_path, always_cold, monkeypatch):
     blobs = [bytes([n % 256]) * (100_000 if 500 <= n < 540 else 9) for n in range(4000)]
     records = rk.sources.Records({"id": n, "blob": blob} for n, blob in enumerate(blobs))

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.oracles import run_python
 
 SCRIPT = """
@@ -25,6 +27,7 @@ except rk.DamagedDatasetError as error:
 """
 
 
+@pytest.mark.slow
 def test_the_switch_changes_only_the_speed(tmp_path):
     (on, *ours), (off, *plain) = (
         json.loads(run_python("-c", SCRIPT, tmp_path / switch, env={"RECORDKIT_NATIVE": switch}))

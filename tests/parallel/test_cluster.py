@@ -55,6 +55,7 @@ def prepared(s3, cli, tmp_path):
     return prepare
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", COMMANDS)
 def test_s3_to_s3_gives_the_local_bytes(s3, cluster, cli, prepared, kind):
     arguments, expected = prepared(kind)
@@ -67,6 +68,7 @@ def test_s3_to_s3_gives_the_local_bytes(s3, cluster, cli, prepared, kind):
     assert cli("verify", f"{s3.url}/out", "--scheduler", cluster.address)[0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", COMMANDS)
 def test_also_with_a_worker_killed_and_requests_refused(s3, cluster, cli, prepared, kind):
     arguments, expected = prepared(kind)
@@ -90,6 +92,7 @@ def test_also_with_a_worker_killed_and_requests_refused(s3, cluster, cli, prepar
     assert s3.content(f"{s3.url}/out") == expected
 
 
+@pytest.mark.slow
 def test_real_mnist_and_real_pairs(real_data, s3, cluster, cli, prepared, tmp_path):
     arguments, expected = prepared("mnist", real_data / "mnist")
     assert cli(*arguments, "--scheduler", cluster.address)[0] == 0
@@ -101,6 +104,7 @@ def test_real_mnist_and_real_pairs(real_data, s3, cluster, cli, prepared, tmp_pa
     assert s3.content(f"{s3.url}/pairs") == folder_bytes(tmp_path / "pairs")
 
 
+@pytest.mark.slow
 def test_a_lost_driver_resumes(s3, cluster, cli, prepared):
     arguments, expected = prepared("mnist")
     arguments, uploads = [*arguments, "--scheduler", cluster.address], itertools.count()
@@ -118,6 +122,7 @@ def test_a_lost_driver_resumes(s3, cluster, cli, prepared):
     assert 0 < sum(map(is_shard_upload, s3.gate.log)) <= 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pure", [False, True])
 def test_the_drivers_own_data_reaches_workers_through_the_output(s3, cluster, tmp_path, pure):
     records = rk.sources.Records({"n": n, "list": [1.5] * n} for n in range(200))
@@ -133,6 +138,7 @@ def test_the_drivers_own_data_reaches_workers_through_the_output(s3, cluster, tm
     assert len(rk.verify(tmp_path / "d1", executor=options["executor"])) == 1
 
 
+@pytest.mark.slow
 def test_a_bad_record_on_a_worker_gets_the_local_message(s3, cluster):
     source = rk.sources.Arrays({"x": np.array([7] + [1] * 40)[:, None]}, bits="x")
     with pytest.raises(rk.InputError, match="Record 0 of the source"):
@@ -140,6 +146,7 @@ def test_a_bad_record_on_a_worker_gets_the_local_message(s3, cluster):
     assert s3.content(s3.url) == {}
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_see_the_input_is_reported_first(s3, cluster, cli, prepared):
     arguments, _ = prepared("bitmaps")
     s3.gate.refuse = lambda r: 403 if r.user == "worker" and "/raw/" in r.path else None
@@ -162,6 +169,7 @@ def test_a_worker_with_another_version_is_reported_first(cluster, tmp_path):
     assert not list(tmp_path.rglob("*.tfrecord"))
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_ends_in_a_message(tmp_path):
     with servers.DaskCluster(tmp_path, {}) as cluster:
         cluster.client.close()
@@ -201,6 +209,7 @@ class Twice(ThreadPoolExecutor):
         return super().submit(both)
 
 
+@pytest.mark.slow
 def test_tasks_are_small_bounded_and_harmless_when_run_twice(tmp_path):
     source = every_kind(300)
     with Twice(1) as executor:

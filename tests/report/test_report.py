@@ -61,6 +61,7 @@ def test_every_kind_of_field_and_grids(report, tmp_path):
     assert len(re.findall(r'alt="label\[', report(grids)[0])) == 12
 
 
+@pytest.mark.slow
 def test_the_page_loads_in_chromium_with_a_run_and_data_stays_text(report, cli, tmp_path):
     if not shutil.which("chromium"):
         pytest.skip("needs Chromium")

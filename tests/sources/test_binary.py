@@ -7,6 +7,7 @@ import recordkit as rk
 from tests.oracles import everything, examples
 
 
+@pytest.mark.slow
 @given(
     bits=st.integers(1, 70),
     byte_order=st.sampled_from(["little", "big"]),

@@ -129,6 +129,7 @@ def test_the_bytes_depend_on_neither_workers_nor_paths(new_folder, make):
     assert rk.verify(outputs[0]) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", OF_TABLES)
 def test_tables_convert_from_a_store_on_a_cluster_and_export_to_it(
     new_folder, s3, cluster, cli, make

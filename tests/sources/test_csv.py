@@ -85,6 +85,7 @@ def test_files_as_people_save_them_give_the_same_records(read, form):
     assert list(split) == EXPECTED
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     rows=st.lists(
@@ -288,6 +289,7 @@ def test_the_two_wine_files_agree(real_data, read):
     assert list(read(comma, drop="Id")) == list(read(point))
 
 
+@pytest.mark.slow
 def test_iris_trains(real_data, cli, tmp_path):
     scores = []
     for seed in range(3):
@@ -299,6 +301,7 @@ def test_iris_trains(real_data, cli, tmp_path):
     assert np.mean(scores) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 )

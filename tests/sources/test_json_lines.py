@@ -57,6 +57,7 @@ ROW = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @given(rows=st.lists(ROW, min_size=1, max_size=6))
 def test_types_come_from_all_the_rows(read, rows):
     assert [*map(filled, read("\n".join(map(json.dumps, rows))))] == [*map(filled, rows)]

@@ -141,6 +141,7 @@ def numbered_parts(names):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_published_splits_stay_apart(new_folder, cli, kind):
     for layout, names in PUBLISHED.items():
@@ -211,6 +212,7 @@ def test_spellings_that_have_always_worked_are_kept(tmp_path, cli, kind, names):
     assert members(tmp_path / "o") == parts
 
 
+@pytest.mark.slow
 @given(
     kind=st.sampled_from([*FILES, "images", "stego"]),
     sizes=st.tuples(*[st.integers(2, 9)] * 3),

@@ -94,6 +94,7 @@ def test_checks_headers_sizes_and_counts(tmp_path, content, cause):
         rk.sources.Mnist(write(tmp_path, images=content))
 
 
+@pytest.mark.slow
 def test_real_mnist_comes_back_whole_through_protobuf_and_stock_tensorflow(real_data, tmp_path):
     import tensorflow as tf
 

@@ -136,6 +136,7 @@ def test_real_pairs_equal_their_files_in_every_reader(real_data, tmp_path, colle
             assert np.array_equal(np.reshape(batch[field], (-1, 512, 512)), files)
 
 
+@pytest.mark.slow
 def test_real_lists_give_their_splits(real_data, tmp_path):
     write_pairs(tmp_path, {"unused": 10_000}, 2)
     folder = real_data / "stego" / "lists"

@@ -41,6 +41,7 @@ def rows(table):
         return rows(table.flatten())
 
 
+@pytest.mark.slow
 def test_real_files_keep_their_values_or_are_refused_by_column(real_data, cli, tmp_path):
     refused = []
     for file in sorted((real_data / "parquet").glob("*.parquet")):
@@ -108,6 +109,7 @@ def tables(draw):
     return pa.Table.from_batches(table.to_batches(draw(st.integers(1, 6))))
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(tables(), st.booleans())
 def test_a_table_comes_back_with_its_values_and_nulls(new_folder, cli, table, as_file):
@@ -189,6 +191,7 @@ def datasets(monkeypatch, tmp_path):
     return pytest.importorskip("datasets")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_images_and_classes_go_from_datasets_to_training_and_back(datasets, cli, tmp_path):
     features = datasets.Features(

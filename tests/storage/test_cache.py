@@ -40,6 +40,7 @@ def copies(s3):
     return list((s3.cache / "shards").glob("*-*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_a_url_gives_the_local_batches_and_is_fetched_once(s3, tmp_path, compression):
     local = rk.convert(every_kind(), tmp_path, shards=3, compression=compression)["train"]
@@ -51,6 +52,7 @@ def test_a_url_gives_the_local_batches_and_is_fetched_once(s3, tmp_path, compres
     assert downloaded(s3) == sum(map(os.path.getsize, local.files))
 
 
+@pytest.mark.slow
 def test_the_commands_print_what_they_print_locally(s3, cli, tmp_path):
     rk.convert(every_kind(), tmp_path / "made", shards=3)
     url = s3.put(tmp_path / "made", "made")
@@ -68,6 +70,7 @@ def test_opening_takes_no_request_for_each_shard(s3, large):
     assert rk.open(f"{s3.url}/large")["train"][99]["id"] == 99
 
 
+@pytest.mark.slow
 def test_pytorch_workers_read_a_url_after_a_fork(s3, large):
     script = """
 import sys, recordkit as rk, recordkit.torch as rkt
@@ -78,6 +81,7 @@ print(*(int(n) for batch in batches for n in batch))
     assert [*map(int, printed.split())] == ids(rk.Loader(large, 16, shuffle=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("load", [rk.Loader, rktf.load])
 def test_a_split_larger_than_the_cache_is_read_about_once_an_epoch(s3, large, load):
     batches = load(large, 16, shuffle=True)
@@ -120,6 +124,7 @@ def test_the_grouped_order_is_pinned_since_states_depend_on_it():
     assert order == [9, 2, 11, 1, 0, 10, 4, 3, 5, 6, 7, 8]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cap", "most"), [("1MB", 3.1), ("10MB", 1)])
 def test_processes_share_the_cache(s3, large, monkeypatch, cap, most):
     monkeypatch.setenv("RECORDKIT_CACHE_SIZE", cap)
@@ -153,6 +158,7 @@ def test_a_shard_larger_than_the_cache_is_refused(large, monkeypatch):
         list(large)
 
 
+@pytest.mark.slow
 def test_the_trainer_runs_from_a_url_as_it_does_locally(s3, cli, tmp_path):
     data.write_digits(tmp_path / "raw", 1000, 200)
     rk.convert(rk.sources.Mnist(tmp_path / "raw"), tmp_path / "digits")

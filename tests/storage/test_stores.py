@@ -53,6 +53,7 @@ def raw(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", COMMANDS)
 def test_every_source_gives_the_local_bytes_from_s3_to_s3(s3, raw, cli, tmp_path, kind):
     for place, out in (raw, tmp_path), (s3.put(raw, "raw"), f"{s3.url}/out"):
@@ -63,6 +64,7 @@ def test_every_source_gives_the_local_bytes_from_s3_to_s3(s3, raw, cli, tmp_path
     assert len(s3.gate.log) < 150
 
 
+@pytest.mark.slow
 def test_other_stores_serve_too(raw, tmp_path):
     class Quiet(http.server.SimpleHTTPRequestHandler):
         def log_message(self, *_):
@@ -92,6 +94,7 @@ def test_other_stores_serve_too(raw, tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most_runs", [3, 128])
 def test_small_records_are_read_in_ranges(s3, tmp_path, monkeypatch, most_runs):
     monkeypatch.setattr(stages, "REMOTE_RUN_BYTES", 2_000_000)
@@ -105,6 +108,7 @@ def test_small_records_are_read_in_ranges(s3, tmp_path, monkeypatch, most_runs):
     assert len(reads) < 10 and sum(r.size for r in reads) < 1_000_000
 
 
+@pytest.mark.slow
 def test_a_listing_of_several_pages_is_read_whole(s3, tmp_path):
     s3.files.pipe({f"{s3.url}/many/{n:04d}.bin": b"%d" % (n % 10) for n in range(1010)})
     source = rk.sources.Binary(f"{s3.url}/many", layout="x:uint8")
@@ -127,6 +131,7 @@ def test_a_bad_record_leaves_the_place_empty(s3):
     assert s3.content(s3.url) == {}
 
 
+@pytest.mark.slow
 def test_a_stopped_conversion_does_not_open_and_then_resumes(s3, tmp_path):
     expected = folder_bytes(rk.convert(every_kind(), tmp_path, shards=4).path)
     s3.gate.refuse = lambda r: 403 if r.method == "PUT" and "train-00002-of" in r.path else None

@@ -54,6 +54,7 @@ def content(batches):
     return [{name: as_lists(column) for name, column in batch.items()} for batch in batches]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["small index", "large index", "foreign", "slice"])
 def test_a_url_streams_the_local_batches(s3, tmp_path, monkeypatch, kind):
     monkeypatch.setattr(stream, "WINDOW_BYTES", 9000)
@@ -88,6 +89,7 @@ def test_a_rank_fetches_its_quarter_and_needs_no_disk(s3, remote, monkeypatch, l
     assert not list(s3.cache.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cap", "share"), [("1GB", 0), ("11MB", 0.5)])
 def test_a_later_epoch_fetches_only_what_the_cache_lacks(s3, remote, monkeypatch, cap, share):
     monkeypatch.setenv("RECORDKIT_CACHE_SIZE", cap)
@@ -99,6 +101,7 @@ def test_a_later_epoch_fetches_only_what_the_cache_lacks(s3, remote, monkeypatch
     assert share * SIZE < downloaded(s3) <= share * SIZE + 20_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refusal", [None, 403])
 def test_ranges_go_to_signed_urls_unless_those_are_refused(s3, remote, monkeypatch, refusal):
     monkeypatch.setenv("AWS_ROUND", str(refusal))  # A client of its own, which may be refused.
@@ -117,6 +120,7 @@ def test_one_record_costs_one_record(s3, remote, tmp_path):
     assert downloaded(s3) < 25_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["before", "during", "damaged", "cut", "removed"])
 def test_an_object_that_is_not_the_promised_one_is_named(s3, remote, tmp_path, change):
     batches, file = iter(rk.Loader(remote, 50, **STREAM)), write(tmp_path / "other", 1).files[2]
@@ -164,6 +168,7 @@ def test_a_break_stops_the_fetching_and_leaves_no_thread(s3, remote, load):
     assert not s3.gate.log
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("servers")
 @pytest.mark.skipif(not servers.seaweed(), reason="needs SeaweedFS: moto forgets all at a restart")
 def test_failing_requests_and_a_restart_lose_nothing(tmp_path, monkeypatch, short_stretches):
@@ -216,6 +221,7 @@ def test_a_server_that_ignores_ranges_sends_each_shard_about_once(tmp_path, shor
     assert len(asked) <= 7
 
 
+@pytest.mark.slow
 def test_slow_and_cut_off_answers_are_asked_for_again(tmp_path, short_stretches, monkeypatch):
     monkeypatch.setattr(url, "_SLOW_SECONDS", 0.5)
     local, faults = write(tmp_path), [None, "short", "cut", "slow", None]
@@ -242,6 +248,7 @@ def test_slow_and_cut_off_answers_are_asked_for_again(tmp_path, short_stretches,
     assert not faults
 
 
+@pytest.mark.slow
 def test_train_and_bench_stream_from_a_url(s3, cli, tmp_path):
     arrays = {"x": np.arange(900.0).reshape(300, 3), "label": np.arange(300) % 2}
     rk.convert(arrays, tmp_path / "made")

@@ -39,6 +39,7 @@ def test_every_dtype_comes_back_bit_for_bit_with_a_static_shape(numbers, engine)
         assert b"".join(batch[name].tobytes() for batch in batches) == values.tobytes()
 
 
+@pytest.mark.slow
 @engines
 @pytest.mark.parametrize("remainder", ["keep", "drop", "pad"])
 def test_every_kind_of_field_equals_the_loaders(tmp_path, engine, remainder):
@@ -51,6 +52,7 @@ def test_every_kind_of_field_equals_the_loaders(tmp_path, engine, remainder):
         }
 
 
+@pytest.mark.slow
 @engines
 @pytest.mark.parametrize("shape", [(1,), (3, 7), (8, 8), (33, 33, 33), (40, 40, 40)])
 def test_bits_equal_numpys(tmp_path, engine, shape):
@@ -85,6 +87,7 @@ def test_the_indexed_engine_follows_the_loader_and_its_state(numbered):
         rktf.load(split, 16, shuffle=True, seed=3, state=loader.state_dict(), engine="graph")
 
 
+@pytest.mark.slow
 def test_the_automatic_engine_reads_any_view_of_gzip_shards(tmp_path):
     a, b = (labelled(tmp_path / str(n), n, 60, compression="gzip") for n in (0, 1000))
     for view in a[::2], a[5:9:7], rk.concat([a]), VIEWS["nested"](a, b), VIEWS["select"](a, b):
@@ -125,6 +128,7 @@ def test_the_parser_refuses_what_does_not_fit(tmp_path, stored, read):
         list(tf.data.TFRecordDataset(files).batch(2).map(rktf.parser(rk.Schema.parse(f"x:{read}"))))
 
 
+@pytest.mark.slow
 @engines
 def test_fit_needs_no_step_count(numbered, engine):
     model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(1)])
@@ -134,6 +138,7 @@ def test_fit_needs_no_step_count(numbered, engine):
     assert int(model.optimizer.iterations) == 21
 
 
+@pytest.mark.slow
 def test_unpack_bits_survives_a_reload_in_a_new_process(tmp_path):
     model = keras.Sequential([keras.Input((2,), dtype="uint8"), rktf.UnpackBits((2, 5))])
     model.save(tmp_path / "model.keras")
@@ -146,6 +151,7 @@ print(keras.models.load_model("model.keras")(np.array([[0b10110001, 0b01000000]]
     )
 
 
+@pytest.mark.slow
 @engines
 def test_as_float_casts_fixed_and_ragged_fields(tmp_path, engine):
     records = [{"a": np.arange(3, dtype="u1") + n, "b": list(range(n % 4 + 1))} for n in range(40)]

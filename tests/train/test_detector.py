@@ -107,6 +107,7 @@ def read(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_a_detector_on_unrounded_values_is_scored_and_used(pairs, cli):
     assert cli("train", "pairs", "--decode", "ycbcr", "-o", "first", "--max-steps", 20)[0] == 0
     words = (
@@ -155,6 +156,7 @@ def test_a_detector_on_unrounded_values_is_scored_and_used(pairs, cli):
     assert status == 1 and "'image' is uint8[16,16,3]" in errors and not [*Path().glob("c.csv*")]
 
 
+@pytest.mark.slow
 def test_predictions_of_classes_numbers_and_bitmaps(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     x = np.random.default_rng(0).random((1500, 2))
@@ -193,6 +195,7 @@ def test_predictions_of_classes_numbers_and_bitmaps(tmp_path, monkeypatch, cli):
     assert "does not fit this model (it has weights of (" in errors
 
 
+@pytest.mark.slow
 def test_predictions_carry_names_as_they_were_given(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     rk.convert({"x": np.arange(20.0), "label": np.arange(20.0)}, "data")
@@ -208,6 +211,7 @@ def test_predictions_carry_names_as_they_were_given(tmp_path, monkeypatch, cli):
         assert [row["name"] for row in read("a.csv")] == right
 
 
+@pytest.mark.slow
 def test_gaps_in_a_table_neither_stop_training_nor_spoil_predictions(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     Path("a.csv").write_text(

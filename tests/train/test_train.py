@@ -56,6 +56,7 @@ def checkpoint(run):
         return {name: saved[name].tobytes() for name in saved if name != "progress"}
 
 
+@pytest.mark.slow
 def test_mlp_learns_and_its_model_takes_stored_values_with_keras_alone(
     digits, train, cli, tmp_path
 ):
@@ -84,6 +85,7 @@ print(confusion.tolist())
     assert scores["accuracy"] == np.trace(scores["confusion"]) / 1111
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("min_steps", "stop"), [(0, 40), (75, 80)])
 def test_a_model_that_never_improves_stops_at_the_right_step(digits, train, min_steps, stop):
     summary = train(
@@ -93,6 +95,7 @@ def test_a_model_that_never_improves_stops_at_the_right_step(digits, train, min_
     assert "has not improved since step 10" in summary["stopped"]
 
 
+@pytest.mark.slow
 def test_the_regressor_stops_500_steps_after_its_best(tmp_path, train, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x = np.random.default_rng(0).normal(size=(300, 9))
@@ -110,6 +113,7 @@ def test_the_regressor_stops_500_steps_after_its_best(tmp_path, train, monkeypat
     assert scores["mse"] < scores["baseline"] / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_run_resumes_to_identical_weights_with_dropout(digits, tmp_path, how):
     (tmp_path / "mine.py").write_text(DROPOUT)
@@ -130,6 +134,7 @@ def test_a_stopped_run_resumes_to_identical_weights_with_dropout(digits, tmp_pat
     assert history("cut") == history("whole")
 
 
+@pytest.mark.slow
 def test_xunet_detects_embedding_and_resumes_exactly(tmp_path, train, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data.write_pairs(tmp_path, {"unused": 300}, 24)
@@ -150,6 +155,7 @@ def test_both_images_of_a_pair_get_the_same_turn():
     assert len(np.unique(turned["cover"], axis=0)) == 8
 
 
+@pytest.mark.slow
 def test_grid_beats_the_mean_shape_and_its_iou_is_numpys(tmp_path, train, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = rk.sources.Binary(
@@ -165,6 +171,7 @@ def test_grid_beats_the_mean_shape_and_its_iou_is_numpys(tmp_path, train, monkey
     assert scores["iou"] > 1.5 * scores["baseline"]
 
 
+@pytest.mark.slow
 def test_several_inputs_and_missing_labels(tmp_path, train, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     held_out = everything(rk.convert(every_kind(200), "mixed")["eval"])
@@ -173,6 +180,7 @@ def test_several_inputs_and_missing_labels(tmp_path, train, cli, monkeypatch):
     assert json.loads(cli("evaluate", "run", "--json")[1])["confusion"] == scores["confusion"]
 
 
+@pytest.mark.slow
 def test_what_cannot_go_on_ends_in_a_message(digits, cli, train, tmp_path):
     (tmp_path / "mine.py").write_text(DROPOUT + "\ndef broken(schema):\n    return 1 / 0\n")
     train("digits -o run --max-steps 2")

@@ -103,6 +103,7 @@ def _folders(folder):
         yield folder / decode, decode
 
 
+@pytest.mark.slow
 def test_all_the_real_files(real_data, tmp_path):
     split = converted(folder := real_data / "stego/alaska2", tmp_path)
     count = 0

@@ -63,6 +63,7 @@ def test_the_same_pixels_come_however_they_are_loaded(photos, steps, shuffle):
         assert seen | pixels(load(split, 5, state=state, **options)) == second
 
 
+@pytest.mark.slow
 def test_paddle_gives_those_pixels_too(photos):
     script = """
 import sys, numpy as np, recordkit as rk, recordkit.paddle as rkp, recordkit.transforms as T
@@ -82,6 +83,7 @@ def test_tensorflow_knows_the_shapes_and_takes_a_new_field_as_a_target(photos):
     assert sum(int(np.sum(mask)) for _, _, mask in batches) == len(photos[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("load", [rk.Loader, rktf.load])
 def test_a_function_that_changes_nothing_leaves_every_kind_of_field(tmp_path, load):
     split = rk.convert(every_kind(30), tmp_path, split="train=1")["train"]

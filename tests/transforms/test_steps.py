@@ -62,6 +62,7 @@ def test_a_large_photo_that_the_decoder_shrinks_is_close_too(tmp_path, libraries
         assert np.abs(found - by_pillow(image, 64, 56)).mean() < 2
 
 
+@pytest.mark.slow
 def test_real_photos_are_close_to_pillows(real_data, tmp_path):
     split = rk.convert(rk.sources.Images(real_data / "photos"), tmp_path, split="train=1")["train"]
     errors = []
@@ -130,6 +131,7 @@ STEPS = [
 ]
 
 
+@pytest.mark.slow
 @given(steps=st.lists(st.sampled_from(STEPS), min_size=1, max_size=5), seed=st.integers(0, 99))
 def test_fused_steps_give_what_one_at_a_time_does(photos, steps, seed):
     apart = [each for step in steps for each in (lambda record, _: record, step)]

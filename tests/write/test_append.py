@@ -42,6 +42,7 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     steps=st.lists(
@@ -76,6 +77,7 @@ def test_no_record_moves_and_old_versions_stay(new_folder, steps, options, given
     assert rk.verify(folder) == []
 
 
+@pytest.mark.slow
 def test_the_proportions_hold_for_large_and_for_tiny_appends(tmp_path):
     rk.convert(batch_of(0, 1000), tmp_path, split="train=0.8,eval=0.2")
     assert [*map(len, rk.convert(batch_of(1000, 100), tmp_path, append=True).values())] == [
@@ -250,6 +252,7 @@ def test_a_dataset_of_the_first_release_takes_more(tmp_path, name):
     )
 
 
+@pytest.mark.slow
 def test_a_run_stays_with_the_version_that_it_trained_on(here, cli):
     rk.convert(batch_of(0, 50), "out")
     rk.convert(batch_of(50, 50), "out", append=True)

@@ -36,6 +36,7 @@ def test_processes_resume_a_finished_dataset_and_leave_it_as_it_is(tmp_path):
     assert folder_bytes(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"stratify": "kind"}, {"group_by": "text"}, {"limit": 77}])
 @pytest.mark.parametrize("most_runs", [3, 256])
 def test_the_scatter_stage_writes_the_same_bytes(new_folder, monkeypatch, options, most_runs):
@@ -51,6 +52,7 @@ def test_the_scatter_stage_writes_the_same_bytes(new_folder, monkeypatch, option
     assert sum(map(len, direct.values())) == options.get("limit", 300) - 2
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.integers(1, 9000), st.integers(10, 400), st.integers(2, 9), st.integers(1, 7))
 def test_any_number_of_passes_gives_the_direct_bytes(new_folder, count, parts, most_runs, shards):
@@ -136,6 +138,7 @@ def test_memory_is_flat_as_the_source_grows(tmp_path, monkeypatch):
     assert peak(80) < peak(8) + 16_000_000
 
 
+@pytest.mark.slow
 def test_conversion_and_help_load_no_framework(tmp_path):
     np.save(tmp_path / "x.npy", np.arange(9))
     script = """

@@ -18,7 +18,8 @@ from tests.test_repair import reseal
 
 
 @pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
+def here(tmp_path, monkeypatch, caplog):
+    caplog.set_level("WARNING", "recordkit")
     monkeypatch.chdir(tmp_path)
 
 
@@ -171,6 +172,7 @@ def test_groups_stay_whole_through_given_splits_and_repair(repairs):
     assert not train & test and {30, 31} <= test and sum(map(len, dataset.values())) == 75
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("each", "classes"), [(1, 7), (2, 10), (15, 4)])
 def test_small_stratified_appends_are_fair_to_every_class(each, classes):
     def source(first):

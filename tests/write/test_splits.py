@@ -7,6 +7,7 @@ import recordkit as rk
 from tests.oracles import everything, payloads
 
 
+@pytest.mark.slow
 @given(
     count=st.integers(4, 300),
     weights=st.lists(st.integers(1, 9), min_size=1, max_size=4),
