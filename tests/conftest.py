@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -30,6 +31,12 @@ def pytest_make_parametrize_id(val, argname):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["RECORDKIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def only_warnings_logged():
+    """A command that an earlier test ran has turned on the notes as well."""
+    logging.getLogger("recordkit").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

@@ -18,8 +18,7 @@ from tests.test_repair import reseal
 
 
 @pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch, caplog):
-    caplog.set_level("WARNING", "recordkit")
+def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
