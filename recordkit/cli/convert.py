@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from recordkit import sources
+from recordkit.cli.dry_run import show_dry_run
 from recordkit.cli.kinds import Kinds, with_hint
 from recordkit.cli.printing import NOTES, quoted, scheduler_option, schema_table, split_table
 from recordkit.cli.source_options import (
@@ -27,7 +28,7 @@ from recordkit.write.convert import convert as convert_source
 
 _OPTIONS = [
     click.option(
-        "-o", "--output", required=True, metavar="OUT", help="The folder or URL to write."
+        "-o", "--output", metavar="OUT", help="The folder or URL to write. A dry run needs none."
     ),
     click.option(
         "--split",
@@ -63,6 +64,8 @@ _OPTIONS = [
         default="fail",
         help="skip leaves out bad records, and lists them in the manifest.",
     ),
+    click.option("--strict", is_flag=True, help="Stop at any warning about the input."),
+    click.option("--dry-run", is_flag=True, help="Show what would be made, and write nothing."),
     click.option("--limit", type=int, metavar="N", help="Only the first N records of the source."),
     click.option("--progress/--no-progress", default=None, help="[default: a bar on a terminal]"),
 ]
@@ -82,10 +85,15 @@ def _source_command(make_source: Callable[..., sources.Source]) -> click.Command
     shared = inspect.signature(convert_source).parameters
 
     @functools.wraps(make_source)
-    def run(**given: Any) -> None:
+    def run(dry_run: bool, **given: Any) -> None:
         started = time.perf_counter()
         options = {name: given.pop(name) for name in list(given) if name in shared}
+        if options["output"] is None and (not dry_run or options["append"] or options["update"]):
+            raise click.UsageError("Missing option '-o' / '--output'.")
         try:
+            if dry_run:
+                show_dry_run(make_source(**given), options)
+                return
             dataset = convert_source(make_source(**given), **options)
         except InputError as error:
             raise with_hint(error, command.name, given.get("files", ())) from None

@@ -30,6 +30,7 @@ class Contents:
     manifest: Manifest
     is_foreign: bool = False
     why_opaque: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 class Dataset(Mapping[str, Split]):

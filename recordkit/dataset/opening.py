@@ -3,7 +3,7 @@
 import logging
 import os
 
-from recordkit.dataset.dataset import Dataset, open_folder
+from recordkit.dataset.dataset import Dataset, contents_of, open_folder
 from recordkit.dataset.foreign.discover import Collection, find_files
 from recordkit.dataset.foreign.files import open_foreign
 from recordkit.errors import HOW_TO_RESUME, DamagedDatasetError, OptionError
@@ -52,7 +52,12 @@ def locate(paths: Paths) -> Location | Collection:
         raise OptionError(
             f"{folders[0]} is a dataset. Give it alone, or merge with `convert tfrecord`."
         )
-    return folders[0] if folders else find_files(given)
+    if folders:
+        return folders[0]
+    found = find_files(given)
+    for warning in (*found.warnings, *found.account.warnings()):
+        log.warning(warning)
+    return found
 
 
 def open_dataset(path: Paths, *, version: int | None = None) -> Dataset:
@@ -72,4 +77,7 @@ def open_dataset(path: Paths, *, version: int | None = None) -> Dataset:
         return open_folder(found, version)
     if version not in (None, 1):
         raise OptionError(f"{found.root} is not a recordkit dataset, so it has only version 1.")
-    return open_foreign(found)
+    dataset = open_foreign(found)
+    for warning in contents_of(dataset).warnings:
+        log.warning(warning)
+    return dataset

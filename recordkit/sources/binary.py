@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from recordkit.account import of_columns
 from recordkit.columns import Array, Batch, Ints
 from recordkit.errors import InputError, OptionError, one_of, whole_number
 from recordkit.schema import (
@@ -83,6 +84,7 @@ class Binary(PathSource):
         if not len(self._table):
             raise InputError(f"{faults[0]}\nCheck --layout and --header-bytes.")
         traits = Traits(
+            account=of_columns(schema, names),
             slow_to_seek=self._table.slow_to_seek,
             faults=faults,
             remedy="Check --layout and --header-bytes, "

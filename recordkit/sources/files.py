@@ -6,13 +6,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
+from recordkit.account import total, used
 from recordkit.dataset.split_names import Splits, in_usual_order, splits_of_files, words_in
 from recordkit.errors import InputError
 from recordkit.format.manifest import check_split_name
 from recordkit.sources.partitions import partition_columns
 from recordkit.sources.traits import Traits, split_ranges
+from recordkit.storage.finding import check_distinct, find_inputs, without
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Paths, absolute, expand, locations
+from recordkit.storage.paths import Paths, absolute, locations
 
 SplitPaths: TypeAlias = Paths | Mapping[str, Paths]
 
@@ -26,16 +28,17 @@ class SplitFiles:
 
     def __init__(self, given: SplitPaths, wanted: re.Pattern[str] = DATA_FILE) -> None:
         if isinstance(given, Mapping):
-            each = [
-                (check_split_name(s), f)
-                for s, paths in given.items()
-                for f in expand(paths, wanted)
-            ]
-            paths = expand([file for _, file in each])  # It refuses a file that comes twice.
-            self._found = Splits.named([split for split, _ in each], [*map(str, paths)])
+            by_split = {check_split_name(s): find_inputs(own, wanted) for s, own in given.items()}
+            check_distinct(paths := [file for found in by_split.values() for file in found.files])
+            named = [split for split, found in by_split.items() for _ in found.files]
+            self._found = Splits.named(named, [*map(str, paths)])
+            passed = total(found.account for found in by_split.values())
+            passed = without(passed, {*map(str, paths)})
         else:
-            paths = expand(given, wanted)
+            found = find_inputs(given, wanted)
+            paths, passed = found.files, found.account
             self._found = splits_of_files([str(absolute(path)) for path in paths])
+        self.account = used("file", len(paths)) + passed
         splits = self._found.of or [""] * len(paths)
         order = in_usual_order(splits)
         pairs = sorted(zip(splits, paths, strict=True), key=lambda pair: order.index(pair[0]))
@@ -58,6 +61,7 @@ class SplitFiles:
         lone = {word for path in self.paths for word in words_in(path.name)[:1] or [""]}
         return replace(
             traits,
+            account=self.account + traits.account,
             inputs=[file.path for file in self.files],
             splits=split_ranges(sizes),
             origins=self._found.origins,

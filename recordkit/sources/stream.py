@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from recordkit.account import Account
 from recordkit.columns import Batch
 from recordkit.errors import InputError
 from recordkit.format.encode import encode
@@ -19,10 +20,10 @@ _MOST_SKIPPED = 100_000
 
 
 class Faults(list[str]):
-    """The policy for bad rows: raise at the first, or list them."""
+    """The policy for bad rows: raise at the first, or list them. A reader also adds what it has to say."""
 
     def __init__(self, skip: bool) -> None:
-        self._skip = skip
+        self._skip, self.warnings, self.account = skip, list[str](), Account()
 
     def add(self, message: str, remedy: str = "Fix it", what: str = "rows") -> None:
         if not self._skip:
@@ -72,7 +73,15 @@ class StreamSource(FrameSource):
             spool.append(encode(layout, batch))
         frames = Frames(layout, [spool.finish()])
         remedy = "Fix them, or pass --on-error skip."
-        traits = replace(self._describe(), faults=list(faults), remedy=remedy)
+        traits = self._describe()
+        traits = replace(
+            traits,
+            account=traits.account + faults.account,
+            faults=list(faults),
+            remedy=remedy,
+            warnings=[*dict.fromkeys(faults.warnings), *traits.warnings],
+            notes=[*traits.notes, *["Reading stopped at --limit."] * self._stopped_early],
+        )
         self._loaded = frames, frames.traits(traits), spool.crc
 
     def _ready(self) -> tuple[Frames, Traits, int]:

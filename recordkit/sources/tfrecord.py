@@ -1,12 +1,12 @@
 """TFRecords, ours or anyone's, to be sharded, split or merged anew."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from recordkit.account import of_columns, total, used
 from recordkit.columns import Batch, Ints, Ragged
 from recordkit.dataset.agreement.as_stored import Mismatch, common_schema
 from recordkit.dataset.dataset import Dataset, contents_of
@@ -28,11 +28,10 @@ from recordkit.sources.path_source import Arguments, PathSource
 from recordkit.sources.selection import Names, Selection, renamed
 from recordkit.sources.source import digest
 from recordkit.sources.traits import Traits, split_ranges
+from recordkit.storage.finding import check_distinct, without
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Location, expand
+from recordkit.storage.paths import Location
 from recordkit.text import some
-
-log = logging.getLogger("recordkit")
 
 
 class TFRecord(FrameSource, PathSource):
@@ -55,7 +54,7 @@ class TFRecord(FrameSource, PathSource):
     def _open(self, files: SplitPaths, **chosen: Any) -> None:
         given = files if isinstance(files, Mapping) else {"": files}
         paths = {s and check_split_name(s): absolute_paths(each) for s, each in given.items()}
-        datasets, shards, doubt = _opened(paths)
+        datasets, shards, said = _opened(paths)
         first = datasets[0]
         try:
             self.schema = common_schema([dataset.schema for dataset in datasets])
@@ -76,11 +75,12 @@ class TFRecord(FrameSource, PathSource):
         unnamed = foreign and len(counts) == 1
         origins = {s: some([str(shard.path) for shard in group], 2) for s, group in shards.items()}
         opaque = contents_of(first).why_opaque
-        traits = Traits(
+        traits = replace(
+            said,
+            account=used("file", len(every)) + said.account,
             inputs=[str(shard.path) for shard in every],
             splits={} if unnamed else split_ranges(counts),
             origins={} if unnamed else origins,
-            doubt=doubt,
             grouped_by=contents_of(first).manifest.group_by,
             notes=[f"The records are opaque: {opaque}."] if opaque else [],
         )
@@ -89,7 +89,10 @@ class TFRecord(FrameSource, PathSource):
             self._names = selection.apply(list(self.schema))
             self.schema = picked(self.schema, self._names)
             self._traits = replace(
-                self._traits, layout=None, grouped_by=self._names.get(traits.grouped_by or "")
+                self._traits,
+                layout=None,
+                account=traits.account + of_columns(first.schema, self._names),
+                grouped_by=self._names.get(traits.grouped_by or ""),
             )
 
     def fingerprint(self) -> str:
@@ -112,14 +115,15 @@ class TFRecord(FrameSource, PathSource):
 
 def _opened(
     given: Mapping[str, list[Location]],
-) -> tuple[list[Dataset], dict[str, list[Shard]], str]:
-    """Return the datasets, the shards of each split, and any doubt about those. "" names no split."""
+) -> tuple[list[Dataset], dict[str, list[Shard]], Traits]:
+    """Return the datasets, the shards of each split, and what to say of them. "" names no split."""
     every = [path for paths in given.values() for path in paths]
     if len({path.resolve() for path in every}) < len(every) or not every:
         raise OptionError("Give each input once: naming one twice would double its records.")
     datasets: list[Dataset] = []
     shards: dict[str, list[Shard]] = defaultdict(list)
     foreign, doubt = dict[str, Collection](), ""
+    warnings: list[str] = []
     for split, paths in given.items():
         theirs = [path for path in paths if not own_folder(path)]
         for dataset in (open_dataset(path) for path in paths if path not in theirs):
@@ -127,17 +131,23 @@ def _opened(
             for name, part in dataset.items():
                 shards[split or name] += view_of(part).store.shards
             if split and len(dataset) > 1:
-                log.warning(f"{split} gets all of {dataset.path}: {', '.join(dataset)}.")
+                warnings.append(f"{split} gets all of {dataset.path}: {', '.join(dataset)}.")
         foreign |= {split: find_files(theirs)} if theirs else {}
     if foreign:
         # Opened together, they get one schema, in which a field that test lacks is optional.
         named = Collection({split: each.files for split, each in foreign.items()})
-        expand(named.files)  # It refuses a file that comes twice.
+        check_distinct(named.files)
         datasets.append(dataset := open_foreign(collection := foreign.get("", named)))
         doubt = collection.doubt
+        warnings += [
+            *(w for each in foreign.values() for w in each.warnings),
+            *contents_of(dataset).warnings,
+        ]
         for name, part in dataset.items():
             shards[name] += view_of(part).store.shards
-    return datasets, shards, doubt
+    taken = {str(file) for each in foreign.values() for file in each.files}
+    account = without(total(each.account for each in foreign.values()), taken)
+    return datasets, shards, Traits(doubt=doubt, account=account, warnings=warnings)
 
 
 def _frame_files(shards: list[Shard]) -> Iterator[FrameReader]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from itertools import accumulate, chain
 from typing import Any, TypeAlias
 
+from recordkit.account import Account, total
 from recordkit.columns import Batch
 from recordkit.format.layout import Layout
 
@@ -54,6 +55,7 @@ class Traits:
     record_bytes: int | None = _fact(None, None)  # The mean size of a frame, where it is known.
     rows_at_once: int = _fact(1 << 16, min)  # The most to take in one call.
     # What to tell the user.
+    account: Account = _fact(Account(), total)  # What it found, and what became of that.
     faults: Sequence[str] = _fact((), _chained)  # An error, unless skipping is allowed.
     remedy: str = _fact("", lambda each: "\n".join(dict.fromkeys(filter(None, each))))
     notes: Sequence[str] = _fact((), _chained)

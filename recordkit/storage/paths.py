@@ -4,7 +4,6 @@ import errno
 import glob
 import os
 import posixpath
-import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,8 +17,6 @@ from recordkit.storage.url import Url
 Location: TypeAlias = Path | Url
 PathLike: TypeAlias = str | os.PathLike[str] | Url
 Paths: TypeAlias = PathLike | Iterable[PathLike]
-
-_ANY = re.compile("")
 
 # Any other error is an outage. Libraries raise an OSError with no number for bad content.
 _FAULTS_OF_THE_FILE = {
@@ -96,65 +93,6 @@ def name_within(folder: Location, file: Location) -> str:
     """Return what leads from a folder to a file below it."""
     text = file.protocol + file.path if isinstance(file, Url) else str(file)
     return text.removeprefix(_prefix(folder))
-
-
-def _matches(pattern: Location) -> list[Location]:
-    """Return the files that match. Brackets are first taken as they are written."""
-    folder = pattern.parent
-    while re.search(r"[*?\[]", folder.path if isinstance(folder, Url) else str(folder)):
-        if folder.is_dir():
-            break
-        folder = folder.parent
-    rest = name_within(folder, pattern)
-    for spelling in dict.fromkeys([rest.replace("[", "[[]"), rest]):
-        if isinstance(folder, Path):
-            found: Sequence[Location] = [
-                folder / name for name in glob.glob(spelling, root_dir=folder, recursive=True)
-            ]
-        else:
-            found = folder.glob(spelling) if re.search(r"[*?\[]", spelling) else []
-        if files := [match for match in found if not match.is_dir()]:
-            return files
-    return []
-
-
-def _files_in(folder: Location, wanted: re.Pattern[str], depth: int = 4) -> list[Location]:
-    """Return a folder's files, or if it has none, those of its folders."""
-    with reading(folder):
-        visible = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
-    files: list[Location] = [p for p in visible if not p.is_dir() and wanted.match(p.name)]
-    below = [] if files or not depth else [path for path in visible if path.is_dir()]
-    return files or [file for path in below for file in _files_in(path, wanted, depth - 1)]
-
-
-def expand(paths: Paths, wanted: re.Pattern[str] = _ANY) -> list[Location]:
-    """Return the files named, in order. A pattern or a folder gives its files, sorted by name.
-
-    Of a folder, only those are taken whose names are `wanted`.
-    """
-    found: list[Location] = []
-    for path in locations(paths):
-        matches: list[Location]
-        if path.is_dir():
-            matches = _files_in(path, wanted)
-        elif path.exists():  # A name that exists is never a pattern, brackets or not.
-            matches = [path]
-        else:
-            matches = _matches(path)
-        if not matches:
-            problem = "the folder has no files of this kind" if path.is_dir() else "no such file"
-            raise InputError(f"{path}: {problem}. Check the path.")
-        found += in_order(matches)
-    if not found:
-        raise OptionError("No input files were given.")
-    seen: set[Location] = set()
-    for path in found:
-        if (real := path.resolve()) in seen:
-            raise InputError(
-                f"{path} is given twice, which would double its records. Name it once."
-            )
-        seen.add(real)
-    return found
 
 
 def walk_files(root: Location, skip: Callable[[str], bool]) -> Iterator[tuple[str, str | Url]]:

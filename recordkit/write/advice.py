@@ -15,9 +15,18 @@ from recordkit.schema import NUMBERS, is_list
 from recordkit.sources.path_source import recorded
 from recordkit.sources.source import Source
 from recordkit.text import some
+from recordkit.write.plan import Plan
 
 _SAMPLE = 200
 _NAMES_SPLITS = re.compile(r"(?i)(data_?)?(split|set|subset|usage|partition)")
+
+
+def warnings_of(plan: Plan, earlier: Dataset | None, most: int = 3) -> list[str]:
+    """Return all that can be said against the input before its records are written."""
+    traits = plan.source._traits
+    swapped = swapped_features(plan.source, earlier) if earlier else ()
+    found = *traits.account.warnings(most), *traits.warnings, *plan.division.warnings
+    return [*found, *advice_on(plan.source), *swapped]
 
 
 def advice_on(source: Source) -> Iterator[str]:

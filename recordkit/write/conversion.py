@@ -1,7 +1,9 @@
 """The one way from a source to a committed dataset: new, overwritten, appended to, or resumed."""
 
 import logging
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from recordkit.columns import Ints
@@ -12,18 +14,19 @@ from recordkit.format.manifest import MANIFEST
 from recordkit.parallel.runner import Runner
 from recordkit.parallel.sharing import shared_with_workers
 from recordkit.sources.source import Source
+from recordkit.storage.paths import Location
 from recordkit.text import plural
-from recordkit.write.advice import advice_on, swapped_features
+from recordkit.write.advice import warnings_of
 from recordkit.write.append import fitted, inherited
+from recordkit.write.call import ConvertCall
 from recordkit.write.commit import Earlier, drafted, publish
 from recordkit.write.mend import check_same, mend
 from recordkit.write.options import Options
-from recordkit.write.plan import make_plan
+from recordkit.write.plan import Plan, make_plan
 from recordkit.write.repeats import repeats
 from recordkit.write.run_tasks import Job
 from recordkit.write.shard_file import shard_ending
 from recordkit.write.stage import AllSkippedError, stage, summary_of
-from recordkit.write.update import check_new, new_rows
 from recordkit.write.workspace import APPENDS_TO, Workspace
 
 log = logging.getLogger("recordkit")
@@ -35,11 +38,15 @@ Recipe: TypeAlias = dict[str, Any]  # What must be the same for staged shards to
 @dataclass(frozen=True)
 class Conversion:
     source: Source
-    options: Options
+    call: ConvertCall
     workspace: Workspace[Any]
     runner: Runner
-    mode: Mode
-    resume: bool
+
+    @cached_property
+    def mode(self) -> Mode:
+        if self.call.adds:
+            return "update" if self.call.update else "append"
+        return "overwrite" if self.call.overwrite else "new"
 
     @property
     def _adds(self) -> bool:
@@ -48,50 +55,47 @@ class Conversion:
     def run(self) -> None:
         stopped = self._stopped_work()
         dataset = open_folder(self.workspace.folder) if self._adds else None
-        if self.resume and stopped is None and self._was_finished(dataset):
+        if self.call.resume and stopped is None and self._was_finished(dataset):
             return
-        rows = None
-        if dataset and self.mode == "update":
-            rows = new_rows(fitted(self.source, dataset, self.options), dataset)
-            if not len(rows):
-                log.info("There are no new files, so nothing was changed.")
-                return
-        elif dataset and self.source._traits.names_files:
-            check_new(fitted(self.source, dataset, self.options), dataset)
+        rows, warnings = self.call.new_rows(self.source, dataset)
+        if rows is not None and not len(rows):
+            self.call.warn([*warnings, *self.source._traits.account.warnings()])
+            log.info("There are no new files, so nothing was changed.")
+            return
         job = self._job(dataset, rows)
-        is_begun = stopped is not None and self._can_go_on(stopped, _recipe_of(job))
-        source = job.plan.source
-        for warning in (*source._traits.warnings, *job.plan.warnings, *advice_on(source)):
-            log.warning(warning)
-        for warning in swapped_features(source, dataset) if dataset else ():
+        self.call.warn([*warnings, *warnings_of(job.plan, dataset)])
+        for warning in job.plan.warnings:
             log.warning(warning)
         try:
-            self._write(job, is_begun)
+            self._write(job, stopped is not None and self._can_go_on(stopped, _recipe_of(job)))
         except AllSkippedError as error:
             if self.mode != "update":
                 raise
-            log.warning(f"Nothing was changed. {error}")  # The same files will come every night.
+            # The same files will come every night.
+            self.call.warn([f"Nothing was changed. {error}"])
 
     def _stopped_work(self) -> Recipe | None:
         """Return the recipe of unfinished work that is to be resumed. Refuse to disturb any other."""
         workspace, folder = self.workspace, self.workspace.folder
         saved = workspace.recipe()
-        if saved is not None and self._adds and not self.resume:
+        if saved is not None and self._adds and not self.call.resume:
             raise OptionError(
                 f"Another append to {folder} is running, or was stopped. Wait for it, or pass --resume."
             )
         if saved and APPENDS_TO in saved and self.mode == "new":
             raise OptionError(f"{folder} holds an unfinished append. Run that with --resume.")
         # A commit that was begun is always carried through, whatever has become of its source.
-        if (self.resume or self.mode != "new") and workspace.finish_commit():
+        if (self.call.resume or self.mode != "new") and workspace.finish_commit():
             saved = None
         if self._adds:
             workspace.seal = seal_of(folder)
             if saved is not None and APPENDS_TO not in saved:
                 raise OptionError(f"{folder} holds an unfinished --overwrite. Finish that first.")
-        elif self.mode == "new" and not (self.resume and (saved is not None or workspace.finished)):
+        elif self.mode == "new" and not (
+            self.call.resume and (saved is not None or workspace.finished)
+        ):
             workspace.check_empty()
-        return saved if self.resume else None
+        return saved if self.call.resume else None
 
     def _was_finished(self, dataset: Dataset | None) -> bool:
         """Say whether this very conversion has been committed. If so, rebuild what is damaged in it."""
@@ -117,14 +121,9 @@ class Conversion:
         return True
 
     def _job(self, dataset: Dataset | None, rows: Ints | None = None) -> Job:
-        source, options, earlier = self.source, self.options, None
-        if dataset:
-            source = fitted(source, dataset, options, rows)
-            options = inherited(options, dataset, source)
-            seal = self.workspace.seal or b""
-            earlier = Earlier(contents_of(dataset).manifest, checksum_in(seal))
-        with shared_with_workers(self.runner, self.workspace.work, source):
-            plan = make_plan(source, options, self.runner, dataset)
+        seal, work = self.workspace.seal or b"", self.workspace.work
+        earlier = Earlier(contents_of(dataset).manifest, checksum_in(seal)) if dataset else None
+        plan = planned(self.source, self.call.options, self.runner, dataset, rows, work)
         return Job(plan, self.workspace, self.runner, earlier)
 
     def _write(self, job: Job, is_begun: bool) -> None:
@@ -142,6 +141,7 @@ class Conversion:
             notes, warnings = summary_of(plan, staged)
             if earlier and staged.digest:
                 warnings += repeats(plan, self.source, staged.digest, earlier.manifest)
+            self.call.warn(warnings)
             options = plan.recorded_options(staged.digest)
             draft = drafted(plan.layout, options, staged.shards, staged.skipped, earlier)
             publish(workspace, draft, plan.source._traits.inputs)
@@ -159,8 +159,22 @@ class Conversion:
             notes.append(f"Added {plural(count, 'record')}, as version {draft.manifest.version}.")
         for note in notes:
             log.info(note)
-        for warning in warnings:
-            log.warning(warning)
+
+
+def planned(
+    source: Source,
+    options: Options,
+    runner: Runner,
+    dataset: Dataset | None,
+    rows: Ints | None,
+    work: Location | None = None,
+) -> Plan:
+    """Plan a conversion, or an append of some rows. Workers get the source through `work`."""
+    if dataset:
+        source = fitted(source, dataset, options, rows)
+        options = inherited(options, dataset, source)
+    with shared_with_workers(runner, work, source) if work else nullcontext():
+        return make_plan(source, options, runner, dataset)
 
 
 def _recipe_of(job: Job) -> Recipe:

@@ -38,6 +38,7 @@ def check_options(
     one_of("on_error", rest["on_error"], ("fail", "skip"))
     rest |= {n: whole_number(n, rest[n], 1) for n in ("shards", "limit") if rest[n] is not None}
     rest |= {"seed": whole_number("seed", rest["seed"]), "shuffle": bool(rest["shuffle"])}
+    rest["text_index"] = bool(rest["text_index"])
     if rest["shards"] is not None and shard_size is not None:
         raise OptionError("Give --shards or --shard-size, not both.")
     if rest["stratify"] is not None and rest["group_by"] is not None:

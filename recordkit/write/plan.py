@@ -42,7 +42,7 @@ class Plan:
     division: Division
     shards: tuple[ShardSpec, ...]
     record_bytes: int  # Exact for the fixed layout; otherwise the mean of a sample.
-    warnings: tuple[str, ...]
+    warnings: tuple[str, ...]  # About the options. Those about the input are the division's.
 
     @property
     def pools(self) -> tuple[Pool, ...]:
@@ -72,7 +72,7 @@ def make_plan(
     division = Divider(source, options, runner, record_bytes, earlier).divide()
     largest = max(size for pool in division.pools for size in pool.sizes.values())
     shards = tuple(_shards(division.pools, largest, record_bytes, options))
-    warnings = division.warnings
+    warnings: tuple[str, ...] = ()
     if options.shards and options.shards > largest:
         warnings += (f"No shard may be empty, so there are {largest:,}, not {options.shards:,}.",)
     return Plan(source, options, layout, division, shards, record_bytes, warnings)

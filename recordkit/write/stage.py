@@ -1,12 +1,12 @@
 """Stage a job's shards, and tell the user what became of the records."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from recordkit.account import Account, left_out, used
 from recordkit.columns import Batch
 from recordkit.errors import InputError
 from recordkit.format.manifest import MANIFEST, ShardInfo
@@ -15,8 +15,6 @@ from recordkit.write.digest import Digest, merged
 from recordkit.write.plan import Plan
 from recordkit.write.run_tasks import Job
 from recordkit.write.shard_task import Receipt
-
-log = logging.getLogger("recordkit")
 
 
 class AllSkippedError(InputError):
@@ -76,10 +74,24 @@ def summary_of(plan: Plan, staged: Staged) -> tuple[list[str], list[str]]:
     traits = plan.source._traits
     reviewed = traits.review and all(staged.observed.values())
     notes, warnings = traits.review(staged.observed) if traits.review and reviewed else ([], [])
-    notes = [plan.division.note, *traits.notes, *notes]
-    if plan.options.limit and traits.names_files and traits.notes:
-        notes.append("Any counts of images above are of the whole source, before --limit.")
-    return notes, [*warnings, *_losses(plan, staged)]
+    written = sum(shard.records for shards in staged.shards.values() for shard in shards)
+    told = [*account_of(plan, written).notes(), *notes_of_plan(plan), *notes]
+    return told, [*warnings, *_losses(plan, staged)]
+
+
+def account_of(plan: Plan, written: int | None = None) -> Account:
+    """Return the source's account, with the rows that the conversion takes of it."""
+    unit = "record" if plan.source._traits.names_files else "row"
+    rows = Account() if unit == "record" else used(unit, len(plan) if written is None else written)
+    beyond = left_out(unit, "beyond --limit", len(plan.source) - len(plan))
+    return plan.source._traits.account + rows + beyond
+
+
+def notes_of_plan(plan: Plan) -> list[str]:
+    traits = plan.source._traits
+    is_part = plan.options.limit and traits.names_files and traits.notes
+    whole = ["Any counts of images above are of the whole source, before --limit."]
+    return [plan.division.note, *traits.notes, *(whole if is_part else [])]
 
 
 def _losses(plan: Plan, staged: Staged) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Which files of a folder a dataset has already, and which of those have changed or gone."""
 
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,14 +19,12 @@ from recordkit.schema import Field
 from recordkit.sources.source import CHANGED_AT, Source
 from recordkit.text import plural, some
 
-log = logging.getLogger("recordkit")
-
 _SLACK_NS = 3600 * 10**9  # A file is read some time before its shard is finished.
 _AT_ONCE = 64
 
 
-def new_rows(source: Source, dataset: Dataset) -> Ints:
-    """Return the source's rows that the dataset lacks, and report what has become of the others."""
+def new_rows(source: Source, dataset: Dataset) -> tuple[Ints, list[str]]:
+    """Return the source's rows that the dataset lacks, and warnings about the others."""
     if "name" not in dataset.schema:
         raise OptionError(f"{dataset.path} has no field `name`, by which --update knows its files.")
     try:
@@ -64,7 +61,7 @@ def _matches(source: Source, dataset: Dataset) -> tuple[list[str], list[tuple[Sp
     return names, [(dataset[key], stored[key], found[key]) for key in stored]
 
 
-def _new_rows(source: Source, dataset: Dataset) -> Ints:
+def _new_rows(source: Source, dataset: Dataset) -> tuple[Ints, list[str]]:
     (names, matches), gone, changed = _matches(source, dataset), list[str](), list[str]()
     is_new = np.ones(len(names), bool)
     for split, stored, found in matches:
@@ -78,21 +75,22 @@ def _new_rows(source: Source, dataset: Dataset) -> Ints:
             changed += compress(
                 (stored[n] for n in part), _differ(source, found[part], split, part)
             )
+    warnings: list[str] = []
     unless = " If they are the same, give the first conversion's options, such as --crop."
     for what, listed, more in ("changed", changed, unless), ("gone", gone, ""):
         if listed:
-            log.warning(
+            warnings.append(
                 f"{plural(len(listed), 'file')} {what} since the conversion: {some(sorted(listed), 10)}. "
                 f"The dataset keeps the records that it has.{more}"
             )
     lost = {*map(os.path.basename, gone)}
     if moved := [name for name in compress(names, is_new) if os.path.basename(name) in lost]:
-        log.warning(
+        warnings.append(
             f"{plural(len(moved), 'new file')} may only have moved: {some(sorted(moved), 10)}. If so, "
             "the dataset now has two records of each, perhaps in two splits. To change a file's "
             "class, convert everything anew."
         )
-    return np.flatnonzero(is_new)
+    return np.flatnonzero(is_new), warnings
 
 
 def check_new(source: Source, dataset: Dataset) -> None:

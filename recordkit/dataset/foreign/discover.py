@@ -1,23 +1,33 @@
 """Finding other people's TFRecord files, and telling their compression and their splits."""
 
 import json
-import logging
 import os
 import re
 import zlib
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from recordkit.account import Account, left_out, total
 from recordkit.dataset.split_names import in_usual_order, kept_spelling, splits_of_files
 from recordkit.errors import InputError
 from recordkit.format import framing, tfds
+from recordkit.format.manifest import MANIFEST, looks_like_ours
+from recordkit.storage.finding import find_inputs, is_hidden, why_passed_over, without
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Location, common_folder, expand, in_order, reading
+from recordkit.storage.paths import (
+    Location,
+    PathLike,
+    common_folder,
+    in_order,
+    location,
+    reading,
+    walk_files,
+)
 from recordkit.text import plural, some
 
-log = logging.getLogger("recordkit")
-
+_OTHER = "of another kind"
 _RECORD_NAME = re.compile(r"(?i)tfrec|\.records?(\.|-|$)|-\d+-of-\d+")
 _SIDE_FILE = re.compile(r"(?i)\.(idx|index|tfindex|json|crc|md5|sha\d*|txt|md|py|csv|pbtxt|tmp)$")
 _NUMBERED = re.compile(r"(.*-)(\d+)-of-(\d{1,7})(\D.*)?")
@@ -30,6 +40,8 @@ class Collection:
     splits: dict[str, list[Location]]
     promised: dict[Location, int] = field(default_factory=dict)
     doubt: str = ""  # Why the one split may be several.
+    account: Account = field(default_factory=Account)  # Of the files that were passed over.
+    warnings: Sequence[str] = ()
 
     @property
     def files(self) -> list[Location]:
@@ -66,25 +78,71 @@ def holds_records(path: Location) -> bool:
 def find_files(paths: list[Location]) -> Collection:
     """Return the TFRecords in files, patterns and folders, or in one TFDS folder."""
     if len(paths) == 1 and paths[0].is_dir():
-        return _in_folder(paths[0])
-    files = []
+        return _accounted(paths[0])
+    files, account, warnings = list[Location](), Account(), list[str]()
     for path in paths:
         if path.is_dir():
-            files += _in_folder(path).files
+            own = _accounted(path)
+            files, account = [*files, *own.files], account + own.account
+            warnings += own.warnings
+        elif path.exists() and len(paths) == 1:
+            files.append(path)
         else:
-            files += [path] if path.exists() and len(paths) == 1 else _without_side_files(path)
-    return _by_name(expand(files))
+            found = find_inputs(path)
+            side = {f for f in found.files if _SIDE_FILE.search(f.name) and not holds_records(f)}
+            files += [file for file in found.files if file not in side]
+            account += found.account + left_out("file", _OTHER, sorted(map(str, side)))
+    named = _by_name(find_inputs(files).files)
+    warnings = list(dict.fromkeys([*warnings, *named.warnings]))
+    return replace(named, account=without(account, {*map(str, files)}), warnings=warnings)
 
 
-def _without_side_files(path: Location) -> list[Location]:
-    return [
-        file for file in expand(path) if not _SIDE_FILE.search(file.name) or holds_records(file)
+def _accounted(folder: Location) -> Collection:
+    """Return a folder's TFRecords, with an account of every other file below it."""
+    below = dict(sorted(walk_files(folder, is_hidden), key=lambda item: item[0]))
+    _check_holds_no_datasets(folder, below)
+    found, entries, lost = _in_folder(folder), [], []
+    taken = {*map(str, found.files)}
+    for name, path in ((n, location(p)) for n, p in below.items() if str(p) not in taken):
+        reason = why_passed_over(name)
+        if not reason and _RECORD_NAME.search(path.name) and not _SIDE_FILE.search(path.name):
+            lost.append(path)
+        else:
+            entries.append(left_out("file", reason or _OTHER, [str(path)]))
+    remedy = "To read them, give their folders or a pattern. To leave them out, name the others."
+    entries.append(left_out("file", "beside those that are read", [*map(str, lost)], remedy))
+    return replace(found, account=total(entries))
+
+
+def _check_holds_no_datasets(folder: Location, below: Mapping[str, PathLike]) -> None:
+    """Joined, their shards would lose their manifests, and their splits would mix."""
+    marks: dict[str, PathLike] = {
+        name.rpartition("/")[0]: path
+        for name, path in below.items()
+        if name.endswith((f"/{MANIFEST}", f"/{tfds.INFO}")) and not why_passed_over(name)
+    }
+    ours = [
+        name
+        for name in marks
+        if (path := below.get(f"{name}/{MANIFEST}"))
+        and looks_like_ours(InputFile.of(path).start(200))
     ]
+    if (len(marks) > 1 or ours) and not _records_in(folder):
+        inside = [f"{folder}/{name}" for name in (marks if len(marks) > 1 else ours)]
+        if len(inside) > 1 or len({name.partition("/")[0] for name in below}) > 1:
+            raise InputError(
+                f"{folder} is not a dataset, but holds {plural(len(inside), 'dataset')}: "
+                f"{some(inside)}. Give one of those. `recordkit convert tfrecord` merges several."
+            )
 
 
 def _listing(folder: Location) -> list[Location]:
     with reading(folder):
-        return in_order(path for path in folder.iterdir() if not path.name.startswith("."))
+        return in_order(path for path in folder.iterdir() if not _is_clutter(path))
+
+
+def _is_clutter(path: Location) -> bool:
+    return bool(why_passed_over(path.name) or why_passed_over(f"{path.name}/x"))
 
 
 def _records_in(folder: Location) -> list[Location]:
@@ -105,18 +163,20 @@ def _records_below(folder: Location, depth: int) -> list[Location]:
     if (files := _records_in(folder)) or depth < 2:
         return files
     below = [path for path in _listing(folder) if path.is_dir()]
-    return [file for path in below[:100] for file in _records_below(path, depth - 1)]
+    return [file for path in below for file in _records_below(path, depth - 1)]
 
 
 def _in_folder(folder: Location, depth: int = 3) -> Collection:
     if collection := _from_tfds(folder):
         return collection
     if files := _records_in(folder):
-        return _by_name(files)
+        named, info = _by_name(files), folder / tfds.INFO
+        unused = [f"{info} is not as TFDS writes it, so it is not used."] if info.is_file() else []
+        return replace(named, warnings=[*unused, *named.warnings])
     below = [path for path in _listing(folder) if path.is_dir()]
     if len(below) == 1 and depth:
         return _in_folder(below[0], depth - 1)
-    found = {path.name: files for path in below[:100] if (files := _records_below(path, depth))}
+    found = {path.name: files for path in below if (files := _records_below(path, depth))}
     if found and all(kept_spelling(name) == name for name in found):
         return Collection(found)
     if found and len((named := _by_name([f for fs in found.values() for f in fs])).splits) > 1:
@@ -139,17 +199,19 @@ def _by_name(files: list[Location]) -> Collection:
         splits[kept_spelling(path.name)].append(path)
         if match := _NUMBERED.fullmatch(path.name):
             sets[path.parent, match[1], int(match[3])].add(int(match[2]))
-    for (parent, prefix, count), numbers in sets.items():
-        if len(numbers) < count:
-            log.warning(
-                f"{parent / prefix}*: reading {len(numbers):,} of {plural(count, 'shard')}."
-            )
+    warnings = [
+        f"{parent / prefix}*: reading {len(numbers):,} of {plural(count, 'shard')}."
+        for (parent, prefix, count), numbers in sets.items()
+        if len(numbers) < count
+    ]
     if None not in splits and len(splits) > 1:
-        return Collection({name or "": paths for name, paths in splits.items()})
+        return Collection({name or "": paths for name, paths in splits.items()}, warnings=warnings)
     found = splits_of_files([*map(str, files)])
     pairs = list(zip(found.of or ["train"] * len(files), files, strict=True))
     order = in_usual_order(split for split, _ in pairs)
-    return Collection({s: [f for of, f in pairs if of == s] for s in order}, doubt=found.doubt)
+    return Collection(
+        {s: [f for of, f in pairs if of == s] for s in order}, doubt=found.doubt, warnings=warnings
+    )
 
 
 def _from_tfds(folder: Location) -> Collection | None:
@@ -181,6 +243,5 @@ def _from_tfds(folder: Location) -> Collection | None:
                 collection.splits.setdefault(str(split["name"]), []).append(folder / name)
                 collection.promised[folder / name] = int(length)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        log.warning(f"{path} is not as TFDS writes it, so it is not used.")
         return None
     return collection if collection.splits else None

@@ -1,6 +1,5 @@
 """TFRecords that recordkit did not write, opened where they lie."""
 
-import logging
 from dataclasses import dataclass, replace
 
 from recordkit.dataset.dataset import Contents, Dataset
@@ -15,8 +14,6 @@ from recordkit.storage.local import cache_folder
 from recordkit.storage.marks import Mark, mark_of
 from recordkit.storage.paths import Location, name_within
 from recordkit.text import some
-
-log = logging.getLogger("recordkit")
 
 
 def open_foreign(collection: Collection) -> Dataset:
@@ -59,12 +56,12 @@ class _Files:
         empty = [str(path) for path in self.marks if path not in shards]
         if not shards:
             raise InputError(f"There are no records in {some(empty, 3)}.")
-        if empty:
-            log.warning(f"There are no records in {some(empty, 3)}.")
         splits = {
             name: infos
             for name, paths in self.collection.splits.items()
             if (infos := tuple(shards[path] for path in paths if path in shards))
         }
         manifest = Manifest(Layout(features_seen.schema(), False), splits)
-        return Dataset(root, Contents(manifest, True, features_seen.why_opaque()), self)
+        warnings = (f"There are no records in {some(empty, 3)}.",) if empty else ()
+        contents = Contents(manifest, True, features_seen.why_opaque(), warnings)
+        return Dataset(root, contents, self)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+from recordkit.account import Account, left_out, used
 from recordkit.dataset.split_names import Splits, in_usual_order, splits_of_files, without_split
 from recordkit.errors import InputError, OptionError
 from recordkit.sources.arrays.npy import Unusable, named_arrays
@@ -82,7 +83,11 @@ class Arrays(Wrapper):
             for each in others
         ]
         by_split = dict(zip(parts, sources, strict=True))
-        self._wrap([sources[0] if "" in parts else Joined(by_split, found.origins)])
+        account = used("array", len(chosen)) + (used("file", len(inputs)) if inputs else Account())
+        account += left_out("array", "by --fields or --drop", [n for n in given if n not in chosen])
+        self._wrap(
+            [sources[0] if "" in parts else Joined(by_split, found.origins)], account=account
+        )
 
 
 def _after_slash(name: str) -> str:

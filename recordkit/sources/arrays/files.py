@@ -3,14 +3,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from recordkit.account import Account, used
 from recordkit.dataset.split_names import Splits, in_usual_order, splits_of_files, without_split
 from recordkit.errors import OptionError
 from recordkit.sources.arrays import Arrays, BySplit
 from recordkit.sources.arrays.npy import named_arrays
 from recordkit.sources.source import Source
-from recordkit.storage.paths import absolute, expand, names_a_file
+from recordkit.storage.finding import find_inputs, without
+from recordkit.storage.paths import absolute, names_a_file
 from recordkit.storage.tables import Table
 
 _NUMPY = re.compile(r"(?i).*\.np[yz]$")
@@ -19,12 +22,13 @@ _NUMPY = re.compile(r"(?i).*\.np[yz]$")
 def from_files(arguments: Sequence[str], **options: Any) -> Source:
     """NAME= is a field. Before a file of several arrays, which cannot be one, it is a split."""
     files: list[tuple[str, str, dict[str, Table]]] = []  # Its split, its path, and its arrays.
+    passed = Account()
     for given in arguments:
         name, equals, path = given.partition("=")
         if not equals or names_a_file(given, name):
-            files += [
-                ("", str(absolute(file)), named_arrays(file)) for file in expand(given, _NUMPY)
-            ]
+            found = find_inputs(given, _NUMPY)
+            files += [("", str(absolute(file)), named_arrays(file)) for file in found.files]
+            passed += found.account
         elif len(arrays := named_arrays(path)) > 1:
             files.append((name, path, arrays))
         else:
@@ -43,4 +47,8 @@ def from_files(arguments: Sequence[str], **options: Any) -> Source:
         raise OptionError("Some files have a split, and others have none. Give each one.")
     origins = Splits.named(splits, paths).origins
     ordered = {split: parts[split] for split in in_usual_order(parts)}
-    return Arrays(parts[""] if "" in parts else BySplit(ordered, origins), **options)
+    source = Arrays(parts[""] if "" in parts else BySplit(ordered, origins), **options)
+    others = len(files) - len(source._traits.inputs)  # Those whose arrays it was given.
+    account = used("file", others) + without(passed, {*paths}) + source._traits.account
+    source._traits = replace(source._traits, account=account)
+    return source

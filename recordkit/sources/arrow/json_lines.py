@@ -34,11 +34,13 @@ def json_parts(
     ]
 
 
-def _blocks(file: InputFile, encoding: str | None) -> Iterator[tuple[int, int, bytes]]:
+def _blocks(
+    file: InputFile, encoding: str | None, faults: Faults
+) -> Iterator[tuple[int, int, bytes]]:
     """Yield whole lines, with the number of the first, and their count."""
     line, size = 1, _FIRST_BLOCK
     try:
-        with open_text(file, encoding_of(file, encoding)) as text:
+        with open_text(file, encoding_of(file, encoding, faults.warnings)) as text:
             while block := text.read(size):
                 rest = "" if block.endswith("\n") else next(text.lines(), "")
                 data = (block + rest).removesuffix("\n").encode()
@@ -61,7 +63,7 @@ def _batches(types: Types, encoding: str | None, faults: Faults, file: InputFile
         return block, (schema := types.schema), _quickly(block[2], block[1], schema, types.count)
 
     for (line, count, data), schema, table in ordered_map(
-        attempt, _blocks(file, encoding), usable_cores()
+        attempt, _blocks(file, encoding, faults), usable_cores()
     ):
         if table is None and schema is not types.schema:
             table = _quickly(data, count, types.schema, types.count)

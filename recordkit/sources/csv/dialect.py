@@ -59,7 +59,8 @@ class Dialect:
 
 
 def find_dialect(file: InputFile, options: Reading) -> Dialect:
-    encoding, skip = encoding_of(file, options.encoding), options.skip_rows or 0
+    warnings: list[str] = []
+    encoding, skip = encoding_of(file, options.encoding, warnings), options.skip_rows or 0
     length = (
         length_before_footer(file, encoding, options.footer_rows) if options.footer_rows else None
     )
@@ -85,6 +86,7 @@ def find_dialect(file: InputFile, options: Reading) -> Dialect:
             "Fix it, or pass --skip-rows or --quoting none."
         )
     dialect = Dialect(file, encoding, delimiter, first.line, [], None, quotes, length)
+    dialect.warnings += warnings
     if titles:
         dialect.notes.append(f"{file.path}: passed over {plural(titles, 'line')} above the table.")
     has_header = options.header

@@ -26,13 +26,13 @@ _NOT_TEXT = dict.fromkeys([b"PK\x03\x04", b"\xd0\xcf\x11\xe0"], "a workbook. Sav
 _NOT_TEXT[b"PAR1"] = "Parquet, not text. Convert it as Parquet"
 
 
-def encoding_of(file: InputFile, given: str | None) -> str:
+def encoding_of(file: InputFile, given: str | None, warnings: list[str]) -> str:
     with open_content(file) as stream:
         magic = stream.read(4)
         if magic in _NOT_TEXT:
             raise InputError(f"{file.path} is {_NOT_TEXT[magic]}.")
         if not given:
-            return find_encoding(stream, file.path, "pass --encoding", magic)
+            return find_encoding(stream, file.path, "pass --encoding", warnings, magic)
     try:
         return io.TextIOWrapper(io.BytesIO(), given).encoding
     except LookupError:

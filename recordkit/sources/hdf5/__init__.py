@@ -69,6 +69,7 @@ class Hdf5(Arrays, PathSource):
         )
         self._traits = replace(
             self._traits,
+            account=own.account + self._traits.account,
             inputs=own.inputs,
             doubt=own.doubt,
             named_for=own.named_for,

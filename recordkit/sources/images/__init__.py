@@ -103,7 +103,7 @@ class Images(PathSource):
             faults=every_kind_first(faults),
             remedy="Put these right, or pass --on-error skip to leave them out.",
             notes=[*described.notes, *notes],
-            warnings=[*described.warnings, *warnings],
+            warnings=[*found.warnings, *described.warnings, *warnings],
         )
 
     def _prepared(self, request: Request) -> Source:

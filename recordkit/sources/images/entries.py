@@ -38,6 +38,7 @@ class Entries:
     inputs: list[str]
     is_listed: bool
     passed_over: int = 0
+    warnings: Sequence[str] = ()
 
 
 def find_entries(
@@ -59,11 +60,11 @@ def find_entries(
         return Entries(
             *from_folders(listing, faults, not has_table), inputs, False, listing.passed_over
         )
-    entries = from_lists(listed, faults)
+    entries = from_lists(listed, faults, warnings := list[str]())
     if label:
         entries = [replace(entry, label=location(entry.path).parent.name) for entry in entries]
     splits = Splits.named([split for split, *_ in listed], [str(file) for _, file, _ in listed])
-    return Entries(entries, splits, inputs, True)
+    return Entries(entries, splits, inputs, True, warnings=warnings)
 
 
 def _lists(
@@ -132,13 +133,15 @@ def _wrappers(groups: Mapping[str, Sequence[list[str]]]) -> dict[str, int]:
     return depths
 
 
-def from_lists(lists: Sequence[tuple[str, Location, Location]], faults: Faults) -> list[Entry]:
+def from_lists(
+    lists: Sequence[tuple[str, Location, Location]], faults: Faults, warnings: list[str]
+) -> list[Entry]:
     """Read lists, each given as its split, its file, and the folder that its paths start from."""
     entries: dict[str, tuple[Entry, Line]] = {}
     contested = set()
     for split, file, root in lists:
         finder = _Finder(root)
-        for line in read_list(file):
+        for line in read_list(file, warnings):
             # A list from another machine has other folders in front. Try a label first there: read
             # whole, "/a/1.png b/2.png" would pass for a path to 2.png.
             whole, *parted = line.readings()

@@ -60,12 +60,12 @@ def tails(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts) - (not is_foreign))]
 
 
-def read_list(path: Location) -> list[Line]:
+def read_list(path: Location, warnings: list[str]) -> list[Line]:
     """Return the lines that hold something."""
     with open_content(InputFile.of(path)) as stream:
         data = stream.read()
     try:
-        text = data.decode(find_encoding(io.BytesIO(data), path, "save it as UTF-8"))
+        text = data.decode(find_encoding(io.BytesIO(data), path, "save it as UTF-8", warnings))
     except UnicodeError:
         text = "\0"
     if "\0" in text:

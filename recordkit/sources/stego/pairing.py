@@ -108,7 +108,7 @@ class Pairing:
     def _from_lists(self, lists: Mapping[str, Location]) -> list[Pair]:
         mentions: dict[str, list[tuple[str, str, Line]]] = defaultdict(list)
         for split, file in lists.items():
-            for line in read_list(file):
+            for line in read_list(file, self.warnings):
                 if found := self._resolve(line):
                     mentions[found[0]].append((split, found[1], line))
         pairs = []
