@@ -12,6 +12,7 @@ from recordkit.sources.arrays import Arrays
 from recordkit.sources.arrow import DataFrames, is_table
 from recordkit.sources.by_split import Joined
 from recordkit.sources.from_split import SplitSource
+from recordkit.sources.hidden_labels import with_hidden_labels
 from recordkit.sources.path_source import read_together
 from recordkit.sources.source import Request, Source
 
@@ -21,7 +22,7 @@ def as_source(given: Any, request: Request | None = None) -> Source:
     request = request or Request()
     source = _unread(given, request)._prepared(request)
     request.check(source._traits)
-    return source
+    return with_hidden_labels(source, request.target)
 
 
 def _unread(given: Any, request: Request) -> Source:

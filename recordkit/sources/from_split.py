@@ -22,6 +22,7 @@ class SplitSource(Source):
             repeats=self._identities is not None and len(np.unique(self._identities)) < len(split),
             inputs=list(dict.fromkeys(str(shard.path) for shard in view_of(split).shards)),
             shares_inputs=True,
+            is_settled=True,
             grouped_by=store.grouped_by,
             longest=string_rooms(store.layouts),
             slow_to_seek=small or store.compressed or store.cached,

@@ -81,6 +81,7 @@ class TFRecord(FrameSource, PathSource):
             inputs=[str(shard.path) for shard in every],
             splits={} if unnamed else split_ranges(counts),
             origins={} if unnamed else origins,
+            is_settled=not any(contents_of(dataset).is_foreign for dataset in datasets),
             grouped_by=contents_of(first).manifest.group_by,
             notes=[f"The records are opaque: {opaque}."] if opaque else [],
         )

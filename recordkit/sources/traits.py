@@ -47,6 +47,7 @@ class Traits:
     default_stratify: str | None = _fact(None, None)
     # Their fields.
     infers_types: bool = _fact(False, any)  # From the values, so a few rows may give narrower ones.
+    is_settled: bool = _fact(False, all)  # They are a dataset's, so their meaning is not in doubt.
     longest: Mapping[str, int] = _fact({}, _longest)  # Of string fields, in UTF-8 bytes.
     layout: Layout | None = _fact(None, None)  # That of its frames, if it has them already.
     # How to read them.

@@ -38,7 +38,7 @@ class Wrapper(Source):
         observes = len(reviews) == len(parts) and all(each.changes_nothing for each in self._maps)
         review = partial(_review, reviews) if observes else None
         traits = end_to_end([part._traits for part in parts])
-        self._traits = replace(traits, layout=None, review=review, **facts)
+        self._traits = replace(traits, **{"layout": None, "review": review, **facts})
 
     def __len__(self) -> int:
         return int(self._starts[-1]) if self._rows is None else len(self._rows)

@@ -12,6 +12,7 @@ from recordkit.dataset.agreement.side import Disagreement, Side
 from recordkit.errors import InputError
 from recordkit.schema import MAX_CLASSES, Schema, notes_of
 
+HIDDEN = "-1"  # The label of a record whose class is not published.
 _NUMBER = re.compile(r"-?[0-9]{1,18}")
 
 
@@ -40,7 +41,7 @@ def named_values(side: Side, name: str, known: Sequence[str]) -> dict[Any, str]:
     if is_declared or field.dtype in ("string", "bytes") or are_numbers(known):
         return found
     places = [value for value in found if 0 <= value < len(known)]
-    if not any(map(_NUMBER.fullmatch, known)):
+    if not any(map(str.isdecimal, known)):
         return found | {value: known[int(value)] for value in places}
     if not own and (unclear := {found[value] for value in places} - {*known}):
         raise Disagreement(
@@ -70,6 +71,11 @@ def with_new_classes(side: Side, name: str, known: Sequence[str]) -> list[str]:
 
 def shared_classes(sides: Sequence[Side], name: str) -> Sequence[str]:
     """Return the classes of a side that has all the others', or else all of them, sorted."""
+    single = (side for side in sides if is_single(side.schema, name))
+    hiding = [s for s in single if {*named_values(s, name, [HIDDEN]).values()} == {HIDDEN}]
+    others = [side for side in sides if side not in hiding]
+    if hiding and any(class_names(side.schema, name) for side in others):
+        return list(dict.fromkeys([*shared_classes(others, name), HIDDEN]))
     declared = [names for side in sides if (names := class_names(side.schema, name))]
     known = next((names for names in declared if not is_counted(names)), declared[0])
     naming = (s for s in sides if class_names(s.schema, name) or is_single(s.schema, name))
