@@ -33,6 +33,9 @@ MAX_RANK = 16
 MAX_PIXELS = 150_000_000
 MAX_CLASSES = 1_000_000
 
+# The options that decide what an image field means, and so are kept in its notes.
+IMAGE_OPTIONS = "shorter_side", "upright", "background"
+
 # By field, what its type cannot say, such as what it was in a table. docs/format.md has the keys.
 Notes: TypeAlias = Mapping[str, Mapping[str, Any]]
 

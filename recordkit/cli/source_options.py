@@ -121,6 +121,14 @@ photo_options = _together(
         metavar="Q",
         help="Compress every image anew as JPEG. [default: 90, where it shrinks]",
     ),
+    click.option(
+        "--upright", is_flag=True, default=None, help="Apply the EXIF turn, before any crop."
+    ),
+    click.option(
+        "--background",
+        metavar="COLOUR",
+        help="Blend alpha onto this: a name such as white, #rrggbb, or R,G,B.",
+    ),
 )
 
 table_options = _together(

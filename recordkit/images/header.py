@@ -20,6 +20,7 @@ class Header:
     dtype: str = "uint8"
     portable: bool = False  # TensorFlow and our decoder get the same pixels from these bytes.
     remark: str = ""  # What users should know, worded to follow "3 images: ".
+    turn: int = 1  # The EXIF orientation, which decoding does not apply.
 
     def __post_init__(self) -> None:
         if not 0 < self.height * self.width <= MAX_PIXELS:
@@ -30,3 +31,7 @@ class Header:
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
+
+    @property
+    def has_alpha(self) -> bool:
+        return self.channels in (2, 4)

@@ -68,12 +68,16 @@ def _mode(image: Any) -> str:
     return mode
 
 
+def _turn(image: Any) -> int:
+    turn = image.getexif().get(_ORIENTATION)
+    return int(turn) if turn in _UNDO_ORIENTATION else 1
+
+
 def _describe(kind: str, image: Any) -> Header:
     remarks = ["CMYK is converted to RGB"] * (image.mode == "CMYK")
     remarks += ["one bit a pixel is stored as 0 for black and 255 for white"] * (image.mode == "1")
     remarks += ["only the first of several frames is stored"] * getattr(image, "is_animated", False)
-    if kind != "gif" and image.getexif().get(_ORIENTATION) in _UNDO_ORIENTATION:
-        remarks.append("the EXIF orientation is not applied")
+    turn = 1 if kind == "gif" else _turn(image)
     remark, (width, height) = "; ".join(remarks), image.size
     if kind == "tiff":
         tags = image.tag_v2
@@ -82,14 +86,15 @@ def _describe(kind: str, image: Any) -> Header:
             number = {1: "uint", 2: "int", 3: "float"}.get(tags.get(339, (1,))[0])
             if not number or depth not in (16, 32) or tags.get(262) not in (1, 2):
                 raise ImageError(f"this kind of {depth}-bit TIFF is not supported. Save it as PNG")
-            return Header(kind, height, width, tags.get(277, 1), f"{number}{depth}", False, remark)
+            dtype = f"{number}{depth}"
+            return Header(kind, height, width, tags.get(277, 1), dtype, False, remark, turn)
         if tags.get(339, (1,))[0] != 1:
             raise ImageError("TIFF with signed 8-bit values is not supported. Save it as 16-bit")
     # The samplings that are known to decode alike: 4:4:4, 4:2:2 and 4:2:0.
     portable = kind == "jpeg" and (
         image.mode == "L" or (image.mode == "RGB" and JpegImagePlugin.get_sampling(image) >= 0)
     )
-    return Header(kind, height, width, len(_mode(image)), "uint8", portable, remark)
+    return Header(kind, height, width, len(_mode(image)), "uint8", portable, remark, turn)
 
 
 def probe(kind: str, data: bytes) -> Header:

@@ -12,8 +12,8 @@ from recordkit.dataset.agreement.widen import grown_by
 from recordkit.dataset.split_names import spelled_as_in
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, string_rooms
-from recordkit.schema import Field, Schema, described
-from recordkit.sources.path_source import recorded
+from recordkit.schema import IMAGE_OPTIONS, Field, Schema, described
+from recordkit.sources.path_source import as_typed, recorded
 from recordkit.sources.source import Source, digest, layout_of, side_of
 from recordkit.sources.traits import split_ranges
 from recordkit.sources.wrapper import Wrapper
@@ -70,15 +70,14 @@ def _count(split: range, rows: Ints | None) -> int:
 
 def _check_options(ours: Schema, theirs: Schema) -> None:
     """Refuse a source whose options contradict those with which the dataset was made."""
-    for key in "label", "shorter_side":
+    for key in "label", *IMAGE_OPTIONS:
         known, given = ({*recorded(schema, key).values()} for schema in (ours, theirs))
         if known and given - known:
-            flag = f"--{key.replace('_', '-')}"
             rename = " If the column has a new name, pass --rename." * (key == "label")
             raise OptionError(
-                f"The dataset was made with {flag} {min(known)}, and the new records with {flag} "
-                f"{min(given - known)}, so nothing was added. Leave the option out: an append "
-                f"takes the dataset's.{rename}"
+                f"The dataset was made with {as_typed(key, min(known))}, and the new records with "
+                f"{as_typed(key, min(given - known))}, so nothing was added. Leave the option out: "
+                f"an append takes the dataset's.{rename}"
             )
 
 
@@ -108,10 +107,10 @@ def _warnings(how: SchemaMap, theirs: Schema) -> Iterator[str]:
     for name, field in how.schema.items():
         if name not in theirs and field.optional and not how.fields[name].origin:
             yield f"The new records have no {name}."
-    shrunk = recorded(theirs, "shorter_side")
-    for name, side in recorded(how.schema, "shorter_side").items():
-        if name in theirs and name not in shrunk:
-            yield (
-                f"The dataset was made with --shorter-side {side}. This source cannot shrink images, "
-                f"so its {name!r} is stored as it is."
-            )
+    for key in IMAGE_OPTIONS:
+        for name, value in recorded(how.schema, key).items():
+            if name in theirs and name not in recorded(theirs, key):
+                yield (
+                    f"The dataset was made with {as_typed(key, value)}. This source cannot do that "
+                    f"to images, so its {name!r} is stored as it is."
+                )

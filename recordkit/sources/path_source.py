@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from recordkit.errors import OptionError
-from recordkit.schema import Schema, notes_of
+from recordkit.schema import IMAGE_OPTIONS, Schema, notes_of
 from recordkit.sources.source import Source
 
 
@@ -91,14 +91,26 @@ def recorded(target: Schema | None, key: str) -> dict[str, Any]:
     return {name: note[key] for name, note in notes.items() if key in note}
 
 
-def with_shorter_side(arguments: Arguments, target: Schema | None) -> Arguments:
-    """Return the arguments with the dataset's --shorter-side, unless they have one."""
-    sides = {*recorded(target, "shorter_side").values()}
-    if len(sides) != 1 or arguments.options.get("shorter_side"):
-        return arguments
-    if arguments.options.get("resize"):
+def inheriting(arguments: Arguments, target: Schema | None) -> Arguments:
+    """Return the arguments with the dataset's options for images, where they have none."""
+    taken = {}
+    for key in IMAGE_OPTIONS:
+        values, given = {*recorded(target, key).values()}, arguments.options.get(key)
+        if len(values) == 1 and given is None:
+            taken[key] = values.pop()
+        elif values and given is False:
+            raise OptionError(
+                f"The dataset was made with {as_typed(key, True)}, so an append cannot have "
+                f"{key}=False. Leave that out."
+            )
+    if "shorter_side" in taken and arguments.options.get("resize"):
         raise OptionError(
-            f"The dataset was made with --shorter-side {sides.pop()}, so an append cannot have "
-            "--resize. Leave that out."
+            f"The dataset was made with --shorter-side {taken['shorter_side']}, so an append "
+            "cannot have --resize. Leave that out."
         )
-    return arguments.with_options(shorter_side=sides.pop())
+    return arguments.with_options(**taken) if taken else arguments
+
+
+def as_typed(key: str, value: object) -> str:
+    """Return an option as it is written in a command."""
+    return f"--{key.replace('_', '-')}" + f" {value}" * (value is not True)

@@ -15,6 +15,7 @@ from recordkit.dataset.agreement.structs import Structs, shared_rules, structs_a
 from recordkit.errors import OptionError
 from recordkit.kinds import kind_of
 from recordkit.schema import (
+    IMAGE_OPTIONS,
     Field,
     Schema,
     is_list,
@@ -79,8 +80,9 @@ def _shared_note(notes: Sequence[dict[str, Any]]) -> dict[str, Any]:
     note = {key: value for each in reversed(notes) for key, value in each.items()} | notes[0]
     if "type" not in notes[0]:
         note.pop("type", None)
-    if len({each.get("shorter_side") for each in notes}) > 1:
-        del note["shorter_side"]
+    for key in IMAGE_OPTIONS:
+        if len({each.get(key) for each in notes}) > 1:
+            del note[key]
     return note
 
 

@@ -12,11 +12,12 @@ from typing import Any
 from recordkit.columns import Batch
 from recordkit.dataset.split_names import words_in
 from recordkit.format.layout import Layout
+from recordkit.images.background import Colour
 from recordkit.images.resize import Size
 from recordkit.sources.arrow.parts import Part, Wanted, with_columns
 from recordkit.sources.files import SplitFiles, SplitPaths
 from recordkit.sources.images.treatment import Treatment
-from recordkit.sources.path_source import Arguments, PathSource, recorded, with_shorter_side
+from recordkit.sources.path_source import Arguments, PathSource, inheriting, recorded
 from recordkit.sources.selection import Names, Selection
 from recordkit.sources.source import Request, Source
 from recordkit.sources.stream import Faults, StreamSource
@@ -40,10 +41,10 @@ class _ArrowSource(StreamSource, PathSource):
         self._loaded, self._label = None, options.get("label")
         self._selection = Selection(*map(options.get, ("fields", "drop", "rename")))
         pixels = "crop", "resize", "channels", "store", "shorter_side", "jpeg_quality"
-        self._treatment = Treatment(*map(options.get, pixels))
+        self._treatment = Treatment(*map(options.get, (*pixels, "upright", "background")))
 
     def _prepared(self, request: Request) -> Source:
-        arguments = with_shorter_side(self._arguments, request.target)
+        arguments = inheriting(self._arguments, request.target)
         # A typed column needs no --label to join a class field, unless --fields would leave it out.
         label = not self._label and self._selection.fields and [*recorded(request.target, "label")]
         if arguments is self._arguments and not label:
@@ -92,6 +93,8 @@ class _FilesWithImages(_ArrowSource):
         store: str | None = None,
         shorter_side: int | None = None,
         jpeg_quality: int | None = None,
+        upright: bool | None = None,
+        background: Colour | None = None,
     ) -> None:
         self._begin(Arguments.of(locals(), "files"))
 

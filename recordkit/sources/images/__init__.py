@@ -9,6 +9,7 @@ import numpy as np
 
 from recordkit.columns import Batch, Ints, presence
 from recordkit.errors import InputError
+from recordkit.images.background import Colour
 from recordkit.images.resize import Size
 from recordkit.schema import Field, Schema, with_notes
 from recordkit.sources.csv import Csv
@@ -18,7 +19,7 @@ from recordkit.sources.images.entries import Entry, Faults, find_entries
 from recordkit.sources.images.label_table import LabelTable
 from recordkit.sources.images.treatment import Found, Treatment
 from recordkit.sources.labels import find_labels
-from recordkit.sources.path_source import Arguments, PathSource, recorded, with_shorter_side
+from recordkit.sources.path_source import Arguments, PathSource, inheriting, recorded
 from recordkit.sources.source import CHANGED_AT, Request, Source, digest
 from recordkit.sources.traits import Traits, split_ranges
 from recordkit.storage.paths import PathLike, Paths, location
@@ -37,7 +38,8 @@ class Images(PathSource):
     become fields. To give that file options of its own, pass a `Csv`. With lists that hold only paths,
     `label="folder"` takes each image's class from its folder.
 
-    `shorter_side` shrinks larger photos and stores them as JPEG, at `jpeg_quality` or 90.
+    `shorter_side` shrinks larger photos and stores them as JPEG, at `jpeg_quality` or 90. `upright`
+    applies the EXIF turn. `background` blends alpha onto a colour: a name, `#rrggbb` or numbers.
     """
 
     def __init__(
@@ -51,6 +53,8 @@ class Images(PathSource):
         store: str | None = None,
         shorter_side: int | None = None,
         jpeg_quality: int | None = None,
+        upright: bool | None = None,
+        background: Colour | None = None,
         labels: Paths | Csv | None = None,
         label: str | None = None,
     ) -> None:
@@ -107,7 +111,7 @@ class Images(PathSource):
         )
 
     def _prepared(self, request: Request) -> Source:
-        arguments = with_shorter_side(self._arguments, request.target)
+        arguments = inheriting(self._arguments, request.target)
         if self._table and request.target:
             arguments = arguments.with_options(target=request.target)
         elif (

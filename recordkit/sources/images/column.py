@@ -9,7 +9,7 @@ import numpy as np
 from recordkit import buffers
 from recordkit.columns import Array, Ints, object_array
 from recordkit.errors import InputError
-from recordkit.images import formats, png
+from recordkit.images import png
 from recordkit.images.header import ImageError
 from recordkit.images.resize import (
     cropped,
@@ -90,7 +90,7 @@ class ImageColumn:
 
 def stored(data: bytes, treatment: Treatment, field: Field) -> tuple[bytes, Array | None]:
     """Decode a file whole. Return the file to store, if the field holds files, and exact pixels."""
-    header, original = formats.decode(data, strict=True)
+    header, original = treatment.decode(data)
     pixels = cropped(original, treatment.crop) if treatment.crop else original
     pixels = with_channels(pixels, field.shape[2] or 0)
     pixels = resized(pixels, treatment.size_of((pixels.shape[0], pixels.shape[1])))

@@ -2,22 +2,25 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from recordkit.columns import Array
 from recordkit.errors import InputError, OptionError, one_of, whole_number
-from recordkit.images import formats
+from recordkit.images import formats, orientation
+from recordkit.images.background import Background, Colour
 from recordkit.images.header import Header, ImageError
 from recordkit.images.resize import Size, parse_image_size, with_shorter_side
-from recordkit.schema import Field
+from recordkit.schema import IMAGE_OPTIONS, Field
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import PathLike
 from recordkit.text import plural
 
 JPEG_QUALITY = 90
+_AS_PNG = " and stored as PNG, which is exact but larger than JPEG (see --jpeg-quality)"
 _HEADER_BYTES = (512, 1 << 17, 1 << 31)
 
 
@@ -40,11 +43,15 @@ class Treatment:
         store: str | None,
         shorter_side: int | None = None,
         jpeg_quality: int | None = None,
+        upright: bool | None = None,
+        background: Colour | None = None,
     ) -> None:
         one_of("channels", channels, (None, 1, 2, 3, 4))
         one_of("store", store, (None, "pixels", "encoded"))
         self.crop, self.resize = parse_image_size("crop", crop), parse_image_size("resize", resize)
-        self.channels, self.store = channels, store
+        one_of("upright", upright, (None, False, True))
+        self.channels, self.store, self.upright = channels, store, bool(upright)
+        self._background = None if background is None else Background.of(background)
         self.shorter_side = (
             None if shorter_side is None else whole_number("shorter_side", shorter_side, 1)
         )
@@ -72,10 +79,16 @@ class Treatment:
 
     def note(self) -> dict[str, Any]:
         """Return what the dataset keeps of these options, for an append to take over."""
-        return {"shorter_side": self.shorter_side} if self.shorter_side else {}
+        return {key: value for key in IMAGE_OPTIONS if (value := getattr(self, key))}
+
+    @property
+    def background(self) -> str | None:
+        """Return the colour as `#rrggbb`, however it was given."""
+        return str(self._background) if self._background else None
 
     def fingerprint(self) -> object:
-        later = "shorter_side", "jpeg_quality"  # Unset, they must not stop an older run resuming.
+        # Unset, these must not stop an older run resuming.
+        later = "shorter_side", "jpeg_quality", "upright", "_background"
         return {name: value for name, value in vars(self).items() if value or name not in later}
 
     def read_headers(self, paths: Sequence[PathLike]) -> list[Found | str]:
@@ -106,7 +119,33 @@ class Treatment:
             raise InputError(f"{path}: {misfit}.")
         return Found(file, header)
 
+    def _turns(self, header: Header) -> bool:
+        return self.upright and header.turn != 1
+
+    def _blends(self, header: Header) -> bool:
+        return bool(self._background) and header.has_alpha
+
+    def as_shown(self, header: Header) -> Header:
+        """Return the header of the image once it is turned and blended."""
+        if self._turns(header):
+            height, width = header.shape[:2][:: -1 if orientation.swaps_sides(header.turn) else 1]
+            header = replace(header, height=height, width=width, portable=False, turn=1)
+        if self._background and header.has_alpha:
+            channels = self._background.channels_after(header.channels)
+            header = replace(header, channels=channels, portable=False)
+        return header
+
+    def decode(self, data: bytes) -> tuple[Header, Array]:
+        """Return a file's pixels, turned and blended, and a header that describes them."""
+        header, pixels = formats.decode(data, strict=True)
+        if self._turns(header):
+            pixels = orientation.upright(pixels, header.turn)
+        if self._background and header.has_alpha:
+            pixels = self._background.under(pixels)
+        return self.as_shown(header), pixels
+
     def misfit(self, header: Header) -> str | None:
+        header = self.as_shown(header)
         small = self.crop and (header.height < self.crop[0] or header.width < self.crop[1])
         return f"it is {header.height}x{header.width}, smaller than the crop" if small else None
 
@@ -114,6 +153,9 @@ class Treatment:
         self, kinds: Counter[Header], passed_over: int = 0
     ) -> tuple[Field, list[str], list[str]]:
         """Return the field that holds all these images without loss, with notes and warnings."""
+        given, kinds = kinds, Counter[Header]()
+        for header, count in given.items():
+            kinds[self.as_shown(header)] += count
         sizes = {self.size_of(header.shape[:2]) for header in kinds}
         counts = {header.channels for header in kinds}
         alpha = any(n % 2 == 0 for n in counts)
@@ -142,7 +184,8 @@ class Treatment:
         )
         remarks = Counter(header.remark for header in kinds.elements() if header.remark)
         notes = [f"{plural(count, 'image')}: {remark}." for remark, count in remarks.items()]
-        notes += self._changes(kinds, as_jpeg)
+        notes += self._changes(given, as_jpeg, store == "encoded")
+        notes += _options_needed(kinds, channels)
         if None in size:
             notes.append(
                 "The images differ in size. To batch them, read with a crop or image_size."
@@ -162,10 +205,16 @@ class Treatment:
             )
         return field, notes, warnings
 
-    def _changes(self, kinds: Counter[Header], as_jpeg: bool) -> list[str]:
+    def _changes(self, kinds: Counter[Header], as_jpeg: bool, as_files: bool) -> list[str]:
         """Say which pixels are stored with other values than they had."""
         changes: Counter[str] = Counter()
-        for header, count in kinds.items():
+        for given, count in kinds.items():
+            header = self.as_shown(given)
+            if self._turns(given):
+                grows = given.kind == "jpeg" and as_files and not as_jpeg
+                changes["turned upright" + _AS_PNG * grows] += count
+            if self._blends(given):
+                changes[f"blended onto {self.background}"] += count
             size = self.size_of(header.shape[:2])
             if size != (self.crop or header.shape[:2]):
                 changes["resized"] += count
@@ -173,8 +222,6 @@ class Treatment:
                 changes[f"compressed as JPEG of quality {self.jpeg_quality or JPEG_QUALITY}"] += (
                     count
                 )
-            if as_jpeg and header.channels % 2 == 0:
-                changes["stored without alpha"] += count
         told = "; ".join(f"{plural(count, 'image')} {how}" for how, count in changes.items())
         return [f"Pixels were changed: {told}."] if told else []
 
@@ -184,3 +231,19 @@ class Treatment:
             self.channels or 3
         )
         return header.kind == "jpeg" and header.portable and same and not self.jpeg_quality
+
+
+def _options_needed(kinds: Counter[Header], channels: int) -> list[str]:
+    """Name the options without which some images are stored otherwise than a viewer shows them."""
+    notes = []
+    if turned := sum(count for header, count in kinds.items() if header.turn != 1):
+        notes.append(
+            f"{plural(turned, 'image')}: the EXIF orientation is not applied. "
+            "To apply it, pass --upright."
+        )
+    if channels % 2 and (clear := sum(n for header, n in kinds.items() if header.has_alpha)):
+        notes.append(
+            f"{plural(clear, 'image')} stored without alpha: clear parts show the colour that they "
+            "hide, often black. To blend them onto a colour, pass --background white."
+        )
+    return notes
