@@ -71,7 +71,8 @@ def open_dataset(path: Paths, *, version: int | None = None) -> Dataset:
     found = locate(path)
     if isinstance(found, Collection) and found.doubt:
         log.warning(
-            f"{found.doubt} All open as train. To keep a split apart, open its files alone."
+            f"{found.doubt} All open as {' and '.join(found.splits)}. "
+            "To keep a split apart, open its files alone."
         )
     if not isinstance(found, Collection):
         return open_folder(found, version)

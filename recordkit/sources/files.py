@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -26,7 +26,12 @@ _LFS, _LFS_SIZES = b"version https://git-lfs.", range(120, 140)
 class SplitFiles:
     """`files` lie split by split, and `splits` has the split of each, or "" where there are none."""
 
-    def __init__(self, given: SplitPaths, wanted: re.Pattern[str] = DATA_FILE) -> None:
+    def __init__(
+        self,
+        given: SplitPaths,
+        wanted: re.Pattern[str] = DATA_FILE,
+        rule: Callable[[Sequence[str]], Splits] = splits_of_files,
+    ) -> None:
         if isinstance(given, Mapping):
             by_split = {check_split_name(s): find_inputs(own, wanted) for s, own in given.items()}
             check_distinct(paths := [file for found in by_split.values() for file in found.files])
@@ -37,7 +42,7 @@ class SplitFiles:
         else:
             found = find_inputs(given, wanted)
             paths, passed = found.files, found.account
-            self._found = splits_of_files([str(absolute(path)) for path in paths])
+            self._found = rule([str(absolute(path)) for path in paths])
         self.account = used("file", len(paths)) + passed
         splits = self._found.of or [""] * len(paths)
         order = in_usual_order(splits)

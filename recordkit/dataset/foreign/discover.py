@@ -39,7 +39,7 @@ class Collection:
 
     splits: dict[str, list[Location]]
     promised: dict[Location, int] = field(default_factory=dict)
-    doubt: str = ""  # Why the one split may be several.
+    doubt: str = ""  # Why a split may be several.
     account: Account = field(default_factory=Account)  # Of the files that were passed over.
     warnings: Sequence[str] = ()
 
@@ -204,9 +204,11 @@ def _by_name(files: list[Location]) -> Collection:
         for (parent, prefix, count), numbers in sets.items()
         if len(numbers) < count
     ]
-    if None not in splits and len(splits) > 1:
-        return Collection({name or "": paths for name, paths in splits.items()}, warnings=warnings)
     found = splits_of_files([*map(str, files)])
+    # The old spellings stand, unless they would join sets that the rule for all names keeps apart.
+    if None not in splits and len(splits) > 1 and len(splits) >= len(found.origins):
+        kept = {name or "": paths for name, paths in splits.items()}
+        return Collection(kept, doubt=found.doubt if found.joins else "", warnings=warnings)
     pairs = list(zip(found.of or ["train"] * len(files), files, strict=True))
     order = in_usual_order(split for split, _ in pairs)
     return Collection(

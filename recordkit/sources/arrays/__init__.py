@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from recordkit.account import Account, left_out, used
-from recordkit.dataset.split_names import Splits, in_usual_order, splits_of_files, without_split
+from recordkit.dataset.split_names import Splits, in_usual_order, splits_of_fields, without_split
 from recordkit.errors import InputError, OptionError
 from recordkit.sources.arrays.npy import Unusable, named_arrays
 from recordkit.sources.arrays.tables import TableSource, as_table
@@ -120,8 +120,8 @@ def _chosen(
 
 def _splits(tables: Mapping[str, Table], from_files: bool) -> Splits:
     """Arrays of one length are fields, unless a file names all of them for splits."""
-    found, even = splits_of_files(list(tables)), len({*map(len, tables.values())}) == 1
-    if even and not (from_files and found.of):
+    found, even = splits_of_fields(list(tables)), len({*map(len, tables.values())}) == 1
+    if even and not (from_files and (found.of or found.joins)):
         return Splits()
     if found.doubt:
         raise InputError(f"{found.doubt} Leave the others out with --drop, or use --rename.")

@@ -7,7 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from recordkit.account import Account, used
-from recordkit.dataset.split_names import Splits, in_usual_order, splits_of_files, without_split
+from recordkit.dataset.split_names import (
+    Splits,
+    in_usual_order,
+    splits_of_fields,
+    splits_of_files,
+    without_split,
+)
 from recordkit.errors import OptionError
 from recordkit.sources.arrays import Arrays, BySplit
 from recordkit.sources.arrays.npy import named_arrays
@@ -36,7 +42,11 @@ def from_files(arguments: Sequence[str], **options: Any) -> Source:
     splits, paths, arrays_of = zip(*files, strict=True)
     names = [name for arrays in arrays_of for name in arrays]
     if len(set(names)) < len(names) and not any(splits):  # As in train.npz and test.npz.
-        splits = tuple(splits_of_files(paths).of or splits)
+        is_alike = all(arrays.keys() == arrays_of[0].keys() for arrays in arrays_of)
+        by_name = (splits_of_files if is_alike else splits_of_fields)(paths)
+        if by_name.joins:
+            raise OptionError(f"{by_name.doubt} Write train=FILE.npz test=FILE.npz.")
+        splits = tuple(by_name.of or splits)
     parts: dict[str, dict[str, Table]] = defaultdict(dict)
     for split, arrays in zip(splits, arrays_of, strict=True):
         named = {(without_split(n) or n) if split else n: table for n, table in arrays.items()}

@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from recordkit.dataset.split_names import without_split
+from recordkit.dataset.split_names import splits_of_fields, without_split
 from recordkit.errors import InputError
 from recordkit.sources.arrays import Arrays, BySplit
 from recordkit.sources.arrays.npy import Unusable
@@ -44,7 +45,7 @@ class Hdf5(Arrays, PathSource):
     def _open(
         self, files: SplitPaths, label: str | None, fields: Names, drop: Names, rename: Any
     ) -> None:
-        given, faults = SplitFiles(files, _HDF5), []
+        given, faults = _split_files(files), []
         found: dict[str, dict[InputFile, dict[str, Found | str]]] = defaultdict(dict)
         for file, split in zip(given.files, given.splits, strict=True):
             try:
@@ -76,6 +77,19 @@ class Hdf5(Arrays, PathSource):
             faults=faults,
             remedy="Or pass --on-error skip.",
         )
+
+
+def _split_files(files: SplitPaths) -> SplitFiles:
+    """Files such as train_a and train_b are sets if they hold the same datasets, and else fields."""
+    sets = SplitFiles(files, _HDF5)
+    if not sets.doubt and all(split.isalpha() or not split for split in sets.splits):
+        return sets
+    fields = SplitFiles(files, _HDF5, splits_of_fields)
+    with suppress(InputError):  # The caller reports a file that cannot be read.
+        pairs = zip(fields.splits, fields.files, strict=True)
+        held = {(split, frozenset(datasets_in(file))) for split, file in pairs}
+        return sets if len(held) == len({*fields.splits}) else fields
+    return sets
 
 
 def _spelled(name: str, split: str) -> str:
