@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,7 +47,8 @@ class Field:
     """One value of a record.
 
     `dtype` is a NumPy number type, "bool", "bits", "string" or "bytes". `None` as the first
-    dimension makes a variable-length list. `classes` names the values 0, 1, ... of an integer.
+    dimension makes a variable-length list. `classes` names the values 0, 1, ... of an integer,
+    or of those in a list, which may also hold numbers with no name.
     `encoding` says how the Example holds the value; by default it follows from dtype and shape.
     """
 
@@ -142,15 +143,28 @@ def _check_shape(field: Field) -> None:
 def _check_classes(field: Field) -> None:
     if field.classes is None:
         return
-    if field.dtype not in INTEGERS or field.shape or field.encoding != "int64_list":
-        raise OptionError(f"Only an integer scalar can have classes, not {field}.")
-    most = min(MAX_CLASSES, np.iinfo(field.dtype).max + 1)
+    if not _can_have_classes(field):
+        raise OptionError(f"Only an integer, or a list of them, can have classes, not {field}.")
+    most = MAX_CLASSES if field.shape else min(MAX_CLASSES, np.iinfo(field.dtype).max + 1)
     if not 0 < len(field.classes) <= most or len(set(field.classes)) < len(field.classes):
         raise OptionError(f"The classes of a {field} must be 1 to {most:,} different names.")
 
 
+def _can_have_classes(field: Field) -> bool:
+    encodings = ("int64_list", "raw") if field.shape else ("int64_list",)
+    return field.dtype in INTEGERS and field.encoding in encodings
+
+
 def with_classes(field: Field, classes: Iterable[str]) -> Field:
-    return Field(field.dtype, classes=classes, optional=field.optional)
+    encoding = field.encoding if field.shape else None
+    return Field(
+        field.dtype, field.shape, classes=classes, optional=field.optional, encoding=encoding
+    )
+
+
+def label_classes(field: Field) -> tuple[str, ...]:
+    """Return the classes of a field that holds one label. A list of labels has none here."""
+    return () if field.shape else field.classes or ()
 
 
 def fixed_shape(field: Field) -> tuple[int, ...]:
@@ -210,6 +224,10 @@ class Schema(Mapping[str, Field]):
         """Read `features:float32[14],label:bits[80,80,80]`. `?` is a dimension that varies."""
         return cls({name: parse_field(name, kind) for name, kind in layout_items(text)})
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An earlier release's pickle has the classes of lists among the notes.
+        vars(self).update(vars(with_notes(state["_fields"], state.get("_notes", {}))))
+
     def __getitem__(self, name: str) -> Field:
         if name not in self._fields:
             raise UnknownNameError(f"There is no field {name!r}. The fields: {some([*self], 30)}.")
@@ -238,9 +256,21 @@ def version_name(schema: Schema, name: str) -> str:
 
 
 def with_notes(fields: Mapping[str, Field], notes: Notes) -> Schema:
-    schema = Schema(fields)
-    schema._notes = {name: dict(notes[name]) for name in schema if notes.get(name)}
+    """A list's `names` in the notes become its classes."""
+    named, kept = dict(fields), {name: dict(notes.get(name) or {}) for name in fields}
+    for name, note in kept.items():
+        if note.get("names") and fields[name].shape and _can_have_classes(fields[name]):
+            named[name] = with_classes(fields[name], note.pop("names"))
+    schema = Schema(named)
+    schema._notes = {name: note for name, note in kept.items() if note}
     return schema
+
+
+def without_list_classes(schema: Schema) -> Schema:
+    """Return the fields as manifests and fingerprints have them, in every release."""
+    return Schema(
+        {n: replace(f, classes=None) if f.shape and f.classes else f for n, f in schema.items()}
+    )
 
 
 def picked(schema: Schema, names: Mapping[str, str]) -> Schema:
@@ -295,13 +325,21 @@ def parse_field(name: str, kind: str) -> Field:
 
 
 def schema_to_json(schema: Schema) -> dict[str, Any]:
-    """Return the schema as the manifest holds it."""
+    """Return the schema as the manifest holds it. The classes of lists are in `notes_to_json`."""
     return {
         name: {"dtype": field.dtype, "shape": list(field.shape), "encoding": field.encoding}
         | ({"classes": list(field.classes)} if field.classes else {})
         | ({"optional": True} if field.optional else {})
-        for name, field in schema.items()
+        for name, field in without_list_classes(schema).items()
     }
+
+
+def notes_to_json(schema: Schema) -> Notes:
+    """Return the notes with the classes of lists, which earlier releases refuse in a field."""
+    notes = {name: dict(notes_of(schema).get(name, {})) for name in schema}
+    for name, field in schema.items():
+        notes[name] |= {"names": list(field.classes)} if field.shape and field.classes else {}
+    return {name: note for name, note in notes.items() if note}
 
 
 def schema_from_json(fields: dict[str, Any]) -> Schema:

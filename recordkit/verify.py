@@ -15,6 +15,7 @@ from recordkit.format.decode import decode
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import MANIFEST, WORK_FOLDER, FileInfo, ShardInfo, read_manifest
 from recordkit.parallel.runner import Call, Runner, Tick, open_runner
+from recordkit.schema import label_classes
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, Paths, name_within
@@ -207,14 +208,14 @@ def misfit(layout: Layout, frames: Ragged) -> tuple[int, str] | None:
                 return int(wrong.any(axis=1).argmax()), "it does not have the fields of the schema"
         names = [
             *layout.others,
-            *(name for name, field in layout.slots.fields.items() if field.classes),
+            *(name for name, field in layout.slots.fields.items() if label_classes(field)),
         ]
     try:
         batch = decode(layout, frames, names)
     except BadRecordError as error:
         return error.index, f"it {error.reason}"
     for name in names:
-        if (classes := layout.schema[name].classes) and (
+        if (classes := label_classes(layout.schema[name])) and (
             beyond := batch[name] > len(classes) - 1
         ).any():
             return int(beyond.argmax()), f"its {name!r} is not one of the classes"

@@ -45,7 +45,10 @@ def info(path: tuple[str, ...], as_code: bool, as_json: bool) -> None:
     if as_code:
         click.echo(snippet(dataset))
     elif as_json:
-        content = {"schema": schema_to_json(dataset.schema), "splits": split_figures(dataset)}
+        fields = schema_to_json(dataset.schema)
+        for name, field in dataset.schema.items():
+            fields[name] |= {"classes": list(field.classes)} if field.classes else {}
+        content = {"schema": fields, "splits": split_figures(dataset)}
         remarks = {"skipped": skipped, "tfds_obstacle": no_tfds, "opaque": contents.why_opaque}
         echo_json(content | remarks | {"versions": versions})
     else:

@@ -14,7 +14,15 @@ from recordkit.columns import Array, Batch, Ragged, presence
 from recordkit.dataset.view import View
 from recordkit.errors import DamagedDatasetError
 from recordkit.kinds import kind_of
-from recordkit.schema import Field, Schema, fixed_shape, is_list, notes_of, value_count
+from recordkit.schema import (
+    Field,
+    Schema,
+    fixed_shape,
+    is_list,
+    label_classes,
+    notes_of,
+    value_count,
+)
 
 _TABLE_BYTES, _TABLE_ROWS = 32_000_000, 1 << 17
 
@@ -128,7 +136,7 @@ def _column(
     name: str, field: Field, note: Mapping[str, Any], batch: Batch, categorical: bool
 ) -> _Column:
     column, gaps = batch[name], ~batch[presence(name)] if field.optional else None
-    if field.classes:
+    if label_classes(field):
         codes, names = pa.array(column.astype(np.int64), mask=gaps), pa.array(field.classes)
         if not categorical and "categories" not in note:
             return _Column(codes, _feature(codes.type, field.classes))
@@ -152,8 +160,8 @@ def _column(
         array = pa.ListArray.from_arrays(offsets.astype(np.int32), array)
     if gaps is not None and gaps.any():
         array = array.take(pa.array(np.arange(len(gaps)), mask=gaps))
-    has_names = "names" in note and field.dtype == "int64"
-    return _Column(array, _feature(array.type, note["names"]) if has_names else None)
+    has_names = field.classes and field.dtype == "int64"
+    return _Column(array, _feature(array.type, field.classes) if has_names else None)
 
 
 def _categories(names: Any, kind: Any) -> Any:

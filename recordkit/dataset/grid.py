@@ -15,7 +15,7 @@ from recordkit.errors import OptionError, whole_number
 from recordkit.format.batches import unpacked
 from recordkit.kinds import kind_of
 from recordkit.kinds.previews import previews
-from recordkit.schema import Field, Schema
+from recordkit.schema import Field, Schema, label_classes
 from recordkit.storage.paths import PathLike, local_path
 from recordkit.text import printable
 from recordkit.transforms.check_steps import listed_steps
@@ -78,7 +78,7 @@ def _tiles(schema: Schema, batch: Batch) -> list[tuple[str, Array]]:
         field, value = schema.get(name), column[0]
         if not batch.get(f"__has_{name}__", [True])[0] or not isinstance(column, np.ndarray):
             continue
-        if field and (field.classes or name == "label") and not np.ndim(value):
+        if field and (label_classes(field) or name == "label") and not np.ndim(value):
             known = field.classes and column.dtype.kind in "iu" and 0 <= value < len(field.classes)
             label = label or (field.classes[value] if field.classes and known else str(value))
         elif np.ndim(value) in (2, 3) and column.dtype.kind in "biuf":

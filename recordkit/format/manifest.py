@@ -14,7 +14,9 @@ from recordkit.format.layout import Layout, common_layout
 from recordkit.kinds import kind_of
 from recordkit.schema import (
     MAX_RECORD_BYTES,
+    label_classes,
     notes_of,
+    notes_to_json,
     schema_from_json,
     schema_to_json,
     value_count,
@@ -122,9 +124,9 @@ class Manifest:
     def _layout(self, counts: Mapping[str, int], fixed: bool, rooms: tuple[int, ...]) -> Layout:
         schema = self.layout.schema
         fewer = {
-            name: with_classes(each, each.classes[: counts[name]])
+            name: with_classes(each, label_classes(each)[: counts[name]])
             for name, each in schema.items()
-            if each.classes and counts[name] < len(each.classes)
+            if label_classes(each) and counts[name] < len(label_classes(each))
         }
         return Layout(
             with_notes({**schema, **fewer}, notes_of(schema)) if fewer else schema, fixed, rooms
@@ -136,7 +138,7 @@ class Manifest:
 
         Versions share these, so that opening takes no longer for their number times the classes.
         """
-        names = [name for name, each in self.layout.schema.items() if each.classes]
+        names = [name for name, each in self.layout.schema.items() if label_classes(each)]
         known: dict[object, Layout] = {}
         layouts = []
         for version in self.versions:
@@ -229,7 +231,7 @@ def dump_manifest(manifest: Manifest) -> bytes:
         "skipped": manifest.skipped,
     }
     content |= {"versions": [*map(asdict, manifest.versions)]} if manifest.versions else {}
-    content |= {"notes": notes} if (notes := notes_of(layout.schema)) else {}
+    content |= {"notes": notes} if (notes := notes_to_json(layout.schema)) else {}
     body = json.dumps(content, indent=1).removesuffix("\n}").encode() + b",\n"
     return body + _CLOSING % framing.crc32c(body)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from recordkit.format.manifest import ShardInfo, first_count
 from recordkit.kinds import kind_of
-from recordkit.schema import Field, Schema
+from recordkit.schema import Field, Schema, label_classes
 
 INFO, FEATURES = "dataset_info.json", "features.json"
 NAME = "recordkit_dataset"  # Not the folder's name: the bytes must not depend on paths.
@@ -60,12 +60,11 @@ def describe(schema: Schema, splits: Mapping[str, Sequence[ShardInfo]]) -> dict[
     }
     files = {INFO: json.dumps(info, indent=1), FEATURES: json.dumps(features, indent=1)}
     for name, field in schema.items():
+        classes = label_classes(field)
         # TFDS strips the lines of this file. Without it, classes still have their numbers.
-        plain = field.classes and all(
-            c and c == c.strip() and c.isprintable() for c in field.classes
-        )
+        plain = classes and all(c and c == c.strip() and c.isprintable() for c in classes)
         if plain and re.fullmatch(r"\w[\w .-]{0,49}", name):
-            files[f"{name}.labels.txt"] = "\n".join(field.classes or ())
+            files[f"{name}.labels.txt"] = "\n".join(classes)
     return {name: f"{text}\n".encode() for name, text in files.items()}
 
 

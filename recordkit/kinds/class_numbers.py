@@ -3,13 +3,13 @@
 from typing import Any
 
 from recordkit.kinds.plain import Kind
-from recordkit.schema import Field
+from recordkit.schema import Field, label_classes
 
 
 class ClassNumbers(Kind):
     @staticmethod
     def claims(field: Field) -> bool:
-        return field.classes is not None
+        return bool(label_classes(field))
 
     @property
     def names(self) -> tuple[str, ...]:

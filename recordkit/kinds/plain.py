@@ -11,7 +11,7 @@ from recordkit.errors import BadRecordError
 from recordkit.images.display import as_rgb
 from recordkit.images.header import ImageError
 from recordkit.images.resize import Resizing
-from recordkit.schema import NUMBERS, Field, array_dtype, fixed_shape, is_list
+from recordkit.schema import NUMBERS, Field, array_dtype, fixed_shape, is_list, label_classes
 from recordkit.text import plural, some
 from recordkit.threads import parallel_map
 
@@ -134,7 +134,7 @@ class Kind:
     def holds(self, other: "Kind", casts: bool) -> bool:
         """Say whether the field may take another's values. With `casts`, numbers of another type."""
         ours, theirs = self.field, other.field
-        if len(ours.shape) != len(theirs.shape) or other.holds_files or theirs.classes:
+        if len(ours.shape) != len(theirs.shape) or other.holds_files or label_classes(theirs):
             return False
         numbers = ours.dtype in NUMBERS and theirs.dtype in NUMBERS
         wider = casts and numbers and ("int" not in ours.dtype or "int" in theirs.dtype)

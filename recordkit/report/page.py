@@ -15,7 +15,7 @@ from recordkit.kinds.previews import previews
 from recordkit.report.markup import STYLE, Markup, bars, meter, picture, table, tag
 from recordkit.report.profile import SplitProfile, findings, profile
 from recordkit.report.values import describe_value
-from recordkit.schema import Field
+from recordkit.schema import Field, label_classes
 from recordkit.text import format_size, plural
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -42,7 +42,11 @@ def make_report(dataset: Dataset, run: Path | None) -> tuple[str, list[str]]:
         _splits(dataset),
         tag("h2", "Samples"),
         (_samples(split) for split in dataset.values()),
-        (_balance(key, field, profiles) for key, field in dataset.schema.items() if field.classes),
+        (
+            _balance(key, field, profiles)
+            for key, field in dataset.schema.items()
+            if label_classes(field)
+        ),
         tag("h2", "Fields"),
         tag("div", (_field(key, f, profiles) for key, f in dataset.schema.items()), class_="cards"),
         training,

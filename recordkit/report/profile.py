@@ -16,7 +16,7 @@ from recordkit.format.encode import encode
 from recordkit.format.layout import Layout
 from recordkit.kinds import kind_of
 from recordkit.parallel.runner import Runner
-from recordkit.schema import Field, Schema
+from recordkit.schema import Field, Schema, label_classes
 from recordkit.text import plural, some
 
 _SAMPLE_VALUES = 200_000
@@ -113,8 +113,8 @@ def _add(figures: Figures, name: str, field: Field, batch: Batch, most: int) -> 
     values = column.values if isinstance(column, Ragged) else column
     figures.what, values = kind_of(field).measured(values)
     values = values.reshape(-1)
-    if field.classes:
-        counts = np.bincount(values.astype(np.int64), minlength=len(field.classes))
+    if classes := label_classes(field):
+        counts = np.bincount(values.astype(np.int64), minlength=len(classes))
         figures.classes = counts if figures.classes is None else figures.classes + counts
     if values.dtype.kind == "f":
         figures.nan += int(np.isnan(values).sum())

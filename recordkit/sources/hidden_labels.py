@@ -9,7 +9,7 @@ from recordkit.columns import Batch, Ints, Ragged, presence
 from recordkit.dataset.agreement.classes import HIDDEN, are_numbers, is_single
 from recordkit.errors import InputError
 from recordkit.format.layout import Layout
-from recordkit.schema import MAX_CLASSES, Field, Schema, notes_of, with_notes
+from recordkit.schema import MAX_CLASSES, Field, Schema, label_classes, notes_of, with_notes
 from recordkit.sources.source import Source, digest, side_of
 from recordkit.sources.wrapper import Wrapper
 
@@ -60,11 +60,11 @@ def with_hidden_labels(source: Source, target: Schema | None) -> Source:
 def _minus_one(source: Source, name: str, target: Schema | None) -> object:
     """Return what stands for -1 in a column of labels, if anything does."""
     field = source.schema[name]
-    if not is_single(source.schema, name):
+    if not is_single(source.schema, name) or (field.shape and field.classes):
         return None
     if field.classes:
         return field.classes.index(HIDDEN) if HIDDEN in field.classes else None
-    if not (target and name in target and target[name].classes and is_single(target, name)):
+    if not (target and name in target and label_classes(target[name])):
         return None
     return next((value for value in side_of(source).distinct(name) if value in (-1, HIDDEN)), None)
 

@@ -9,7 +9,7 @@ from recordkit.dataset.agreement.side import Side
 from recordkit.errors import InputError, OptionError
 from recordkit.format.encode import encode
 from recordkit.format.layout import Layout, choose_layout
-from recordkit.schema import Schema
+from recordkit.schema import Schema, without_list_classes
 from recordkit.sources.traits import Traits
 
 # Columns that `_values` gives beside the fields, where the source's traits say so.
@@ -90,4 +90,5 @@ def side_of(source: Source) -> Side:
 
 def digest(*parts: object) -> str:
     """Return a short hash of values that have a stable `repr`."""
+    parts = tuple(without_list_classes(p) if isinstance(p, Schema) else p for p in parts)
     return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=16).hexdigest()

@@ -17,6 +17,7 @@ from recordkit.schema import (
     array_dtype,
     described,
     fixed_shape,
+    label_classes,
     version_name,
 )
 from recordkit.train.objective import Objective
@@ -62,7 +63,9 @@ def predictions(objective: Objective, split: Split) -> Iterator[Batch]:
             versions = [version_name(schema, name) for name in sources]
             found["label"] = object_array(versions)[batch["label"]]
         elif label:
-            found["label"] = _values(batch, label, schema[label].classes, bool(problem.classes))
+            found["label"] = _values(
+                batch, label, label_classes(schema[label]), bool(problem.classes)
+            )
         answers = {n: v.numpy() for n, v in run(_inputs(problem, batch, sources, split)).items()}
         values = answers.get("scores", answers["predicted"])
         if (bad := np.isnan(values.reshape(len(values), -1)).any(1)).any():
@@ -88,7 +91,7 @@ def _is_label(problem: Problem, field: Field) -> bool:
 def _names(batch: Batch, field: Field) -> Any:
     """Return the column `name`. With gaps, whole numbers are text, since floats would round them."""
     as_text = field.optional and array_dtype(field).kind in "iu"
-    return _values(batch, "name", field.classes, as_text)
+    return _values(batch, "name", label_classes(field), as_text)
 
 
 def _values(batch: Batch, name: str, classes: Any = None, as_text: bool = False) -> Any:
@@ -132,15 +135,15 @@ def _fits(problem: Problem, ours: Field, theirs: Field) -> bool:
         sizes = slice(2 if problem.reading["image_size"] else 0, None)
         return ours.dtype == theirs.dtype and ours.shape[sizes] == theirs.shape[sizes]
     if (
-        ours.classes
-        or theirs.classes
+        label_classes(ours)
+        or label_classes(theirs)
         or kind_of(ours).is_image
         or "bits" in (ours.dtype, theirs.dtype)
     ):
-        return (ours.dtype, ours.shape, ours.classes) == (
+        return (ours.dtype, ours.shape, label_classes(ours)) == (
             theirs.dtype,
             theirs.shape,
-            theirs.classes,
+            label_classes(theirs),
         )
     return ours.shape == theirs.shape and np.can_cast(array_dtype(theirs), array_dtype(ours))
 

@@ -20,6 +20,7 @@ from recordkit.schema import (
     Schema,
     array_dtype,
     is_list,
+    label_classes,
     schema_from_json,
     schema_to_json,
     version_name,
@@ -172,7 +173,7 @@ def find_problem(
 
 def _default_target(schema: Schema) -> str:
     for names in (
-        [name for name, field in schema.items() if field.classes],
+        [name for name, field in schema.items() if label_classes(field)],
         [name for name in schema if name.lower() in ("label", "labels", "target", "y")],
         [name for name, field in schema.items() if kind_of(field).stays_packed],
     ):

@@ -11,7 +11,7 @@ import numpy as np
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.split_names import words_in
 from recordkit.errors import InputError
-from recordkit.schema import NUMBERS, is_list
+from recordkit.schema import NUMBERS, is_list, label_classes
 from recordkit.sources.path_source import recorded
 from recordkit.sources.source import Source
 from recordkit.text import some
@@ -31,15 +31,15 @@ def warnings_of(plan: Plan, earlier: Dataset | None, most: int = 3) -> list[str]
 
 def advice_on(source: Source) -> Iterator[str]:
     for name, field in source.schema.items():
-        yield from _about_classes(name, field.classes or ())
+        yield from _about_classes(name, label_classes(field))
         is_text = field.dtype == "string" and not field.shape
         if (
-            (is_text or field.classes)
+            (is_text or label_classes(field))
             and _NAMES_SPLITS.fullmatch(name)
             and not source._traits.splits
         ):
             with suppress(InputError):
-                values = field.classes or _sample(source, name)
+                values = label_classes(field) or _sample(source, name)
                 if len({word for value in set(values) for word in words_in(value)}) > 1:
                     yield (
                         f"The column {name!r} seems to give each record's split, and is not used for "

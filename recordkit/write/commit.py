@@ -19,6 +19,7 @@ from recordkit.format.manifest import (
     dump_manifest,
     first_count,
 )
+from recordkit.schema import label_classes
 from recordkit.write.shard_file import shard_ending
 from recordkit.write.workspace import Workspace
 
@@ -129,7 +130,11 @@ def _grown(earlier: Earlier, added: Manifest) -> Manifest:
 def _version(whole: Manifest, added: Manifest) -> Version:
     return Version(
         {name: len(shards) for name, shards in whole.splits.items()},
-        {name: len(field.classes) for name, field in whole.layout.schema.items() if field.classes},
+        {
+            name: len(classes)
+            for name, field in whole.layout.schema.items()
+            if (classes := label_classes(field))
+        },
         len(whole.skipped),
         added.layout.fixed,
         added.layout.string_bytes,

@@ -26,6 +26,7 @@ from recordkit.schema import (
     array_dtype,
     fixed_shape,
     is_list,
+    label_classes,
     notes_of,
 )
 from recordkit.text import some
@@ -159,10 +160,10 @@ def _types_fit(known: Note, given: Note) -> bool:
 
 def _steps(schema: Schema, side: Side, name: str, is_untyped: bool) -> tuple[Step, ...]:
     ours, theirs = schema[name], side.schema[name]
-    if ours.classes:
+    if classes := label_classes(ours):
         if not is_single(side.schema, name):
             raise Disagreement(name)
-        renumber = Renumber.of(_known_values(schema, side, name), ours.classes)
+        renumber = Renumber.of(_known_values(schema, side, name), classes)
         if renumber.changes_nothing and (theirs.dtype, theirs.shape) == (ours.dtype, ()):
             return ()
         return renumber, partial(_cast, name, ours)

@@ -10,7 +10,7 @@ import numpy as np
 from recordkit.columns import Array, Ints, Ragged
 from recordkit.dataset.agreement.side import Disagreement, Side
 from recordkit.errors import InputError
-from recordkit.schema import MAX_CLASSES, Schema, notes_of
+from recordkit.schema import MAX_CLASSES, Schema, label_classes, notes_of
 
 HIDDEN = "-1"  # The label of a record whose class is not published.
 _NUMBER = re.compile(r"-?[0-9]{1,18}")
@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"-?[0-9]{1,18}")
 
 def class_names(schema: Schema, name: str) -> Sequence[str]:
     """Return the names of a field's numbers, if they have any."""
-    return schema[name].classes or notes_of(schema).get(name, {}).get("names", ())
+    return schema[name].classes or ()
 
 
 def is_counted(classes: Sequence[str]) -> bool:
@@ -33,7 +33,7 @@ def are_numbers(classes: Sequence[str]) -> bool:
 def named_values(side: Side, name: str, known: Sequence[str]) -> dict[Any, str]:
     """Return the class that each value of a field stands for, beside the `known` classes."""
     field, own = side.schema[name], class_names(side.schema, name)
-    if own and (field.classes is None or not is_counted(own) or is_counted(known)):
+    if own and (field.shape or not is_counted(own) or is_counted(known)):
         return dict(enumerate(own))
     # A column that holds only 401 has the classes 0 to 401. The others were never meant.
     found = {value: _as_name(name, value) for value in side.distinct(name)}
@@ -63,7 +63,7 @@ def _as_name(name: str, value: Any) -> str:
 def with_new_classes(side: Side, name: str, known: Sequence[str]) -> list[str]:
     """Return the known classes, and after them the side's others."""
     classes, seen = list(known), named_values(side, name, known).values()
-    if is_counted(known) and not side.schema[name].classes and all(map(str.isdecimal, seen)):
+    if is_counted(known) and not label_classes(side.schema[name]) and all(map(str.isdecimal, seen)):
         end = min(max(map(int, seen), default=0) + 1, MAX_CLASSES)
         classes += map(str, range(len(classes), end))
     return list(dict.fromkeys([*classes, *seen]))

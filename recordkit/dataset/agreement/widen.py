@@ -19,6 +19,7 @@ from recordkit.schema import (
     Field,
     Schema,
     is_list,
+    label_classes,
     notes_of,
     with_classes,
     with_notes,
@@ -27,18 +28,17 @@ from recordkit.schema import (
 
 def grown_by(schema: Schema, side: Side) -> Schema:
     """Return the schema with the side's new classes after its own. Nothing else may change."""
-    fields, notes = dict(schema), dict(notes_of(schema))
+    fields = dict(schema)
     for name in (name for name in schema if name in side.schema):
         known = class_names(schema, name)
-        if schema[name].classes and is_single(side.schema, name):
+        is_label = label_classes(schema[name])
+        if known and (is_single(side.schema, name) if is_label else side.schema[name].classes):
             try:
                 fields[name] = with_classes(schema[name], with_new_classes(side, name, known))
             except OptionError as error:
                 reason = f"there is no room for the new classes. {str(error).rstrip('.')}"
                 raise Disagreement(name, reason) from None
-        elif known and not schema[name].classes and class_names(side.schema, name):
-            notes[name] = {**notes[name], "names": with_new_classes(side, name, known)}
-    return with_notes(fields, notes)
+    return with_notes(fields, notes_of(schema))
 
 
 def shared_by(sides: Sequence[Side]) -> Schema:
@@ -52,7 +52,7 @@ def shared_by(sides: Sequence[Side]) -> Schema:
         notes[name] = note = _shared_note([_note(side, name) for side in typed + having])
         if "path" in note:
             note["structs"] = [rules[struct] for struct in structs_around(note["path"])]
-        if any(side.schema[name].classes for side in typed):
+        if any(label_classes(side.schema[name]) for side in typed):
             fields[name] = _class_field(typed, name, optional)
             continue
         field = reduce(_holding_both, (side.schema[name] for side in typed))
@@ -60,7 +60,7 @@ def shared_by(sides: Sequence[Side]) -> Schema:
         shape = (None, *field.shape[1:]) if varies else field.shape
         encoding = field.encoding if shape == field.shape else None
         fields[name] = Field(field.dtype, shape, optional=optional, encoding=encoding)
-        if "names" in note:
+        if any(side.schema[name].classes for side in typed):
             note["names"] = list(shared_classes([s for s in typed if s.schema[name].shape], name))
     for name, note in notes.items():
         if "nulls" in note:
@@ -87,7 +87,7 @@ def _shared_note(notes: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _class_field(sides: Sequence[Side], name: str, optional: bool) -> Field:
-    first = next(side.schema[name] for side in sides if side.schema[name].classes)
+    first = next(side.schema[name] for side in sides if label_classes(side.schema[name]))
     classes = tuple(shared_classes(sides, name))
     narrow = classes == first.classes and len({side.schema[name].dtype for side in sides}) == 1
     return Field(first.dtype if narrow else "int64", classes=classes, optional=optional)

@@ -97,6 +97,10 @@ class Column:
         if field and kind_of(field).holds_files:
             given = value if isinstance(value, bytes) else _as_array(value)
             return _as_array(kind_of(field).stored_file(given))
+        if self._codes and isinstance(value, list | tuple):
+            value = [
+                self._codes.get(item, item) if isinstance(item, str) else item for item in value
+            ]
         array = _as_array(self._codes.get(value, value) if isinstance(value, str) else value)
         kind = _sort_of(array)
         if kind == "text" and not all(map(is_unicode, array.flat)):
@@ -126,7 +130,7 @@ class Column:
         if array.dtype.hasobject:
             return array
         array = _cast(array, np.dtype(bool) if field.dtype == "bits" else array_dtype(field), True)
-        if field.classes and not 0 <= int(array) < len(field.classes):
+        if field.classes and not field.shape and not 0 <= int(array) < len(field.classes):
             raise MisfitError(f"is {array}, and the classes are 0 to {len(field.classes) - 1}")
         return array
 
