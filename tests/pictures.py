@@ -1,5 +1,7 @@
 """Small pictures, and datasets of them."""
 
+import io
+
 import numpy as np
 from PIL import Image
 
@@ -43,3 +45,17 @@ def write_alaska(folder, count, side=24):
     for number, name in enumerate(["=1+1", "b"]):
         photo(side, side, number).save(folder / f"Test/{name}.jpg", subsampling=0)
     return folder
+
+
+def saved(image, kind, **options):
+    stream = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(
+        stream, kind, **options
+    )
+    return stream.getvalue()
+
+
+def turned(orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    return exif

@@ -21,6 +21,8 @@ class Header:
     portable: bool = False  # TensorFlow and our decoder get the same pixels from these bytes.
     remark: str = ""  # What users should know, worded to follow "3 images: ".
     turn: int = 1  # The EXIF orientation, which decoding does not apply.
+    extra_bands: int = 0  # The last channels, where they are neither colour nor alpha.
+    has_more_pages: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.height * self.width <= MAX_PIXELS:
@@ -34,4 +36,4 @@ class Header:
 
     @property
     def has_alpha(self) -> bool:
-        return self.channels in (2, 4)
+        return self.channels in (2, 4) and not self.extra_bands

@@ -3,7 +3,8 @@
 import io
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from PIL import (
     GifImagePlugin,
     Image,
     JpegImagePlugin,
+    PngImagePlugin,
     TiffImagePlugin,
     WebPImagePlugin,
 )
 
 from recordkit.columns import Array
+from recordkit.images import tiff
 from recordkit.images.header import Header, ImageError
 
 _PLUGINS: dict[str, Any] = {
@@ -49,6 +52,7 @@ def _decoding(kind: str) -> Iterator[None]:
         OSError,
         SyntaxError,
         ValueError,
+        OverflowError,
         EOFError,
         LookupError,
         RuntimeError,
@@ -68,28 +72,20 @@ def _mode(image: Any) -> str:
     return mode
 
 
-def _turn(image: Any) -> int:
-    turn = image.getexif().get(_ORIENTATION)
+def _turn(exif: Image.Exif) -> int:
+    turn = exif.get(_ORIENTATION)
     return int(turn) if turn in _UNDO_ORIENTATION else 1
 
 
 def _describe(kind: str, image: Any) -> Header:
     remarks = ["CMYK is converted to RGB"] * (image.mode == "CMYK")
     remarks += ["one bit a pixel is stored as 0 for black and 255 for white"] * (image.mode == "1")
-    remarks += ["only the first of several frames is stored"] * getattr(image, "is_animated", False)
-    turn = 1 if kind == "gif" else _turn(image)
+    if kind != "tiff" and getattr(image, "is_animated", False):
+        remarks.append("only the first of several frames is stored")
+    turn = 1 if kind == "gif" else _turn(image.getexif())
     remark, (width, height) = "; ".join(remarks), image.size
-    if kind == "tiff":
-        tags = image.tag_v2
-        width, height, depth = tags[256], tags[257], tags.get(258, (1,))[0]
-        if depth > 8:
-            number = {1: "uint", 2: "int", 3: "float"}.get(tags.get(339, (1,))[0])
-            if not number or depth not in (16, 32) or tags.get(262) not in (1, 2):
-                raise ImageError(f"this kind of {depth}-bit TIFF is not supported. Save it as PNG")
-            dtype = f"{number}{depth}"
-            return Header(kind, height, width, tags.get(277, 1), dtype, False, remark, turn)
-        if tags.get(339, (1,))[0] != 1:
-            raise ImageError("TIFF with signed 8-bit values is not supported. Save it as 16-bit")
+    if kind == "tiff":  # Pillow gives the size after the turn.
+        width, height = image.tag_v2[256], image.tag_v2[257]
     # The samplings that are known to decode alike: 4:4:4, 4:2:2 and 4:2:0.
     portable = kind == "jpeg" and (
         image.mode == "L" or (image.mode == "RGB" and JpegImagePlugin.get_sampling(image) >= 0)
@@ -98,19 +94,32 @@ def _describe(kind: str, image: Any) -> Header:
 
 
 def probe(kind: str, data: bytes) -> Header:
-    with _decoding(kind), _PLUGINS[kind](io.BytesIO(data)) as image:
-        return _describe(kind, image)
+    with _decoding(kind):
+        if not (header := tiff.probe(data) if kind == "tiff" else None):
+            with _PLUGINS[kind](io.BytesIO(data)) as image:
+                header = _describe(kind, image)
+        more = kind == "tiff" and tiff.has_more_pages(data)
+        return replace(header, has_more_pages=True) if more else header
+
+
+def turn_of_png(data: bytes) -> int:
+    """Return the orientation in a PNG that needs no pixels. A damaged one counts as none."""
+    with (
+        suppress(ImageError),
+        _decoding("png"),
+        PngImagePlugin.PngImageFile(io.BytesIO(data)) as image,
+    ):
+        return _turn(Image.Image.getexif(image))  # PNG's own method would decode the pixels.
+    return 1
 
 
 def decode(kind: str, data: bytes) -> tuple[Header, Array]:
+    if kind == "tiff":
+        with _decoding(kind):
+            if exact := tiff.probe(data):
+                return exact, tiff.decode(data, exact)
     with _decoding(kind), _PLUGINS[kind](io.BytesIO(data)) as image:
         header = _describe(kind, image)
-        if header.dtype != "uint8":
-            import imagecodecs
-
-            pixels = imagecodecs.tiff_decode(data, 0)
-            planar = image.tag_v2.get(284) == 2 and header.channels > 1
-            return header, (np.moveaxis(pixels, 0, -1) if planar else pixels).reshape(header.shape)
         # Pillow turns a TIFF as it loads it, and no other format.
         undo = _UNDO_ORIENTATION.get(image.getexif().get(_ORIENTATION)) if kind == "tiff" else None
         mode = _mode(image)

@@ -1,6 +1,7 @@
 """PNG, through libpng. Pillow narrows 16-bit colour, and lets some damaged files pass."""
 
 import logging
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ _TYPES = {
     4: (2, (8, 16)),
     6: (4, (8, 16)),
 }
+
+_ORIENTING = re.compile(rb"eXIf|(tE|zT|iT)Xt(exif|Raw profile type exif|XML:com.adobe.xmp)\0")
 
 # libpng chatters about interlacing and colour profiles, without naming a file.
 logging.getLogger("imagecodecs").addFilter(lambda record: "PNG warning" not in record.getMessage())
@@ -54,6 +57,20 @@ def probe(data: bytes) -> Header:
     portable = depth >= 8 and colour != 3 and not before & {b"tRNS", b"acTL"}
     dtype = "uint16" if depth == 16 else "uint8"
     return Header("png", height, width, channels + keyed, dtype, portable, remark)
+
+
+def turn(data: bytes) -> int:
+    """Return the EXIF orientation. It may follow the pixels, so only a whole file is sure to tell."""
+    found = [
+        (len(chunk) - 8).to_bytes(4, "big") + chunk
+        for _, chunk in _chunks(data)
+        if len(chunk) >= 8 and _ORIENTING.match(chunk)
+    ]
+    if not found:
+        return 1
+    from recordkit.images import pillow
+
+    return pillow.turn_of_png(b"".join([data[:33], *found, b"\0\0\0\0IDAT"]))
 
 
 def decode(data: bytes) -> tuple[Header, Array]:

@@ -17,6 +17,11 @@ from recordkit.threads import parallel_map
 _FULL_SCALES = {"uint8": 255, "uint16": 65535}  # These are the dtypes that a file can hold.
 
 
+def _can_widen(found: int, channels: int) -> bool:
+    """Grey can be repeated, and alpha can be opaque. More than four bands must all be there."""
+    return found == channels or (found < channels <= 4 and (found == 1 or channels == 4))
+
+
 class Pixels(Kind):
     """An array that is known to be an image."""
 
@@ -34,7 +39,7 @@ class Pixels(Kind):
         if not self._both_have_channels(other):
             return not self.holds_files and super().holds(other, casts)
         sized = all(a in (None, b) for a, b in zip(ours.shape[:2], theirs.shape, strict=False))
-        channels = theirs.shape[2] in (1, ours.shape[2]) or ours.shape[2] == 4
+        channels = _can_widen(theirs.shape[2] or 0, ours.shape[2] or 0)
         return sized and channels and ours.dtype == theirs.dtype
 
     def restorer(self, other: Kind) -> Callable[[Any], Any] | None:
@@ -65,6 +70,11 @@ class Pixels(Kind):
             return Field(a.dtype, (*a.shape[:2], channels[-1]), encoding="pixels")
         as_file = a.dtype in _FULL_SCALES and channels[-1] <= 4
         return Field(a.dtype, (None, None, channels[-1]), encoding="image") if as_file else a
+
+    def previews(self, name: str, value: Any) -> list[tuple[str, Array]]:
+        if np.ndim(value) == 3 and value.shape[2] > 4:
+            return super().previews(f"{name}[..., :3]", value[..., :3])
+        return super().previews(name, value)
 
     def full_scale(self) -> int | None:
         return _FULL_SCALES.get(self.field.dtype)
@@ -103,7 +113,7 @@ class ImageFiles(Pixels):
         found = f"is {pixels.dtype}{list(pixels.shape)}, not {self.field}"
         if pixels.ndim != 3 or not pixels.size or not self._has_type(pixels):
             raise MisfitError(found)
-        if not self._can_hold(pixels.shape[2]):
+        if not _can_widen(pixels.shape[2], self.channels):
             raise MisfitError(f"{found}, which would lose its colour or its alpha")
         return (
             bytes(value) if header and header.portable else png.encode(np.ascontiguousarray(pixels))
@@ -112,9 +122,6 @@ class ImageFiles(Pixels):
     def _has_type(self, pixels: Array) -> bool:
         sides = zip(self.field.shape[:2], pixels.shape, strict=False)
         return pixels.dtype == self.field.dtype and all(n in (None, found) for n, found in sides)
-
-    def _can_hold(self, channels: int) -> bool:
-        return channels in (1, self.channels) or channels < self.channels == 4
 
     def decoded_value(self, value: Any) -> Array:
         header, pixels = formats.decode(value)

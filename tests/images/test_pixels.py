@@ -17,17 +17,10 @@ import recordkit.tensorflow as rktf
 from recordkit.dataset.dataset import contents_of
 from recordkit.images import formats
 from tests.oracles import examples
+from tests.pictures import saved, turned
 
 RGB = np.random.default_rng(0).integers(0, 256, (37, 45, 3), "u1")
 DEEP = np.random.default_rng(0).integers(0, 65536, (37, 45, 3), "u2")
-
-
-def saved(image, kind, **options):
-    stream = io.BytesIO()
-    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(
-        stream, kind, **options
-    )
-    return stream.getvalue()
 
 
 def converted(tmp_path, contents, **options):
@@ -47,12 +40,6 @@ def assert_all_readers_give(split, expected, **options):
             np.testing.assert_array_equal(
                 found, np.atleast_3d(pixels), str(batch["name"]), strict=True
             )
-
-
-def turned(orientation):
-    exif = Image.Exif()
-    exif[274] = orientation
-    return exif
 
 
 def through_pillow(content, mode):

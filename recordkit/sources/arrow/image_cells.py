@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from recordkit.columns import Array, Batch, object_array, presence
-from recordkit.images import formats
 from recordkit.images.header import Header, ImageError
 from recordkit.kinds import kind_of
 from recordkit.schema import Field, fixed_shape
@@ -44,7 +43,7 @@ class ImageCells:
                     self._headers[self._header(file)] += 1
 
     def _header(self, file: bytes) -> Header:
-        header = formats.probe(file)
+        header = self._treatment.probe(file)
         if misfit := self._treatment.misfit(header):
             raise ImageError(misfit)
         return header

@@ -97,7 +97,7 @@ def stored(data: bytes, treatment: Treatment, field: Field) -> tuple[bytes, Arra
     pixels = np.ascontiguousarray(pixels, field.dtype)
     if not kind_of(field).holds_files:
         return b"", pixels
-    if treatment.wants_jpeg and pixels.dtype == np.uint8:
+    if treatment.wants_jpeg and pixels.dtype == np.uint8 and pixels.shape[2] % 2:
         if not treatment.keeps_file(header):
             grey = header.channels < 3  # Readers repeat it.
             quality = treatment.jpeg_quality or JPEG_QUALITY

@@ -9,7 +9,7 @@ import numpy as np
 
 from recordkit.columns import Array
 from recordkit.errors import InputError, OptionError, one_of, whole_number
-from recordkit.images import formats, orientation
+from recordkit.images import formats, orientation, png
 from recordkit.images.background import Background, Colour
 from recordkit.images.header import Header, ImageError
 from recordkit.images.resize import Size, parse_image_size, with_shorter_side
@@ -108,9 +108,10 @@ class Treatment:
             data = file.start(size)
             kind, whole = formats.kind_of(data), size >= file.size or size == _HEADER_BYTES[-1]
             # Pillow takes a cut file of the other formats for a different image, or warns.
-            if whole or kind in ("png", "pnm", None) or (kind == "jpeg" and size > 512):
+            early = kind in ("pnm", None) or (kind == "png" and not self.upright)
+            if whole or early or (kind == "jpeg" and size > 512):
                 try:
-                    header = formats.probe(data)
+                    header = self.probe(data)
                     break
                 except ImageError as error:
                     if whole or not kind or "limit" in str(error):
@@ -119,11 +120,11 @@ class Treatment:
             raise InputError(f"{path}: {misfit}.")
         return Found(file, header)
 
+    def probe(self, data: bytes) -> Header:
+        return _with_turn(formats.probe(data), data)
+
     def _turns(self, header: Header) -> bool:
         return self.upright and header.turn != 1
-
-    def _blends(self, header: Header) -> bool:
-        return bool(self._background) and header.has_alpha
 
     def as_shown(self, header: Header) -> Header:
         """Return the header of the image once it is turned and blended."""
@@ -138,6 +139,7 @@ class Treatment:
     def decode(self, data: bytes) -> tuple[Header, Array]:
         """Return a file's pixels, turned and blended, and a header that describes them."""
         header, pixels = formats.decode(data, strict=True)
+        header = _with_turn(header, data) if self.upright else header
         if self._turns(header):
             pixels = orientation.upright(pixels, header.turn)
         if self._background and header.has_alpha:
@@ -158,26 +160,18 @@ class Treatment:
             kinds[self.as_shown(header)] += count
         sizes = {self.size_of(header.shape[:2]) for header in kinds}
         counts = {header.channels for header in kinds}
-        alpha = any(n % 2 == 0 for n in counts)
-        dtypes = sorted({header.dtype for header in kinds})
-        dtype = np.result_type(*dtypes).name
+        alpha, bands = any(header.has_alpha for header in kinds), self._bands(kinds)
+        dtype = np.result_type(*sorted({header.dtype for header in kinds})).name
         if self.jpeg_quality and dtype != "uint8":
             raise InputError(f"JPEG cannot hold {dtype} values. Leave out --jpeg-quality.")
-        as_jpeg = self.wants_jpeg and dtype == "uint8"
-        channels = self.channels or (3 if max(counts) >= 3 else 1) + (alpha and not as_jpeg)
+        as_jpeg = self.wants_jpeg and dtype == "uint8" and bands in (0, 3)
+        channels = (
+            bands or self.channels or (3 if max(counts) >= 3 else 1) + (alpha and not as_jpeg)
+        )
         untouched = not (self.crop or self.resize) and channels >= max(counts)
         jpeg = untouched and any(header.kind == "jpeg" for header in kinds)
         store = self.store or ("encoded" if jpeg or as_jpeg or len(sizes) > 1 else "pixels")
-        if store == "pixels" and len(sizes) > 1:
-            raise OptionError(
-                f"The images come in {len(sizes):,} sizes, and pixels are stored at one. "
-                "Pass --crop or --resize, or --store encoded."
-            )
-        if store == "encoded" and dtype not in ("uint8", "uint16"):
-            raise InputError(
-                f"PNG cannot hold {dtype} values, so these images can only be stored as pixels "
-                "of one size. Pass --store pixels, with --crop or --resize if they differ."
-            )
+        _check_store(store, len(sizes), channels, dtype)
         size = sizes.pop() if len(sizes) == 1 else (None, None)
         field = Field(
             dtype, (*size, channels), encoding="image" if store == "encoded" else "pixels"
@@ -192,18 +186,55 @@ class Treatment:
             )
         if passed_over:
             notes.append(f"Passed over {plural(passed_over, 'file')}: hidden, or not images.")
+        return field, notes, self._warnings(kinds, field)
+
+    def _warnings(self, kinds: Counter[Header], field: Field) -> list[str]:
+        counts = {header.channels for header in kinds}
+        dtypes = sorted({header.dtype for header in kinds})
         warnings = []
         if len(counts) > 1 and not self.channels:
             warnings.append(
                 f"The images have {' or '.join(map(str, sorted(counts)))} channels, and all are "
-                f"stored with {channels}. Pass --channels to choose."
+                f"stored with {field.shape[2]}. Pass --channels to choose."
             )
         if len(dtypes) > 1:
             warnings.append(
-                f"The images are {' or '.join(dtypes)}, and all are stored as {dtype} with their "
+                f"The images are {' or '.join(dtypes)}, and all are stored as {field.dtype} with their "
                 "values unchanged, so their ranges differ."
             )
-        return field, notes, warnings
+        if paged := sum(count for header, count in kinds.items() if header.has_more_pages):
+            warnings.append(
+                f"{plural(paged, 'TIFF file')} with several pages: only the first page is stored. "
+                "To keep the others, save each as a file, or all as the bands of one page."
+            )
+        return warnings
+
+    def _bands(self, kinds: Counter[Header]) -> int:
+        """Return how many bands are stored, or 0 for pictures. Refuse what bands cannot take."""
+        banded = [header for header in kinds if header.extra_bands]
+        # Where the first three are known to be RGB, they may be asked for.
+        coloured = all(header.channels - header.extra_bands == 3 for header in banded)
+        if not banded or (coloured and self.channels in (1, 3)):
+            return 0
+        bands, *others = sorted({header.channels for header in kinds}, reverse=True)
+        if others:
+            raise InputError(
+                f"The images have {' or '.join(map(str, [bands, *others]))} bands, and a field has "
+                "one number of them. Convert each kind by itself."
+                + " To keep only red, green and blue, pass --channels 3."
+                * coloured
+            )
+        unfit = {
+            "--channels": self.channels not in (None, bands),
+            "--background": self._background,
+            "--jpeg-quality": self.jpeg_quality and bands != 3,
+        }
+        if flag := next((flag for flag, given in unfit.items() if given), None):
+            raise OptionError(
+                f"The images have {bands} bands, which are not colours and alpha, so {flag} cannot "
+                "apply. Leave it out."
+            )
+        return bands
 
     def _changes(self, kinds: Counter[Header], as_jpeg: bool, as_files: bool) -> list[str]:
         """Say which pixels are stored with other values than they had."""
@@ -213,8 +244,10 @@ class Treatment:
             if self._turns(given):
                 grows = given.kind == "jpeg" and as_files and not as_jpeg
                 changes["turned upright" + _AS_PNG * grows] += count
-            if self._blends(given):
+            if self._background and given.has_alpha:
                 changes[f"blended onto {self.background}"] += count
+            if given.extra_bands and self.channels not in (None, given.channels):
+                changes["stored without the bands after red, green and blue"] += count
             size = self.size_of(header.shape[:2])
             if size != (self.crop or header.shape[:2]):
                 changes["resized"] += count
@@ -231,6 +264,33 @@ class Treatment:
             self.channels or 3
         )
         return header.kind == "jpeg" and header.portable and same and not self.jpeg_quality
+
+
+def _check_store(store: str, sizes: int, channels: int, dtype: str) -> None:
+    """Refuse images that cannot be stored this way."""
+    if channels > 4 and sizes > 1:
+        raise OptionError(
+            f"The images come in {sizes:,} sizes, and {channels} bands can only be stored as "
+            "pixels of one size. Pass --crop or --resize."
+        )
+    if channels > 4 and store == "encoded":
+        raise OptionError(f"PNG cannot hold {channels} bands. Leave out --store encoded.")
+    if store == "pixels" and sizes > 1:
+        raise OptionError(
+            f"The images come in {sizes:,} sizes, and pixels are stored at one. "
+            "Pass --crop or --resize, or --store encoded."
+        )
+    if store == "encoded" and dtype not in ("uint8", "uint16"):
+        raise InputError(
+            f"PNG cannot hold {dtype} values, so these images can only be stored as pixels "
+            "of one size. Pass --store pixels, with --crop or --resize if they differ."
+        )
+
+
+def _with_turn(header: Header, data: bytes) -> Header:
+    """Add a PNG's turn. Readers have no use for it, so decoding does not look for it."""
+    turn = png.turn(data) if header.kind == "png" else 1
+    return header if turn == 1 else replace(header, turn=turn)
 
 
 def _options_needed(kinds: Counter[Header], channels: int) -> list[str]:
