@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from recordkit.account import left_out, total
 from recordkit.cli.printing import (
     device_option,
     echo_json,
@@ -18,11 +19,13 @@ from recordkit.dataset.opening import open_dataset
 from recordkit.errors import HOW_TO_RESUME, OptionError, RecordkitError
 from recordkit.storage.local import exclusive
 from recordkit.storage.paths import local_path
+from recordkit.text import printable
 from recordkit.train.folder import RunFolder
 from recordkit.train.settings import as_trained_on, settle
 
 log = logging.getLogger("recordkit")
 
+_MOST_NAMES = 30
 _COUNT = click.IntRange(1, 2**31 - 1)
 
 
@@ -89,6 +92,8 @@ def train(
                     log.warning(
                         f"{settings.init} was trained with --decode {first.decode}, and this run is not."
                     )
+        if not as_json:
+            _tell_left_out(problem.left_out)
         try:
             with quiet_tensorflow():
                 from recordkit.train import training
@@ -111,3 +116,9 @@ def train(
             f"the {'input' if share > 0.5 else 'model'} is the slow part."
         )
     click.echo(f"Wrote {quoted(folder.model)}. Next: recordkit evaluate {quoted(output)}")
+
+
+def _tell_left_out(reasons: dict[str, str]) -> None:
+    account = total(left_out("column", f"({why})", [name]) for name, why in reasons.items())
+    for line in account.notes(_MOST_NAMES):
+        click.echo(printable(line))

@@ -56,6 +56,16 @@ class Problem:
     def examples_in_a_record(self) -> int:
         return len(self.x) if self.task == "pairs" else 1
 
+    @property
+    def left_out(self) -> dict[str, str]:
+        """Why the model neither takes nor predicts each of the other fields."""
+        used = {*self.x, self.y}
+        return {
+            name: "a model of pairs takes only the images" if self.task == "pairs" else _why(field)
+            for name, field in self.schema.items()
+            if name not in used
+        }
+
     @cached_property
     def reading(self) -> dict[str, Any]:
         """The options with which to load it."""
@@ -127,6 +137,16 @@ def _is_numeric(field: Field) -> bool:
     return array_dtype(field).kind in "biuf" and not is_list(field)
 
 
+def _why(field: Field) -> str:
+    """Return why a field is not an input. Numbers are inputs unless --x names others."""
+    if _is_numeric(field):
+        return "not named in --x"
+    if is_list(field):
+        return "the trainer takes no lists whose length varies"
+    what = {"string": "text", "bytes": "bytes"}.get(field.dtype, field.dtype)
+    return f"the trainer takes real numbers, not {what}"
+
+
 def find_problem(
     dataset: Dataset, model: str | None, x: list[str] | None, y: str | None
 ) -> Problem:
@@ -146,6 +166,11 @@ def find_problem(
     y = _default_target(schema) if y is None else y
     target = schema[y]
     x = x or [name for name, field in schema.items() if name != y and _is_numeric(field)]
+    if not x and (others := [f"{n} is {f}" for n, f in schema.items() if n != y]):
+        raise OptionError(
+            f"To predict {y!r}, other numeric fields are needed, and {some(others)}. "
+            "Convert the inputs as numbers of a fixed shape."
+        )
     if not x or y in x:
         raise OptionError(f"To predict {y!r}, other numeric fields are needed. Name them with --x.")
     for name in (*x, y):

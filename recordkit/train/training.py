@@ -95,6 +95,7 @@ def train(
         "dataset_version": settings.version,
         "device": device,
         "metric": problem.metric,
+        "left_out": problem.left_out,
         "steps": progress.step,
         "best_step": progress.kept[0],
         "stopped": reason,

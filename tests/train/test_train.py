@@ -217,3 +217,37 @@ def test_a_large_grid_has_the_loss_and_gradients_of_stock_keras(tmp_path):
     weights = recipe.model.trainable_variables
     for a, b in zip(tape.gradient(ours, weights), tape.gradient(stock, weights), strict=True):
         assert np.abs(a - b).max() < 1e-3 * np.abs(b).max()
+
+
+@pytest.mark.parametrize(
+    ("model", "y"), [("mlp", "label"), ("regressor", "label"), ("grid", "shape")]
+)
+def test_each_model_says_why_it_leaves_columns_out(tmp_path, model, y):
+    schema = rk.Schema.parse("a:float32,b:float32,word:string,ids:int64[?],label:int64")
+    schema = {**schema, "shape": rk.Field("bits", (8,))}
+    record = {"a": 1, "b": 2, "word": "x", "ids": [1], "label": 1, "shape": np.ones(8, bool)}
+    dataset = rk.convert(
+        rk.sources.Records([record], schema=schema), tmp_path / "d", split="train=1"
+    )
+    assert find_problem(dataset, model, ["a"], y).left_out == {
+        "b": "not named in --x",
+        "word": "the trainer takes real numbers, not text",
+        "ids": "the trainer takes no lists whose length varies",
+        "shape" if y == "label" else "label": "not named in --x",
+    }
+
+
+def test_a_model_of_pairs_says_that_it_takes_only_the_images(tmp_path):
+    image = np.zeros((8, 8), np.uint8)
+    source = rk.sources.Records([{"cover": image, "stego": image, "quality": 75}])
+    problem = find_problem(rk.convert(source, tmp_path / "d", split="train=1"), "xunet", None, None)
+    assert problem.left_out == {"quality": "a model of pairs takes only the images"}
+
+
+@pytest.mark.slow
+def test_train_prints_the_columns_that_it_leaves_out(tmp_path, monkeypatch, cli, train):
+    monkeypatch.chdir(tmp_path)
+    rk.convert(rk.sources.Records({"colour": "red", "x": n, "y": n / 2} for n in range(40)), "d")
+    _, printed, _ = cli("train", "d", "-o", "run", "--max-steps", "1")
+    assert "Left out 1 column (the trainer takes real numbers, not text): colour." in printed
+    assert [*train("d -o run --resume --max-steps 2")["left_out"]] == ["colour"]
