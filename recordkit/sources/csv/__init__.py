@@ -82,15 +82,11 @@ class Csv(StreamSource, PathSource):
         return self._reader.layout, self._reader.batches()
 
     def _describe(self) -> Traits:
-        unread = [
-            f"The folders give a column, as in {name}=..., and it is not read for CSV files. "
-            "To keep it, save the table as Parquet."
-            for name in self._files.partitions
-            if name not in self._reader.layout.schema
-        ]
-        warnings = [*self._reader.warnings, *unread]
-        traits = Traits(infers_types=True, notes=self._reader.notes, warnings=warnings)
-        return self._files.describe(traits, self._reader.counts)
+        reader = self._reader
+        traits = Traits(
+            infers_types=True, account=reader.account, notes=reader.notes, warnings=reader.warnings
+        )
+        return self._files.describe(traits, reader.counts)
 
 
 def _reading(

@@ -22,6 +22,8 @@ from recordkit.sources.csv.dialect import Dialect
 from recordkit.sources.csv.lines import LONGEST_ROW, SPACES, Row, open_text, tokenize
 from recordkit.text import plural
 
+BLANK, REPEATED = "with no values", "repeating the header"  # Why rows are left out.
+
 _CHUNK_CHARACTERS = 2_000_000
 
 
@@ -95,9 +97,9 @@ def _data_rows(
         if row.problem:
             bad_row(f"{where}: {row.problem}. If quotes are just text, pass --quoting none.")
         elif not row.filled:
-            passed["blank row"] += 1
+            passed[BLANK] += 1
         elif row.cells == dialect.header:
-            passed["repeated header"] += 1
+            passed[REPEATED] += 1
         elif row.filled > width or len(row.cells) < needed:
             bad_row(
                 f"{where} has {plural(len(row.cells), 'cell')}, and the table has {width} columns."
@@ -145,5 +147,5 @@ def _tidy_columns(
             if pc.any(reduce(pc.and_, matches)).as_py():
                 return None
     inside = sum(pc.sum(pc.count_substring(c, "\n")).as_py() or 0 for c in columns) if quotes else 0
-    passed["blank row"] += lines - inside - len(table)
+    passed[BLANK] += lines - inside - len(table)
     return dict(zip(dialect.names, columns, strict=True)) if len(table) else {}

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
+from recordkit.account import Account, LeftOut
 from recordkit.errors import InputError
-from recordkit.sources.csv.cells import MISSING, looks_numeric
+from recordkit.sources.csv import headers
+from recordkit.sources.csv.cells import looks_numeric
 from recordkit.sources.csv.lines import (
     SPACES,
     Row,
     encoding_of,
-    length_before_footer,
+    find_footer,
     open_text,
     tokenize,
 )
@@ -20,12 +22,8 @@ from recordkit.storage.input_file import InputFile
 from recordkit.text import plural
 
 _DELIMITERS = "\t;|,"
-_MARK = re.compile(r"[*.#?!_~\u2013\u2014\u2020\u2026-]*|[xX]")  # As for a value that is withheld.
-_USUAL_NAME = re.compile(
-    r"(?i)^(\w*[ _])?"
-    r"(id|name|text|label|class|category|type|title|target|file|path|word|date|sentence)s?\d?$"
-)
 _SAMPLE_LINES = 400
+_NAMED_LINES = 20
 MAX_COLUMNS = 65_536  # Above a table with a column for each human gene.
 
 
@@ -54,20 +52,25 @@ class Dialect:
     length: int | None = None  # The characters before the footer.
     unnamed: set[str] = field(default_factory=set)  # Columns whose header cell is empty.
     sure_of_header: bool = True
-    notes: list[str] = field(default_factory=list)
+    account: Account = field(default_factory=Account)  # Of the lines above and below the table.
     warnings: list[str] = field(default_factory=list)
 
 
 def find_dialect(file: InputFile, options: Reading) -> Dialect:
     warnings: list[str] = []
     encoding, skip = encoding_of(file, options.encoding, warnings), options.skip_rows or 0
-    length = (
-        length_before_footer(file, encoding, options.footer_rows) if options.footer_rows else None
+    length, footer = (
+        find_footer(file, encoding, options.footer_rows)
+        if options.footer_rows
+        else (None, range(0))
     )
     with open_text(file, encoding, length) as text:
         lines = list(islice(text.lines(), skip, skip + _SAMPLE_LINES))
-    if any("\0" in line for line in lines[:2]):
-        raise InputError(f"{file.path} is not text. If it is, pass --encoding.")
+    # One NUL in a value is only a stray character.
+    if "\0" in "".join(lines[:1]) or "".join(lines[:2]).count("\0") > 1:
+        raise InputError(
+            f"{file.path} is not text: it starts with NUL characters. If it is, pass --encoding."
+        )
     stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0].lstrip(SPACES)) if lines else None
     lines, skip = (lines[1:], skip + 1) if stated else (lines, skip)
     unquoted = re.sub(r'"[^"]*"?', "", lines[0]) if lines and options.delimiter != " " else ""
@@ -87,26 +90,53 @@ def find_dialect(file: InputFile, options: Reading) -> Dialect:
         )
     dialect = Dialect(file, encoding, delimiter, first.line, [], None, quotes, length)
     dialect.warnings += warnings
-    if titles:
-        dialect.notes.append(f"{file.path}: passed over {plural(titles, 'line')} above the table.")
-    has_header = options.header
-    if has_header is None and (has_header := _has_header(file, first, rest, options)) is None:
-        has_header = not _recurs(first, rest)
-        dialect.sure_of_header = any(map(_USUAL_NAME.search, first.cells)) or not has_header
-    if has_header:
-        dialect.header, dialect.first_line = first.cells, first.next_line
-    elif options.header is None and not options.names:
-        if titles and not all(row.cells[0].startswith("#") for row in rows[:titles]):
-            raise InputError(
-                f"{file.path}, line {first.line}: the table seems to start here, with no header, under "
-                "a narrower line. Say which with --no-header, --skip-rows or --delimiter."
+    above = "above the table" if options.skip_rows is None else "by --skip-rows"
+    dialect.account = _lines_left_out(file, above, range(1, first.line))
+    dialect.account += _lines_left_out(file, "by --footer-rows", footer)
+    if options.header is None:
+        _find_header(dialect, rows[:titles], first, rest, options)
+    elif options.header:
+        dialect.header = first.cells
+    if dialect.header:
+        dialect.first_line = first.next_line
+    _name_columns(dialect, first, options.names)
+    return dialect
+
+
+def _lines_left_out(file: InputFile, reason: str, lines: range) -> Account:
+    names = [f"{file.path}:{line}" for line in lines[:_NAMED_LINES]]
+    return Account({}, [LeftOut("line", reason, len(lines), names)] if lines else [])
+
+
+def _find_header(
+    dialect: Dialect, titles: list[Row], first: Row, rest: list[Row], options: Reading
+) -> None:
+    file = dialect.file
+    if (found := headers.has_header(file, first, rest, options.names)) is None:
+        found = not headers.recurs(first, rest)
+        dialect.sure_of_header = headers.has_usual_name(first) or not found
+    if found:
+        dialect.header = first.cells
+        dialect.warnings += headers.check_second_header(
+            file, first, rest, may_refuse=options.skip_rows is None
+        )
+    elif options.names:
+        pairs = zip(first.cells, options.names, strict=False)
+        if any(a.casefold() == b.casefold() for a, b in pairs) or headers.may_be_names(first, rest):
+            dialect.warnings.append(
+                f"{file.path}, line {first.line} is read as data, but looks like a header. "
+                "Pass --header if it is one, or --no-header."
             )
+    elif not all(row.cells[0].startswith("#") for row in titles):
+        raise InputError(
+            f"{file.path}, line {first.line}: the table seems to start here, with no header, under "
+            "a narrower line. Say which with --no-header, --skip-rows or --delimiter."
+        )
+    else:
         dialect.warnings.append(
             f"{file.path}: the first row looks like the others, so it is read as data. "
             "Pass --names to name the columns, or --header if it does."
         )
-    _name_columns(dialect, first, options.names)
-    return dialect
 
 
 def _check_width(file: InputFile, columns: int) -> None:
@@ -173,86 +203,6 @@ def _count_titles(rows: list[Row], options: Reading) -> int:
         elif row.filled >= usual:
             break
     return count
-
-
-def _recurs(first: Row, rest: list[Row]) -> bool:
-    """Say whether the words of the first row are values of their columns further down."""
-    others = [row.cells for row in rest if row.cells != first.cells]  # A header may be repeated.
-    counts = [
-        sum(cells[i : i + 1] == [c] for cells in others) for i, c in enumerate(first.cells) if c
-    ]
-    return all(counts) or max(counts) > 1
-
-
-def _has_header(file: InputFile, first: Row, rest: list[Row], options: Reading) -> bool | None:
-    """Say whether the first row has words over columns of numbers. None if there are no numbers."""
-    columns = _numeric_columns(rest or [first], len(first.cells))
-    # pandas writes its index under an empty name, and that tells nothing either.
-    if not columns or (columns == [0] and not first.cells[0] and all(first.cells[1:])):
-        return first.cells == list(options.names) if options.names else None
-    if not any(_are_words(first, columns)):
-        if not options.names:
-            _refuse_counting_row(file, first, columns)
-        return False
-    if options.skip_rows is None and _has_second_header(first, rest):
-        raise InputError(
-            f"{file.path}: lines {first.line} and {rest[0].line} both look like headers. Pass "
-            f"--skip-rows {rest[0].line - 1} to use the second, with --names if it holds units; "
-            "or --header if the second is data."
-        )
-    if any(re.fullmatch(r"-?\d+[.,]\d+", first.cells[i]) for i in columns):
-        raise InputError(
-            f"{file.path}, line {first.line}: it has both words and decimals over columns of "
-            "numbers. Pass --header if it names them, or --no-header."
-        )
-    return True
-
-
-def _numeric_columns(rows: list[Row], width: int) -> list[int]:
-    """Return the columns in which most of the cells with a value are numbers."""
-    columns = ([row.cells[i] for row in rows if len(row.cells) > i] for i in range(width))
-    filled = ([cell for cell in cells if cell not in MISSING] for cells in columns)
-    return [i for i, cells in enumerate(filled) if 2 * sum(map(looks_numeric, cells)) > len(cells)]
-
-
-def _are_words(row: Row, columns: list[int]) -> list[bool]:
-    """Say, for each of these cells that has a value, whether it is other than a number."""
-    cells = [row.cells[i] for i in columns if i < len(row.cells)]
-    return [not looks_numeric(cell) for cell in cells if cell not in MISSING]
-
-
-def _has_second_header(first: Row, rest: list[Row]) -> bool:
-    """Say whether the row under the header holds more names, or units."""
-    if len(rest) <= 2:
-        return False
-    second, width = rest[0], len(first.cells)
-    columns = _numeric_columns(rest[1:], width)
-    if all(_MARK.fullmatch(second.cells[i]) for i in columns if i < len(second.cells)):
-        return False
-    words = _are_words(second, columns) if second.cells != first.cells else []
-    return (len(words) > 1 and all(words)) or _holds_units(second, columns, width)
-
-
-def _holds_units(row: Row, numeric: list[int], width: int) -> bool:
-    """Units stand only over numbers, and "-" is the unit of a count."""
-    units = [(i, cell) for i, cell in enumerate(row.cells) if cell]
-    return len(units) < width and all(
-        i in numeric and not looks_numeric(cell) and (cell == "-" or cell not in MISSING)
-        for i, cell in units
-    )
-
-
-def _refuse_counting_row(file: InputFile, first: Row, columns: list[int]) -> None:
-    """Small numbers that rise by one step, such as years, may be names or values."""
-    numbers = [first.cells[i] for i in columns if first.cells[i]]
-    if not all(re.fullmatch("[0-9]{1,4}", cell) for cell in numbers):
-        return
-    steps = {int(b) - int(a) for a, b in pairwise(numbers)}
-    if len(steps) == 1 and steps.pop() > 0:
-        raise InputError(
-            f"{file.path}, line {first.line}: {', '.join(numbers[:3])} could name the columns or "
-            "be the first row. Pass --header or --no-header; or --delimiter, if they are one value."
-        )
 
 
 def _name_columns(dialect: Dialect, first: Row, given: Sequence[str] | None) -> None:

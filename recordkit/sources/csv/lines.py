@@ -57,15 +57,15 @@ class Text:
         return text
 
 
-def length_before_footer(file: InputFile, encoding: str, rows: int) -> int:
-    """Return how many characters precede the last lines that hold something."""
-    starts, at = deque([0], rows), 0
+def find_footer(file: InputFile, encoding: str, rows: int) -> tuple[int, range]:
+    """Return how many characters precede the last lines that hold something, and the lines from there."""
+    starts, at, number = deque([(0, 1)], rows), 0, 0
     with open_text(file, encoding) as text:
-        for line in text.lines():
+        for number, line in enumerate(text.lines(), 1):
             if line.strip(SPACES + ",;|\n"):
-                starts.append(at)
+                starts.append((at, number))
             at += len(line)
-    return starts[0]
+    return starts[0][0], range(starts[0][1], number + 1)
 
 
 @contextmanager
@@ -74,13 +74,23 @@ def open_text(file: InputFile, encoding: str, length: int | None = None) -> Iter
     try:
         with open_content(file) as stream, io.TextIOWrapper(stream, encoding) as text:
             yield Text(text, length)
-    except UnicodeError:
+    except UnicodeError as error:
         with open_content(file) as stream, io.TextIOWrapper(stream, encoding, "replace") as text:
             line = next((number for number, line in enumerate(text, 1) if "\ufffd" in line), 1)
         raise InputError(
-            f"{file.path}, line {line}: the text is not {encoding.removesuffix('-sig')}. "
-            "Save the whole file as UTF-8, or pass --encoding."
+            f"{file.path}, line {line}: the text is not {encoding.removesuffix('-sig')}"
+            f"{_way_out(error, encoding)}"
         ) from None
+
+
+def _way_out(error: UnicodeError, encoding: str) -> str:
+    if not isinstance(error, UnicodeDecodeError) or re.search("16|32", encoding):
+        return ". Save the whole file as UTF-8, or pass --encoding."
+    return (
+        f", because of the byte 0x{error.object[error.start]:02X}. Fix that line, or pass the file's "
+        "own --encoding, such as cp1250, cp850 or mac-roman. --encoding latin-1 reads any byte, "
+        "but may give wrong letters for those outside ASCII."
+    )
 
 
 class Row(NamedTuple):

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from recordkit.account import Account, left_out, of_columns, total
 from recordkit.columns import Array, Batch, count_rows, presence
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout
@@ -16,16 +18,16 @@ from recordkit.sources.csv.align import matched_names, shared_names
 from recordkit.sources.csv.cells import MISSING, looks_numeric
 from recordkit.sources.csv.choices import FEATURES, Choices, field_notes, resolved
 from recordkit.sources.csv.choose_types import Table, decimal_mark, infer_dtype, nearly_numeric
-from recordkit.sources.csv.chunks import Chunk, read_chunks
+from recordkit.sources.csv.chunks import BLANK, REPEATED, Chunk, read_chunks
 from recordkit.sources.csv.convert_cells import Column
 from recordkit.sources.csv.dialect import Dialect, Reading, find_dialect
 from recordkit.sources.csv.infer_types import CellCounts
 from recordkit.sources.csv.suspicions import refuse_total, swallowed_rows
 from recordkit.sources.files import SplitFiles
-from recordkit.sources.selection import renamed
+from recordkit.sources.selection import Selection, renamed
 from recordkit.sources.stream import Faults
 from recordkit.storage.compressed import codec_of
-from recordkit.text import plural, some
+from recordkit.text import some
 from recordkit.threads import parallel_map, read_ahead
 
 _PACKED = "__features__"
@@ -37,11 +39,16 @@ class Reader:
     ) -> None:
         self._faults, self._reading, files = faults, reading, found.files
         dialects = [find_dialect(file, reading) for file in files]
-        choices, self._new_names = resolved(choices, matched_names(dialects))
+        every = matched_names(dialects)
+        choices, of_folders = _without_folders(
+            choices, [n for n in found.partitions if n not in every]
+        )
+        choices, self._new_names = resolved(choices, every)
         self._choices, self._packed = choices, set(choices.features)
         names = shared_names(dialects, found.splits, [*self._new_names])
         self.counts = [0] * len(files)  # Of the records in each file, once they are read.
-        self.notes = [note for dialect in dialects for note in dialect.notes]
+        self.notes: list[str] = []
+        self._accounts = [of_folders, *(dialect.account for dialect in dialects)]
         self.warnings = [warning for dialect in dialects for warning in dialect.warnings]
         self.warnings += [
             f"{dialect.file.path}: the first row is taken as the header, but has only text, as the "
@@ -56,6 +63,7 @@ class Reader:
             )
         self._check_unnamed(set(names))
         self._columns = [self._column(name) for name in names if self._is_used(name)]
+        self.account = total([*self._accounts, self._account_of_columns(every)])
         fields = {c.name: c.field for c in self._columns if c.name not in self._packed}
         self._new_names = {name: self._new_names[name] for name in fields}
         if choices.features:
@@ -75,6 +83,12 @@ class Reader:
         }
         named = {self._new_names[name]: field for name, field in fields.items()}
         self.layout: Layout = choose_layout(with_notes(named, field_notes(choices)), longest)
+
+    def _account_of_columns(self, every: list[str]) -> Account:
+        kept = {column.name for column in self._columns}
+        empty = dict.fromkeys(name for name in self._new_names if name not in kept)
+        others = of_columns((name for name in every if name not in empty), kept)
+        return others + left_out("column", "with no name and no values", [*empty])
 
     def _cell_counts(self, name: str) -> list[CellCounts]:
         return [table.cell_counts[name] for table in self._tables]
@@ -122,13 +136,14 @@ class Reader:
         if chunk and self._reading.footer_rows is None:
             refuse_total(dialect, chunk)
         self.warnings += [swallowed] if swallowed else []
-        # In a file of one column, blank may mean missing.
-        said = self.warnings if len(dialect.names) == 1 else self.notes
-        said += [
-            f"{dialect.file.path}: passed over {plural(n, what)}."
-            for what, n in passed.items()
-            if n
-        ]
+        remedy = ""
+        if len(dialect.names) == 1 and not choices.missing:
+            remedy = (
+                f"{dialect.file.path} has one column, so they may be missing values. "
+                "To keep them, write NA in them. Either way, --missing NA settles it."
+            )
+        self._accounts.append(left_out("row", BLANK, passed[BLANK], remedy))
+        self._accounts.append(left_out("row", REPEATED, passed[REPEATED]))
         return Table(dialect, cell_counts)
 
     def _column(self, name: str) -> Column:
@@ -228,6 +243,18 @@ class Reader:
         }
 
 
+def _without_folders(choices: Choices, names: list[str]) -> tuple[Choices, Account]:
+    """Account for the columns that only folders give, as in `year=2024/`. --drop may name them."""
+    given = choices.selection
+    unwanted = [name for name in names if given.fields or name in given.drop]
+    unread = [name for name in names if name not in unwanted]
+    selection = Selection(given.fields, [n for n in given.drop if n not in names], given.rename)
+    remedy = f"To keep such a column, save the table as Parquet. Or pass --drop {','.join(unread)}."
+    account = left_out("column", "by --fields or --drop", unwanted)
+    account += left_out("column", "found only in the names of folders", unread, remedy)
+    return replace(choices, selection=selection), account
+
+
 def _holds_codes(cell_counts: list[CellCounts]) -> bool:
     """Say whether the cells of every file are groups of digits in one pattern, like addresses."""
     filled = [counts for counts in cell_counts if counts.values]
@@ -235,8 +262,8 @@ def _holds_codes(cell_counts: list[CellCounts]) -> bool:
 
 
 def _with_progress(what: str, dialect: Dialect, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    total = None if codec_of(dialect.file) else dialect.file.size
-    with Bar(None, what, total, False, unit="B", unit_scale=True, disable=None, delay=0.5) as bar:
+    size = None if codec_of(dialect.file) else dialect.file.size
+    with Bar(None, what, size, False, unit="B", unit_scale=True, disable=None, delay=0.5) as bar:
         for chunk in read_ahead(chunks):
             yield chunk
             bar.update(chunk.bytes_read)

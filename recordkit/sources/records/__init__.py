@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from recordkit.account import of_columns
 from recordkit.columns import MASK, Batch, Ragged, presence
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout
@@ -96,6 +97,7 @@ class Records(StreamSource):
             )
         for column in columns.values() if pending else ():
             column.flush()
+        faults.account += of_columns(map(str, names), kept)
         columns = {kept[name]: column for name, column in columns.items()}
         schema = Schema({name: column.field() for name, column in columns.items()})
         longest = {n: columns[n].longest for n, field in schema.items() if field == Field("string")}
