@@ -147,15 +147,26 @@ class Tar(_FilesWithImages):
     """WebDataset shards: members with one stem are a record, and their endings are the fields.
 
     The stem is the field `name`. Images become image fields, `cls` a class number, `txt` and `json`
-    text, and `npy` an array. Anything else stays bytes. The options are those of `Parquet`.
+    text, and `npy` an array. Anything else stays bytes. Members may lie in any order. Folders
+    give splits, and a `label` where a record is one file. The options are those of `Parquet`.
     """
 
     _file_names = _TAR
 
     def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
-        from recordkit.sources.arrow.tar import tar_parts
+        from recordkit.sources.arrow.tar import Archives
 
-        return tar_parts(self._files, wanted, faults)
+        self._archives = Archives(self._files, wanted, faults, self._limit)
+        return self._archives.parts
+
+    def _read(self, faults: Faults, limit: int | None) -> tuple[Layout, Iterable[Batch]]:
+        self._limit = limit
+        found = super()._read(faults, limit)
+        self._stopped_early |= self._archives.stopped_early
+        return found
+
+    def _describe(self) -> Traits:
+        return self._archives.describe(self._found(), self._passes.counts)
 
 
 class DataFrames(_ArrowSource):
