@@ -52,7 +52,9 @@ def labels(dataset):
 
 @pytest.mark.parametrize("where", ["plain", "gzip", "url"])
 def test_members_may_lie_in_any_order(tmp_path, where):
-    pairs = [(f"{n}.{e}", b"%d" % (n + k)) for n in range(30) for k, e in enumerate(["cls", "a.txt"])]
+    pairs = [
+        (f"{n}.{e}", b"%d" % (n + k)) for n in range(30) for k, e in enumerate(["cls", "a.txt"])
+    ]
     random.Random(0).shuffle(pairs)
     content = (file := archive(tmp_path / "a.tar", pairs)).read_bytes()
     if where == "gzip":

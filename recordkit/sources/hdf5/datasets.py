@@ -5,7 +5,7 @@ import math
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,11 +27,11 @@ from recordkit.storage.tables import (
 )
 from recordkit.text import format_size
 
-MAX_DATASETS = 10_000
 MAX_CHUNK_BYTES = 2_000_000_000
 _MOST_UNWRITTEN_BYTES = 1_000_000_000
 _SLAB_BYTES = 128_000_000
 _ITEMS_AT_ONCE = 1024
+_HARD_LINK = 0
 
 
 class Found(NamedTuple):
@@ -52,7 +52,7 @@ class Found(NamedTuple):
 
 
 @contextmanager
-def _opened(file: InputFile, name: str = "") -> Iterator[Any]:
+def opened_file(file: InputFile, name: str = "") -> Iterator[Any]:
     try:
         import h5py
     except ImportError:
@@ -71,20 +71,42 @@ def _opened(file: InputFile, name: str = "") -> Iterator[Any]:
             file.check()
 
 
-def datasets_in(file: InputFile) -> dict[str, Found | str]:
-    """Return each dataset, or why it cannot be a field. Links to other files are not followed."""
-    found: dict[str, Found | str] = {}
+class Contents(NamedTuple):
+    """Each dataset of a file by its path, or why it cannot be a field."""
 
-    def visit(name: str, node: Any) -> None:
+    datasets: dict[str, Found | str]
+    links: dict[str, Found | str]  # Further names of those datasets.
+    unfollowed: list[str]  # All other links.
+    attributes: list[str]
+
+
+def contents_of(file: InputFile) -> Contents:
+    """Links to other files are not followed."""
+    found, seen, others = Contents({}, {}, [], []), set[str](), dict[str, bool]()
+
+    def visit(name: str, node: Any, into: dict[str, Found | str] = found.datasets) -> None:
+        seen.add(str(name))
+        if len(node.attrs):
+            found.attributes.extend(f"{key} of {name}" for key in node.attrs)
         if hasattr(node, "shape"):
             for member, dtype in _members(node.dtype):
-                found[".".join([str(name), *member])] = _described(file, node, member, dtype)
-        if len(found) > MAX_DATASETS:
-            raise InputError(f"{file.path} has over {MAX_DATASETS:,} datasets, the limit.")
+                into[".".join([str(name), *member])] = _described(file, node, member, dtype)
 
-    with _opened(file) as opened:
+    def visit_link(name: bytes, about: Any) -> None:
+        with suppress(UnicodeError):  # h5py gives such a name as bytes, and it has been seen.
+            if name.decode() not in seen:
+                others[name.decode()] = about.type == _HARD_LINK
+
+    with opened_file(file) as opened:
+        found.attributes.extend(map(str, opened.attrs))
         opened.visititems(visit)
-    if not found:
+        opened.id.links.visit(visit_link, info=True)
+        for name, is_hard in others.items():
+            if is_hard and hasattr(opened[name], "shape"):
+                visit(name, opened[name], found.links)
+            else:
+                found.unfollowed.append(name)
+    if not found.datasets:
         raise InputError(f"{file.path} holds no datasets.")
     return found
 
@@ -99,7 +121,7 @@ def _members(dtype: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str
 def _described(file: InputFile, dataset: Any, member: tuple[str, ...], dtype: Any) -> Found | str:
     import h5py
 
-    if not dataset.shape or not dataset.size:
+    if dataset.shape is None:
         return "has no rows"
     if dataset.is_virtual or dataset.external:
         return "lies in other files"
@@ -178,7 +200,7 @@ def _read(part: Found, dataset: Any, place: Any) -> Array:
 
 def _slabs(part: Found) -> Iterator[Array]:
     """Yield runs of whole rows that end where chunks end, so that each chunk is read once."""
-    with _opened(part.file, part.name) as opened:
+    with opened_file(part.file, part.name) as opened:
         dataset = opened[part.name]
         row_bytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
         most = CHUNK_BYTES // row_bytes if part.items is None else _ITEMS_AT_ONCE
@@ -192,7 +214,7 @@ def _numbers(part: Found) -> Table:
     if part.offset is not None:
         return FileTable(part.file, part.offset, part.shape, part.dtype)
     row_bytes = math.prod(part.shape[1:]) * part.dtype.itemsize
-    with _opened(part.file, part.name) as opened:
+    with opened_file(part.file, part.name) as opened:
         dataset = opened[part.name]
         if not dataset.chunks or dataset.chunks[0] * row_bytes <= _SLAB_BYTES:
             slabs = (slab.reshape(-1).view(np.uint8) for slab in _slabs(part))

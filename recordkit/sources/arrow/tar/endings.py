@@ -35,7 +35,9 @@ def _why_not(name: str, start: int) -> str | None:
     if _META.match(name):
         return "of WebDataset's own metadata"
     has_ending = 0 < first_dot(name) < len(name) - 1
-    return why_passed_over(_DOTS.sub("", name[start:])) or (None if has_ending else "with no ending")
+    return why_passed_over(_DOTS.sub("", name[start:])) or (
+        None if has_ending else "with no ending"
+    )
 
 
 def first_dot(name: str) -> int:

@@ -9,7 +9,13 @@ from pathlib import Path
 from recordkit.account import Account, left_out, total
 from recordkit.dataset.split_names import Splits, splits_of_tree
 from recordkit.sources.arrow.parts import Wanted
-from recordkit.sources.arrow.tar.endings import CLASSES, IMAGES, alternatives, find_cuts, passed_over
+from recordkit.sources.arrow.tar.endings import (
+    CLASSES,
+    IMAGES,
+    alternatives,
+    find_cuts,
+    passed_over,
+)
 from recordkit.sources.images.entries import from_folders
 from recordkit.sources.images.folders import Listing
 from recordkit.text import some
