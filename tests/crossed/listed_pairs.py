@@ -48,6 +48,8 @@ _HOLDERS = {
     "png": f"{_TABLES} {_ROWS} Images Stego Tar",
     "jpeg": f"{_TABLES} {_ROWS} Images Stego Tar",
     "shrunk": "Images Parquet Tar",
+    "as_shown": "Images Parquet Tar",
+    "bands": "Images Parquet Tar",
     "bits": f"{_ROWS} Arrays Binary split TFRecord",
 }
 

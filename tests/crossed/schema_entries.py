@@ -4,9 +4,10 @@ import io
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import imagecodecs
 import numpy as np
 import pyarrow as pa
-from PIL import Image
+from PIL import Image, ImageOps
 
 import recordkit as rk
 
@@ -74,9 +75,27 @@ def _large(rng, n):
     return Picture(_saved(pixels, "PNG"), "png", pixels[:8, :8].tolist())
 
 
-def _image(draw, *shape):
+def _sideways(rng, n):
+    """It has alpha and one of the eight orientations, and is 4 x 5 once it is upright."""
+    (exif := Image.Exif())[274] = 1 + n % 8
+    pixels = _noise(rng, *((4, 5) if exif[274] < 5 else (5, 4)), 4)
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", exif=exif)
+    upright = ImageOps.exif_transpose(Image.open(file))
+    shown = Image.alpha_composite(Image.new("RGBA", upright.size, "teal"), upright)
+    return Picture(file.getvalue(), "png", np.asarray(shown)[..., :3].tolist())
+
+
+def _bands(rng, n):
+    pixels = _noise(rng, 4, 5, 6)
+    file = imagecodecs.tiff_encode(
+        pixels, photometric="minisblack", planarconfig="contig", extrasample=0
+    )
+    return Picture(file, "tif", pixels.tolist())
+
+
+def _image(draw, *shape, encoding="image"):
     arrow = pa.struct({"bytes": pa.binary(), "path": pa.string()})
-    return {"image": Column(rk.Field("uint8", shape, encoding="image"), arrow, draw)}
+    return {"image": Column(rk.Field("uint8", shape, encoding=encoding), arrow, draw)}
 
 
 def _text(rng, n):
@@ -120,6 +139,8 @@ SCHEMAS = {
     "png": Schema(_image(_png, 4, 5, 3)),
     "jpeg": Schema(_image(_jpeg, 8, 8, 3)),
     "shrunk": Schema(_image(_large, None, None, 3), {"shorter_side": 8}),
+    "as_shown": Schema(_image(_sideways, 4, 5, 3), {"upright": True, "background": "teal"}),
+    "bands": Schema(_image(_bands, 4, 5, 6, encoding="pixels")),
     "bits": Schema(
         {"flags": Column(rk.Field("bits", (11,)), pa.null(), lambda rng, n: some(rng, 11, 2))}
     ),

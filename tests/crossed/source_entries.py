@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import recordkit as rk
+from recordkit.schema import IMAGE_OPTIONS
 from tests.crossed.schema_entries import TAGS, Picture
 from tests.oracles import saved_array, write_tar
 
@@ -258,7 +259,7 @@ def _tar(rows, path):
 
 def _read_tar(files, rows):
     rename = {ending: ending.partition(".")[0] for ending in _members(rows, rows.rows[0])}
-    return rk.sources.Tar(files, rename=rename, drop="name", **rows.taking("shorter_side"))
+    return rk.sources.Tar(files, rename=rename, drop="name", **rows.taking(*IMAGE_OPTIONS))
 
 
 def _digit(row):
@@ -294,7 +295,7 @@ def _images(rows, path):
 
 
 def _read_images(tables, rows):
-    folder, options = tables[0].parent / "images", rows.taking("label", "shorter_side")
+    folder, options = tables[0].parent / "images", rows.taking("label", *IMAGE_OPTIONS)
     return rk.sources.Images(folder, labels=tables, **options)
 
 
@@ -326,7 +327,7 @@ SOURCES = {
         key="image",
         train=("train", "eval"),
     ),
-    "Parquet": Source(_parquet, _labelled(rk.sources.Parquet, "shorter_side")),
+    "Parquet": Source(_parquet, _labelled(rk.sources.Parquet, *IMAGE_OPTIONS)),
     "Records": Source(lambda rows, path: rows, lambda made, rows: _records(made[0])),
     "Source": Source(OwnSource),
     "Stego": Source(
