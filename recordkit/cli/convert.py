@@ -23,6 +23,7 @@ from recordkit.cli.source_options import (
 from recordkit.cli.stego_folders import from_arguments
 from recordkit.errors import HOW_TO_RESUME, InputError, OptionError
 from recordkit.sources.arrays.files import from_files
+from recordkit.sources.images.table_kinds import table_source
 from recordkit.storage.medium import medium_of
 from recordkit.write.convert import convert as convert_source
 
@@ -197,20 +198,24 @@ def stego(folders: Any, cover: Any, stego: Any, **options: Any) -> sources.Sourc
 @_source_command
 @paths_by_split("path", "DIR|LIST", several=False)
 @click.option("--labels", multiple=True, metavar="FILE", help="A table with a row for each image.")
-@click.option("--label", metavar="COLUMN", help="The table's column of classes.")
+@click.option("--label", metavar="COLUMN", help="The column of classes, in a table or a list.")
+@click.option("--key", metavar="COLUMN", help="The column that names the images.")
+@click.option("--captions", is_flag=True, help="Read the .txt file beside each image.")
 @table_options
 @image_options
 @photo_options
 def images(path: Any, labels: tuple[str, ...], **options: Any) -> sources.Source:
     """A folder for each class, or a list of `path label` lines.
 
-    The class folders may lie under split folders such as train, val and test.
+    The class folders may lie under split folders such as train, val and test. A table may be CSV,
+    JSON Lines, Parquet, HDF5 or .npz. Hugging Face's metadata.jsonl or .csv is found by itself.
     """
     own = inspect.signature(sources.Images).parameters
     reading = {name: options.pop(name) for name in list(options) if name not in own}
-    if not labels and any(value not in (None, [], {}, ()) for value in reading.values()):
+    reading = {name: value for name, value in reading.items() if value not in (None, [], {}, ())}
+    if reading and not labels:
         raise OptionError("The options for a table need one: pass --labels FILE.")
-    table = sources.Csv(labels, **reading) if labels else None
+    table = table_source(labels, **reading) if labels else None
     return sources.Images(path, labels=table, **options)
 
 

@@ -60,7 +60,7 @@ class SplitFiles:
 
     def describe(self, traits: Traits, counts: Iterable[int]) -> Traits:
         """Add the splits, given the number of records in each file."""
-        sizes = Counter[str]()
+        sizes, counts = Counter[str](), [*counts]
         for split, count in zip(self.splits, counts, strict=True):
             sizes[split] += count
         lone = {word for path in self.paths for word in words_in(path.name)[:1] or [""]}
@@ -68,6 +68,7 @@ class SplitFiles:
             traits,
             account=self.account + traits.account,
             inputs=[file.path for file in self.files],
+            rows_by_input=counts,
             splits=split_ranges(sizes),
             origins=self._found.origins,
             doubt=self._found.doubt,

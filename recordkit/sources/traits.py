@@ -34,6 +34,7 @@ def _longest(each: list[Mapping[str, int]]) -> dict[str, int]:
 class Traits:
     # Where the records come from.
     inputs: Sequence[str] = _fact((), _chained)  # The files, which the output must not replace.
+    rows_by_input: Sequence[int] = _fact((), None)  # How many records each gave, where known.
     shares_inputs: bool = _fact(False, any)  # Another source may take other records from them.
     names_files: bool = _fact(False, all)  # The field `name` says which file a record came from.
     repeats: bool = _fact(False, None)  # Some rows are one record, and belong in one split.

@@ -38,7 +38,8 @@ def test_split_folders_share_one_sorted_class_map(make, cli, tmp_path):
         "test": {"test/d.png": None},
     }
     assert rk.open("out").schema["label"].classes == ("cat", "dog")
-    assert "Passed over 2 files" in cli("convert", "images", "in", "-o", "again")[1]
+    said = cli("convert", "images", "in", "-o", "again")[1]
+    assert "1 file with a hidden name" in said and "of another kind: in/train/dog/notes.txt" in said
 
 
 def test_a_class_may_be_called_train(make):

@@ -7,22 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from recordkit.account import used
 from recordkit.columns import Batch, Ints, presence
 from recordkit.errors import InputError
 from recordkit.images.background import Colour
 from recordkit.images.resize import Size
 from recordkit.schema import Field, Schema, with_notes
-from recordkit.sources.csv import Csv
 from recordkit.sources.files import SplitPaths
 from recordkit.sources.images.column import ROWS_AT_ONCE, ImageColumn, Names, every_kind_first
-from recordkit.sources.images.entries import Entry, Faults, find_entries
-from recordkit.sources.images.label_table import LabelTable
+from recordkit.sources.images.described import describe
+from recordkit.sources.images.entries import Entry, Faults, roots_of
+from recordkit.sources.images.label_table import TableChoices
+from recordkit.sources.images.table_kinds import table_source
 from recordkit.sources.images.treatment import Found, Treatment
 from recordkit.sources.labels import find_labels
-from recordkit.sources.path_source import Arguments, PathSource, inheriting, recorded
+from recordkit.sources.path_source import Arguments, PathSource, inheriting
 from recordkit.sources.source import CHANGED_AT, Request, Source, digest
 from recordkit.sources.traits import Traits, split_ranges
-from recordkit.storage.paths import PathLike, Paths, location
+from recordkit.storage.paths import PathLike, is_path, location
 from recordkit.storage.tables import MemoryTable
 from recordkit.text import plural, some
 
@@ -34,9 +36,11 @@ class Images(PathSource):
     `test`; or a text file of `path label` lines. `lists` maps splits to such files, with `path`
     as the folder that they refer to. Images with no classes at all get no `label`.
 
-    `labels` is a CSV file that names each image, and `label` its column of classes. Its other columns
-    become fields. To give that file options of its own, pass a `Csv`. With lists that hold only paths,
-    `label="folder"` takes each image's class from its folder.
+    `labels` is a table that names each image: files, a DataFrame, or any source, such as a `Csv` with
+    options of its own. Hugging Face's `metadata.jsonl` or `.csv` is found by itself. In a table or a
+    list, `key` is the column that names the images, and `label` that of the classes. The other columns
+    become fields. `label="folder"` takes each image's class from its folder. With `captions`, a
+    `.txt` file beside each image is its field `caption`.
 
     `shorter_side` shrinks larger photos and stores them as JPEG, at `jpeg_quality` or 90. `upright`
     applies the EXIF turn. `background` blends alpha onto a colour: a name, `#rrggbb` or numbers.
@@ -55,9 +59,13 @@ class Images(PathSource):
         jpeg_quality: int | None = None,
         upright: bool | None = None,
         background: Colour | None = None,
-        labels: Paths | Csv | None = None,
+        labels: Any = None,
         label: str | None = None,
+        key: str | None = None,
+        captions: bool = False,
     ) -> None:
+        if not (labels is None or is_path(labels) or isinstance(labels, list | tuple)):
+            labels = table_source(labels)  # Arguments are compared, and a DataFrame cannot be.
         self._begin(Arguments.of(locals(), "path"))
 
     def _open(
@@ -66,58 +74,61 @@ class Images(PathSource):
         lists: Any,
         labels: Any,
         label: str | None,
+        key: str | None,
+        captions: bool,
         target: Schema | None = None,
         **pixels: Any,
     ) -> None:
         treatment, faults = Treatment(**pixels), defaultdict[str, list[str]](list)
-        found = find_entries(path, lists or {}, label, labels is not None, faults)
-        self._table = None
-        if labels is not None:
-            self._table = LabelTable(labels, label, found.entries, faults, target)
-        entries, files = _readable((self._table or found).entries, treatment, faults)
+        asked = TableChoices(key, label, target, labels is not None)
+        found = describe(path, lists or {}, labels, asked, faults)
+        self._table = table = found.table
+        entries, files = _readable(found.entries, treatment, faults)
         if not entries:
             problems = some(every_kind_first(faults), 20, "\n")
             raise InputError(f"{problems}\n{path} gives no images. Check the path.".lstrip())
-        field, notes, warnings = treatment.settle(
-            Counter(file.header for file in files), found.passed_over
-        )
+        field, notes, warnings = treatment.settle(Counter(file.header for file in files))
         self._names = Names([entry.name for entry in entries])
         self._images = ImageColumn(files, treatment, field)
-        others, codes = _labels([e.label for e in entries], numbered=found.is_listed and not label)
-        self._labels = MemoryTable(codes)
-        described = self._table.keep(entries) if self._table else Traits()
-        others |= self._table.fields if self._table else {}
-        label = self._table.label if self._table else label if found.is_listed else None
+        numbered = bool(found.lists) and found.label != "folder"
+        classes, codes = _labels([entry.label for entry in entries], numbered)
+        self._labels, self._has_classes = MemoryTable(codes), bool(classes)
+        described = table.keep(entries) if table else Traits()
+        self._texts = found.text_columns(entries, captions, target, described.inputs)
+        others = classes | (table.fields if table else {}) | self._texts.fields
         self.schema = with_notes(
             {"name": Field("string"), "image": field} | others,
-            {"image": treatment.note(), "label": {"label": label} if label else {}}
-            | (self._table.notes if self._table else {}),
+            (table.notes if table else {})
+            | {"image": treatment.note(), "label": {"label": found.label} if found.label else {}},
         )
-        if not self._table or not others:
-            notes += _about_classes(entries, found.is_listed)
+        # Only then can a dataset's schema change how the images are described.
+        self._has_choices = bool(
+            table or found.has_caption_files or self._texts.fields or found.lists or not classes
+        )
+        if classes or not others:
+            notes += _about_classes(entries, bool(found.lists))
+        elif found.lists and "label" not in others:
+            notes.append("The lists give no classes. To take them from a column, pass --label.")
         self._traits = Traits(
-            inputs=[*found.inputs, *described.inputs],
+            inputs=[*(str(root) for _, root in roots_of(path)), *found.lists, *described.inputs],
             names_files=True,
             infers_types=True,
             origins=found.splits.origins or described.origins,
-            doubt=found.splits.doubt or described.doubt,
+            doubt=found.splits.doubt or described.doubt * (not found.splits.of),
             splits=split_ranges(Counter(entry.split for entry in entries)),
-            longest={"name": self._names.longest, **described.longest},
+            longest={"name": self._names.longest, **described.longest, **self._texts.longest},
             rows_at_once=ROWS_AT_ONCE,
-            faults=every_kind_first(faults),
+            account=used("file", len(entries)) + found.account + described.account,
+            faults=[*described.faults, *every_kind_first(faults)],
             remedy="Put these right, or pass --on-error skip to leave them out.",
-            notes=[*described.notes, *notes],
+            notes=[*described.notes, *found.notes, *notes],
             warnings=[*found.warnings, *described.warnings, *warnings],
         )
 
     def _prepared(self, request: Request) -> Source:
         arguments = inheriting(self._arguments, request.target)
-        if self._table and request.target:
+        if request.target and self._has_choices:
             arguments = arguments.with_options(target=request.target)
-        elif (
-            recorded(request.target, "label") == {"label": "folder"} and "label" not in self.schema
-        ):
-            arguments = arguments.with_options(label="folder")
         return self if arguments is self._arguments else self._reopened(arguments)
 
     def __len__(self) -> int:
@@ -127,10 +138,10 @@ class Images(PathSource):
         return self._values("name", rows) | {"image": self._images.load(rows)[0]}
 
     def fingerprint(self) -> str:
-        columns = self._names.table, self._table or self._labels, self._images
-        return digest(
-            self.schema, self._traits.splits, [column.fingerprint() for column in columns]
-        )
+        columns: list[Any] = [self._names.table, self._table or self._labels, self._images]
+        columns += [self._labels] * bool(self._table and self._has_classes)
+        columns += [self._texts] * bool(self._texts.fields)
+        return digest(self.schema, self._traits.splits, [each.fingerprint() for each in columns])
 
     def _values(self, name: str, rows: Ints) -> Batch:
         if name == CHANGED_AT:
@@ -138,9 +149,8 @@ class Images(PathSource):
         if name == "image":
             return self.take(rows)
         batch, codes = {"name": self._names.take(rows)}, self._labels.take(rows)
-        if self._table:
-            return batch | self._table.take(rows)
-        if "label" in self.schema:
+        batch |= self._texts.take(rows) | (self._table.take(rows) if self._table else {})
+        if self._has_classes:
             batch["label"] = np.maximum(codes, 0)
             batch |= {presence("label"): codes >= 0} if self.schema["label"].optional else {}
         return batch

@@ -4,20 +4,31 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, takewhile
 
+from recordkit.account import Account, total
 from recordkit.dataset.split_names import Splits, words_in
-from recordkit.errors import OptionError
+from recordkit.errors import InputError, OptionError
 from recordkit.format.manifest import check_split_name
 from recordkit.sources.files import SplitPaths
-from recordkit.sources.images.folders import Listing, list_splits, name_as_text, without_ending
+from recordkit.sources.images.folders import (
+    Listing,
+    left_out_files,
+    list_images,
+    list_splits,
+    name_as_text,
+    plain_path,
+    without_ending,
+)
+from recordkit.sources.images.list_columns import ListReader
 from recordkit.sources.images.lists import Line, read_list, tails
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, PathLike, joined, location, locations
 
 Faults = dict[str, list[str]]
 
+_ANNOTATION = re.compile(r"(?i)\.(txt|xml|json|csv|np[yz]|mat)$")
 _NO_CLASS = re.compile(
     r"(?i)(jpe?g|png|final)?[ _-]?(images?|imgs?|data|pictures|photos|jpe?g|png)"
 )
@@ -29,42 +40,57 @@ class Entry:
     name: str
     path: PathLike
     label: str | None
+    cells: Mapping[str, str] = field(default_factory=dict, compare=False)  # A list's other columns.
 
 
 @dataclass(frozen=True)
 class Entries:
     entries: list[Entry]
     splits: Splits
-    inputs: list[str]
-    is_listed: bool
-    passed_over: int = 0
-    warnings: Sequence[str] = ()
+    lists: list[str]
+    others: Sequence[PathLike]  # The files beside them that are not images.
+    account: Account  # Of all files but those and the entries'.
 
 
 def find_entries(
-    path: SplitPaths,
-    lists: Mapping[str, PathLike],
-    label: str | None,
-    has_table: bool,
-    faults: Faults,
-) -> Entries:
-    """Return the images of folders or of lists. With a table, folders give no classes."""
-    given = path if isinstance(path, Mapping) else {"": path}
-    roots = [(split, root) for split, paths in given.items() for root in locations(paths)]
-    listed = _lists(roots, lists)
-    inputs = [str(each[1]) for each in (*roots, *listed)]
-    if (label not in (None, "folder") and not has_table) or (listed and has_table):
-        raise OptionError("--label names a column of --labels, which goes with a folder alone.")
-    if not listed:
-        listing = list_splits(path)
-        return Entries(
-            *from_folders(listing, faults, not has_table), inputs, False, listing.passed_over
-        )
-    entries = from_lists(listed, faults, warnings := list[str]())
-    if label:
+    path: SplitPaths, lists: Mapping[str, PathLike], reader: ListReader, faults: Faults
+) -> Entries | Listing:
+    """Return the images that lists name; or, if there are no lists, those of the folders."""
+    if not (listed := _lists(roots_of(path), lists)):
+        return list_splits(path)
+    entries = from_lists(listed, faults, reader)
+    if reader.label == "folder" and "folder" not in reader.columns:
         entries = [replace(entry, label=location(entry.path).parent.name) for entry in entries]
-    splits = Splits.named([split for split, *_ in listed], [str(file) for _, file, _ in listed])
-    return Entries(entries, splits, inputs, True, warnings=warnings)
+    files = [str(file) for _, file, _ in listed]
+    splits = Splits.named([split for split, *_ in listed], files)
+    return Entries(entries, splits, files, *_unlisted([root for *_, root in listed], entries))
+
+
+def roots_of(path: SplitPaths) -> list[tuple[str, Location]]:
+    given = path if isinstance(path, Mapping) else {"": path}
+    return [(split, root) for split, paths in given.items() for root in locations(paths)]
+
+
+def _unlisted(roots: Sequence[Location], entries: list[Entry]) -> tuple[list[PathLike], Account]:
+    """Return the files around the listed images that are not images, and the account of the rest."""
+    named, folders = {plain_path(e.path) for e in entries}, {plain_path(r): r for r in roots}
+    folders |= {plain_path(f): f for f in {location(entry.path).parent for entry in entries}}
+    others, accounts, walked = list[PathLike](), [], list[str]()
+    for name, folder in sorted(folders.items(), key=lambda item: item[0].split("/")):
+        if walked and name.startswith(f"{walked[-1]}/"):
+            continue
+        try:
+            listing = list_images(folder, by_content=False)
+        except InputError:  # The lists may lie beside folders that are not the user's to read.
+            accounts.append(
+                left_out_files("or folder that cannot be searched for images", [folder])
+            )
+            continue
+        walked.append(name)
+        unlisted = [path for path in listing.images.values() if plain_path(path) not in named]
+        others += [path for path in listing.others if plain_path(path) not in named]
+        accounts += [left_out_files("that no list names", unlisted), listing.passed_over]
+    return others, total(accounts)
 
 
 def _lists(
@@ -134,20 +160,26 @@ def _wrappers(groups: Mapping[str, Sequence[list[str]]]) -> dict[str, int]:
 
 
 def from_lists(
-    lists: Sequence[tuple[str, Location, Location]], faults: Faults, warnings: list[str]
+    lists: Sequence[tuple[str, Location, Location]], faults: Faults, reader: ListReader
 ) -> list[Entry]:
     """Read lists, each given as its split, its file, and the folder that its paths start from."""
     entries: dict[str, tuple[Entry, Line]] = {}
     contested = set()
     for split, file, root in lists:
         finder = _Finder(root)
-        for line in read_list(file, warnings):
+        for line in reader.arranged(read_list(file, reader.warnings), finder.find_any):
+            if not (ways := line.readings()):
+                faults["cells"].append(
+                    f"{line} has more cells than the header. Put text in quotes."
+                )
+                continue
             # A list from another machine has other folders in front. Try a label first there: read
             # whole, "/a/1.png b/2.png" would pass for a path to 2.png.
-            whole, *parted = line.readings()
+            whole, *parted = ways
             cut = ((tail, label) for name, label in (*parted, whole) for tail in tails(name))
             readings = ((n, finder.find(n), label) for n, label in chain([whole], parted, cut))
-            entry = next((Entry(split, n, p, label) for n, p, label in readings if p), None)
+            cells = line.row.others if line.row else {}
+            entry = next((Entry(split, n, p, label, cells) for n, p, label in readings if p), None)
             if entry is None:
                 if not line.is_heading:
                     faults["missing"].append(
@@ -174,6 +206,13 @@ class _Finder:
     def __init__(self, root: Location) -> None:
         self._root = root
         self._folders: dict[Location, dict[str, list[Location]]] = {}
+
+    def find_any(self, name: str) -> Location | None:
+        """Return the image at a path, or at the longest end of it."""
+        if _ANNOTATION.search(name):
+            return None
+        found = filter(None, map(self.find, [name, *tails(name)]))
+        return next((p for p in found if without_ending(p.name) != p.name or p.is_file()), None)
 
     def find(self, name: str) -> Location | None:
         path = joined(self._root, name)

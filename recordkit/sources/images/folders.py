@@ -2,16 +2,19 @@
 
 import os
 import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from recordkit.account import Account, left_out, total
 from recordkit.dataset.split_names import Splits, splits_of_tree
 from recordkit.errors import InputError, OptionError
 from recordkit.format.manifest import check_split_name
 from recordkit.images.formats import kind_of
 from recordkit.sources.files import SplitPaths
+from recordkit.storage.finding import is_hidden, why_passed_over
 from recordkit.storage.input_file import InputFile
-from recordkit.storage.paths import Location, location, locations, walk_files
+from recordkit.storage.paths import Location, PathLike, location, locations, walk_files
 from recordkit.storage.url import Url
 
 # A file with one of these endings is meant as an image: if it cannot be read, that is an error.
@@ -32,8 +35,11 @@ class Listing:
 
     root: Location
     images: Mapping[str, str | Url]
-    passed_over: int
+    passed_over: Account = field(
+        default_factory=Account
+    )  # Of those that are hidden, or left behind.
     given: Mapping[str, str] | None = None  # Where the user gave splits, the folders of each.
+    others: Sequence[str | Url] = ()  # The files that are not images.
 
     def splits(self, names: Sequence[str]) -> Splits:
         """Return the splits of some of the names."""
@@ -62,27 +68,44 @@ def list_splits(given: SplitPaths) -> Listing:
                     f"Two folders of {split} have {name}. Give the folder above them."
                 )
     origins = {split: ", ".join(map(str, locations(paths))) for split, paths in given.items()}
-    return Listing(parts[0][1].root, images, sum(p.passed_over for _, p in parts), origins)
+    others = [path for _, part in parts for path in part.others]
+    return Listing(
+        parts[0][1].root, images, total(p.passed_over for _, p in parts), origins, others
+    )
 
 
-def list_images(root: Location) -> Listing:
-    """Return the images at any depth, sorted by name. Hidden files and others are only counted."""
+def list_images(root: Location, by_content: bool = True) -> Listing:
+    """Return the images at any depth, sorted by name. Without `by_content`, no file is opened."""
     if not root.is_dir():
         raise InputError(f"{root}: no such folder. Check the path.")
     images: dict[str, str | Url] = {}
-    passed_over = 0
-    for relative, path in walk_files(root, _is_hidden):
+    others, passed = [], defaultdict[str, list[str]](list)
+    for relative, path in walk_files(root, is_hidden):
         name = name_as_text(relative)
-        hidden = any(map(_is_hidden, name.split("/")))
-        if hidden or (without_ending(name) == name and not _looks_like_an_image(path)):
-            passed_over += 1
+        if reason := why_passed_over(name):
+            passed[reason].append(name_as_text(str(path)))
+        elif without_ending(name) == name and not (by_content and _looks_like_an_image(path)):
+            others.append(path)
         elif images.setdefault(name, path) != path:
             raise InputError(f"{path} has a twin that is spelled the same. Rename one.")
-    return Listing(root, dict(sorted(images.items())), passed_over)
+    account = total(left_out("file", why, sorted(paths)) for why, paths in sorted(passed.items()))
+    return Listing(root, dict(sorted(images.items())), account, others=sorted(others, key=str))
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+def left_out_files(reason: str, paths: Sequence[PathLike]) -> Account:
+    return left_out("file", reason, [name_as_text(str(path)) for path in paths])
+
+
+def not_images(paths: Sequence[PathLike]) -> Account:
+    return left_out_files("of another kind", paths)
+
+
+def plain_path(path: PathLike) -> str:
+    """Return one spelling of a path, by which to compare it. Links are not followed."""
+    if isinstance(path, Url):
+        return path.protocol + path.path
+    text = str(path)
+    return plain_path(location(text)) if "://" in text else os.path.abspath(text)
 
 
 def name_as_text(name: str) -> str:
@@ -93,7 +116,7 @@ def name_as_text(name: str) -> str:
 
 
 def _looks_like_an_image(path: str | Url) -> bool:
-    text = str(path).lower().endswith((".txt", ".md", ".csv"))
+    text = str(path).lower().endswith((".txt", ".md", ".csv", ".json", ".jsonl", ".xml"))
     return (
         not text and location(path).is_file() and kind_of(InputFile.of(path).start(32)) is not None
     )

@@ -3,6 +3,7 @@
 import io
 import re
 import unicodedata
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from recordkit.errors import InputError
@@ -18,7 +19,21 @@ _HEADINGS = re.compile(
 _LAST_SEPARATOR = re.compile(r"""(.*?\S)(?:\s*[\t,;|]\s*|\s+)("[^"]*"|[^\s,;|]+)""", re.DOTALL)
 _AFTER_A_FILE = re.compile(r"""(.*?\.\w{2,5}["']?)(?:\s*[\t,;|]\s*|\s+)(.+)""")
 _QUOTED = re.compile("'[^']+'|\"[^\"]+\"")
+_OPEN_CELL = re.compile(r'[\t,;|]"([^"]|"")*$')
+_CLOSED_CELL = re.compile(r'([^"]|"")*"([\t,;|]|$)')
+_MOST_LINES_IN_A_CELL = 100
+_INVISIBLE = "\ufeff\x1a\u200b"
 _LONGEST_LINE = 8192
+
+
+@dataclass(frozen=True)
+class Row:
+    """A line of a list that is a table."""
+
+    path: str
+    label: str | None
+    others: Mapping[str, str]
+    is_too_long: bool  # It has more cells than the header, so they may be in the wrong columns.
 
 
 @dataclass(frozen=True)
@@ -27,6 +42,8 @@ class Line:
     number: int
     text: str
     first: bool
+    untrimmed: str = ""  # With the delimiters of any empty cells at its ends.
+    row: Row | None = None
 
     def __str__(self) -> str:
         return f"{self.file}, line {self.number}"
@@ -38,6 +55,8 @@ class Line:
 
     def readings(self) -> list[tuple[str, str | None]]:
         """Return the ways to read it as (path, label), the likeliest first."""
+        if self.row:
+            return [] if self.row.is_too_long else [(self.row.path, self.row.label)]
         matches = (pattern.fullmatch(self.text) for pattern in (_AFTER_A_FILE, _LAST_SEPARATOR))
         labelled = [(clean_path(match[1]), _unquoted(match[2])) for match in matches if match]
         return [(clean_path(self.text), None), *labelled]
@@ -60,6 +79,19 @@ def tails(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts) - (not is_foreign))]
 
 
+def _numbered(text: str) -> Iterator[tuple[int, str]]:
+    """Yield the lines with their numbers. A line goes on while a quoted cell is open."""
+    lines, number = re.split(r"\r*\n|\r", text), 0
+    while number < len(lines):
+        start, number = number, number + 1
+        if lines[start].count('"') % 2 and _OPEN_CELL.search(lines[start]):
+            later = range(number, min(number + _MOST_LINES_IN_A_CELL, len(lines)))
+            end = next((n for n in later if lines[n].count('"') % 2), None)
+            number = end + 1 if end and _CLOSED_CELL.match(lines[end]) else number
+        if start or not re.fullmatch(r'\W*sep=."?\s*', lines[0]):  # Excel's word on the delimiter.
+            yield start + 1, "\n".join(lines[start:number])
+
+
 def read_list(path: Location, warnings: list[str]) -> list[Line]:
     """Return the lines that hold something."""
     with open_content(InputFile.of(path)) as stream:
@@ -71,11 +103,12 @@ def read_list(path: Location, warnings: list[str]) -> list[Line]:
     if "\0" in text:
         raise InputError(f"{path} is not a text file in one encoding. Save the list as UTF-8.")
     lines: list[Line] = []
-    for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
+    for number, line in _numbered(text):
         if len(line) > _LONGEST_LINE:
             raise InputError(f"{path}, line {number} is too long for a name. Put one on each line.")
-        if line := line.strip().strip("\ufeff\x1a\u200b").rstrip(",;\t ").strip():
-            lines.append(Line(path, number, line, not lines or lines[-1].text.startswith("#")))
+        if text := line.strip().strip(_INVISIBLE).rstrip(",;\t ").strip():
+            first = not lines or lines[-1].text.startswith("#")
+            lines.append(Line(path, number, text, first, line.strip(f" {_INVISIBLE}")))
     if not lines:
         raise InputError(f"{path} lists no images.")
     return lines

@@ -8,6 +8,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
+from recordkit.account import Account, left_out, total, used
 from recordkit.columns import Batch, Ints
 from recordkit.dataset.split_names import DEFAULT_SHARES, in_usual_order, without_split, words_in
 from recordkit.errors import InputError, OptionError
@@ -18,7 +19,16 @@ from recordkit.sources.arrays.tables import TableSource
 from recordkit.sources.mnist.idx import read_idx
 from recordkit.sources.path_source import Arguments, PathSource
 from recordkit.sources.traits import split_ranges
-from recordkit.storage.paths import Location, PathLike, in_order, location, locations, reading
+from recordkit.storage.finding import is_hidden, why_passed_over
+from recordkit.storage.paths import (
+    Location,
+    PathLike,
+    in_order,
+    location,
+    locations,
+    reading,
+    walk_files,
+)
 from recordkit.storage.tables import ChainedTable, MemoryTable, Table
 
 _NAME = re.compile(
@@ -60,6 +70,7 @@ class Mnist(PathSource):
         self._traits = replace(
             self._arrays._traits,
             inputs=[str(file) for file in inputs],
+            account=_account(path, inputs, parts),
             splits=splits,
             origins={split: parts[split, "images"][0] for split in splits},
             default_split=DEFAULT_SHARES if splits.keys() - {"test"} == {"train"} else None,
@@ -79,6 +90,35 @@ class Mnist(PathSource):
     def _values(self, name: str, rows: Ints) -> Batch:
         column = self._arrays._values(name, rows)[name]
         return {name: column.astype(self.schema[name].dtype, copy=False)}
+
+
+def _account(
+    path: PathLike | Mapping[str, PathLike], inputs: list[Location], parts: _Parts
+) -> Account:
+    """Return the files that are read, and the others in the folders that were given."""
+    names = {name for name, _ in parts.values()}
+    archives = [f for f in dict.fromkeys(inputs) if any(n.startswith(f"{f}: ") for n in names)]
+    read = {str(file) for file in inputs if str(file) in names or file in archives}
+    arrays = [f"{file}: {name}" for file in archives for name in read_npz(file)]
+    roots = [
+        r
+        for each in (path.values() if isinstance(path, Mapping) else [path])
+        for r in locations(each)
+    ]
+    beside = {str(file): file.name for file in inputs}
+    for root in roots:
+        if root.is_dir():
+            beside |= {str(file): name for name, file in walk_files(root, is_hidden)}
+    passed = defaultdict[str, list[str]](list)
+    for file, name in sorted(beside.items()):
+        if file not in read:
+            is_idx = _NAME.fullmatch(name.rpartition("/")[2])
+            kind = "of another copy or collection" if is_idx else "of another kind"
+            passed[why_passed_over(name) or kind].append(file)
+    account = used("file", len(read)) + total(left_out("file", *each) for each in passed.items())
+    return account + left_out(
+        "array", "besides images and labels", [a for a in arrays if a not in names]
+    )
 
 
 def _read(given: Location) -> tuple[list[Location], _Parts]:

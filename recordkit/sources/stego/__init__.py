@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from recordkit.account import used
 from recordkit.columns import Batch, Ints, Ragged
 from recordkit.errors import InputError, OptionError
 from recordkit.format.encode import encode
@@ -79,9 +80,7 @@ class Stego(PathSource):
             raise InputError(some(faults, 40, "\n") + "\nNo pair is left to convert.")
 
         images = [image for _, found in pairs for image in found]
-        field, notes, warnings = treatment.settle(
-            Counter(i.header for i in images), sum(f.passed_over for f in folders)
-        )
+        field, notes, warnings = treatment.settle(Counter(i.header for i in images))
         fields = ["cover", "stego", *(f"stego_{n}" for n in range(2, len(roots)))]
         if names and not len({"cover", *names}) == len(names) + 1 == len(roots):
             raise OptionError("Give each stego folder a name of its own, other than cover.")
@@ -104,9 +103,10 @@ class Stego(PathSource):
             splits=splits,
             longest={"name": self._names.longest},
             rows_at_once=ROWS_AT_ONCE,
+            account=used("file", len(images) + len(list_files)) + pairing.account,
             faults=faults,
             remedy="\n".join([*pairing.warnings, _REMEDY]),
-            notes=pairing.notes + notes,
+            notes=notes,
             warnings=pairing.warnings + warnings,
         )
 

@@ -4,12 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from recordkit.account import left_out, total
 from recordkit.dataset.split_names import Splits, in_usual_order
-from recordkit.sources.images.folders import Listing, without_ending
+from recordkit.sources.images.folders import (
+    Listing,
+    left_out_files,
+    not_images,
+    plain_path,
+    without_ending,
+)
+from recordkit.sources.images.list_columns import ListReader
 from recordkit.sources.images.lists import Line, clean_path, read_list
 from recordkit.storage.paths import Location
 from recordkit.storage.url import Url
-from recordkit.text import plural, some
+from recordkit.text import some
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,9 @@ class Pairing:
     def __init__(self, folders: Sequence[Listing], lists: Mapping[str, Location]) -> None:
         self._folders = folders
         self.faults: dict[str, list[str]] = defaultdict(list)
-        self.notes: list[str] = []
+        read = {*map(plain_path, lists.values())}
+        others = [path for f in folders for path in f.others if plain_path(path) not in read]
+        self.account = total(folder.passed_over for folder in folders) + not_images(others)
         self.warnings: list[str] = []
         # Endings may differ between folders, unless one folder needs them to tell files apart.
         self._ambiguous = {
@@ -84,7 +94,10 @@ class Pairing:
     def _resolve(self, line: Line) -> tuple[str, str] | None:
         """Return the line's key, and what tells it from a line for the pair's other half."""
         # Try a label first: read whole, "cover/1.pgm stego/2.pgm" would pass for a path to 2.pgm.
-        whole, *labelled = line.readings()
+        if not (readings := line.readings()):
+            self.faults["cells"].append(f"{line} has more cells than the header.")
+            return None
+        whole, *labelled = readings
         exact = self._key(whole[0]) in self._known
         for path, label in [whole] if exact else [*labelled, whole]:
             if found := self._look_up(path):
@@ -95,7 +108,8 @@ class Pairing:
                             f"{line}: pairs match by name, and these differ."
                         )
                         return None
-                return found[0], f"{found[1]} {label}"
+                others = [*line.row.others.values()] if line.row else []
+                return found[0], f"{found[1]} {label} {others}"
         path = (labelled or [whole])[0][0]
         if path in self._ambiguous:
             self.faults["ambiguous"].append(
@@ -105,10 +119,22 @@ class Pairing:
             self.faults["missing"].append(f"{line}: {line.text!r} is missing from the folders.")
         return None
 
+    def _lines(self, file: Location) -> list[Line]:
+        """Return a list's lines. Of a table, only the names count, and any of the other half."""
+        reader = ListReader(names_pairs=True)
+        lines = reader.arranged(read_list(file, self.warnings), self._key_of)
+        unread = dict.fromkeys(name for line in lines if line.row for name in line.row.others)
+        self.account += reader.account + left_out("column", "of the lists", [*unread])
+        return lines
+
+    def _key_of(self, path: str) -> str | None:
+        found = self._look_up(path)
+        return found[0] if found else None
+
     def _from_lists(self, lists: Mapping[str, Location]) -> list[Pair]:
         mentions: dict[str, list[tuple[str, str, Line]]] = defaultdict(list)
         for split, file in lists.items():
-            for line in read_list(file, self.warnings):
+            for line in self._lines(file):
                 if found := self._resolve(line):
                     mentions[found[0]].append((split, found[1], line))
         pairs = []
@@ -125,10 +151,10 @@ class Pairing:
                 )
             if pair := self._pair(split, key, f"{first}: "):
                 pairs.append(pair)
-        if unlisted := sorted(self._known - mentions.keys()):
-            self.notes.append(
-                f"Left out {plural(len(unlisted), 'pair')} that no list names: {some(unlisted, 3)}."
-            )
+        unlisted = sorted(self._known - mentions.keys())
+        each = [*zip(self._folders, self._names, strict=True)]
+        files = [f.images[names[key]] for key in unlisted for f, names in each if key in names]
+        self.account += left_out_files("that no list names", files)
         if orphans := [orphan for key in unlisted if (orphan := self._orphan(key))]:
             self.warnings.append("Among the files that no list names:\n" + some(orphans, 6, "\n"))
         return pairs
