@@ -194,3 +194,12 @@ def test_an_append_takes_both_over(kind):
     split = rk.convert(source(files[:1], kind, "d", background=255), "out", append=True)["train"]
     shown = [composited(transposed(file), "white").convert("RGB") for file in files]
     assert_images(split, [*shown, shown[0]])
+
+
+def test_pairs_count_their_turns_and_name_no_option_that_they_lack(cli):
+    for folder, pixels in ("cover", RGB), ("stego", RGB ^ 1):
+        Path(folder).mkdir()
+        Path(folder, "1.png").write_bytes(saved(pixels, "png", exif=turned(6)))
+    said = "".join(cli("convert", "stego", "--cover=cover", "--stego=stego", "-o", "out")[1:])
+    assert "2 images: the EXIF orientation is not applied." in said
+    assert "--upright" not in said

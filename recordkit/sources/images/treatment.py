@@ -1,7 +1,7 @@
 """The options for pixels: reading headers with them, and choosing how to store the images."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -152,9 +152,12 @@ class Treatment:
         return f"it is {header.height}x{header.width}, smaller than the crop" if small else None
 
     def settle(
-        self, kinds: Counter[Header], passed_over: int = 0
+        self, kinds: Counter[Header], names_options: bool = True
     ) -> tuple[Field, list[str], list[str]]:
-        """Return the field that holds all these images without loss, with notes and warnings."""
+        """Return the field that holds all these images without loss, with notes and warnings.
+
+        A source that has no --upright and no --background must not name them.
+        """
         given, kinds = kinds, Counter[Header]()
         for header, count in given.items():
             kinds[self.as_shown(header)] += count
@@ -179,13 +182,14 @@ class Treatment:
         remarks = Counter(header.remark for header in kinds.elements() if header.remark)
         notes = [f"{plural(count, 'image')}: {remark}." for remark, count in remarks.items()]
         notes += self._changes(given, as_jpeg, store == "encoded")
-        notes += _options_needed(kinds, channels)
+        notes += [
+            f"{fact} {remedy}" if names_options else fact
+            for fact, remedy in _unlike_a_viewer(kinds, channels)
+        ]
         if None in size:
             notes.append(
                 "The images differ in size. To batch them, read with a crop or image_size."
             )
-        if passed_over:
-            notes.append(f"Passed over {plural(passed_over, 'file')}: hidden, or not images.")
         return field, notes, self._warnings(kinds, field)
 
     def _warnings(self, kinds: Counter[Header], field: Field) -> list[str]:
@@ -293,17 +297,16 @@ def _with_turn(header: Header, data: bytes) -> Header:
     return header if turn == 1 else replace(header, turn=turn)
 
 
-def _options_needed(kinds: Counter[Header], channels: int) -> list[str]:
-    """Name the options without which some images are stored otherwise than a viewer shows them."""
-    notes = []
+def _unlike_a_viewer(kinds: Counter[Header], channels: int) -> Iterator[tuple[str, str]]:
+    """Say which images are stored otherwise than a viewer shows them, and what changes that."""
     if turned := sum(count for header, count in kinds.items() if header.turn != 1):
-        notes.append(
-            f"{plural(turned, 'image')}: the EXIF orientation is not applied. "
-            "To apply it, pass --upright."
+        yield (
+            f"{plural(turned, 'image')}: the EXIF orientation is not applied.",
+            "To apply it, pass --upright.",
         )
     if channels % 2 and (clear := sum(n for header, n in kinds.items() if header.has_alpha)):
-        notes.append(
+        yield (
             f"{plural(clear, 'image')} stored without alpha: clear parts show the colour that they "
-            "hide, often black. To blend them onto a colour, pass --background white."
+            "hide, often black.",
+            "To blend them onto a colour, pass --background white.",
         )
-    return notes

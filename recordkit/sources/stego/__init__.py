@@ -80,7 +80,8 @@ class Stego(PathSource):
             raise InputError(some(faults, 40, "\n") + "\nNo pair is left to convert.")
 
         images = [image for _, found in pairs for image in found]
-        field, notes, warnings = treatment.settle(Counter(i.header for i in images))
+        kinds = Counter(image.header for image in images)
+        field, notes, warnings = treatment.settle(kinds, names_options=False)
         fields = ["cover", "stego", *(f"stego_{n}" for n in range(2, len(roots)))]
         if names and not len({"cover", *names}) == len(names) + 1 == len(roots):
             raise OptionError("Give each stego folder a name of its own, other than cover.")
