@@ -15,6 +15,7 @@ from recordkit.parallel.sharing import shared_with_workers
 from recordkit.permutation import Stretch
 from recordkit.storage.medium import Medium, medium_of
 from recordkit.storage.paths import Location, remove_tree
+from recordkit.write.checks.findings import samplings
 from recordkit.write.commit import Earlier, shard_stem
 from recordkit.write.divide import Pool
 from recordkit.write.plan import Plan, ShardSpec
@@ -86,6 +87,7 @@ class Job:
     def _write(self, specs: Sequence[ShardSpec], dry: bool, runs: Location) -> list[Receipt]:
         pools = sorted({spec.pool for spec in specs}) if self.scatters else []
         scattered = {number: self._scatter(number, runs) for number in pools}
+        sampled = {} if dry else samplings(self.plan)
 
         def records(spec: ShardSpec) -> Fetch | Merge:
             pool = self.plan.pools[spec.pool]
@@ -99,7 +101,12 @@ class Job:
 
         def task(spec: ShardSpec) -> ShardTask:
             stem: Location = self.workspace.stem(self._key(spec), self.planned_names[spec])
-            how = self.plan.options.compression, self.plan.options.text_index, dry
+            how = (
+                self.plan.options.compression,
+                self.plan.options.text_index,
+                dry,
+                sampled.get(spec),
+            )
             return ShardTask(records(spec), len(spec.places), stem, self._receipt(spec), *how)
 
         total = sum(len(spec.places) for spec in specs)

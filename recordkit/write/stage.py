@@ -11,6 +11,8 @@ from recordkit.columns import Batch
 from recordkit.errors import InputError
 from recordkit.format.manifest import MANIFEST, ShardInfo
 from recordkit.text import format_size, plural, some
+from recordkit.write.checks.findings import findings
+from recordkit.write.checks.sampled import joined
 from recordkit.write.digest import Digest, merged
 from recordkit.write.plan import Plan
 from recordkit.write.run_tasks import Job
@@ -27,6 +29,7 @@ class Staged:
     skipped: Sequence[str]
     observed: Mapping[str, Batch]
     digest: Digest | None  # None if an earlier release staged some of them.
+    findings: Sequence[str] = ()  # Of the checks on the records.
 
 
 def stage(job: Job, is_begun: bool) -> Staged:
@@ -42,11 +45,14 @@ def stage(job: Job, is_begun: bool) -> Staged:
     if not by_split:
         raise AllSkippedError("Every record was skipped:\n" + some(skipped, 5, "\n"))
     digests = [receipt.digest for receipt in receipts.values() if receipt.digest]
+    samples = {s: joined([r.sample for r in each if r.sample]) for s, each in by_split.items()}
+    records = {s: sum(r.shard.records for r in each if r.shard) for s, each in by_split.items()}
     return Staged(
         {split: [r.shard for r in each if r.shard] for split, each in by_split.items()},
         skipped,
         {split: _observations(each) for split, each in by_split.items()},
         merged(digests) if len(digests) == len(receipts) else None,
+        [*findings(job.plan, samples, records, bool(job.earlier))],
     )
 
 
@@ -76,7 +82,7 @@ def summary_of(plan: Plan, staged: Staged) -> tuple[list[str], list[str]]:
     notes, warnings = traits.review(staged.observed) if traits.review and reviewed else ([], [])
     written = sum(shard.records for shards in staged.shards.values() for shard in shards)
     told = [*account_of(plan, written).notes(), *notes_of_plan(plan), *notes]
-    return told, [*warnings, *_losses(plan, staged)]
+    return told, [*warnings, *staged.findings, *_losses(plan, staged)]
 
 
 def account_of(plan: Plan, written: int | None = None) -> Account:
