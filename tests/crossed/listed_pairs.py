@@ -34,22 +34,22 @@ _TABLES = "Parquet arrow hugging_face split TFRecord two_tables"
 _FRAMES = f"{_TABLES} Jsonl pandas polars"
 _UNNAMED = "Binary Mnist Source Stego Tar dict"
 _ROWS = "Records batches"
-_FILES = "Binary Csv Hdf5 Images Jsonl Mnist Parquet Stego Tar"
+_FILES = "Binary Csv Hdf5 Images metadata Jsonl Mnist Parquet Stego Tar"
 
 # The sources that can hold each schema.
 _HOLDERS = {
-    "fixed": but(SOURCES, "Images Stego"),
-    "text": but(SOURCES, "Images Stego Mnist Binary"),
+    "fixed": but(SOURCES, "Images metadata Stego"),
+    "text": but(SOURCES, "Images metadata Stego Mnist Binary"),
     "lists": f"{_FRAMES} {_ROWS} Hdf5 Tar",
     "gaps": f"{_FRAMES} {_ROWS} Csv",
     "gaps_in_lists": _FRAMES,
     "structs": _FRAMES,
     "class_lists": _TABLES,
-    "png": f"{_TABLES} {_ROWS} Images Stego Tar",
-    "jpeg": f"{_TABLES} {_ROWS} Images Stego Tar",
-    "shrunk": "Images Parquet Tar",
-    "as_shown": "Images Parquet Tar",
-    "bands": "Images Parquet Tar",
+    "png": f"{_TABLES} {_ROWS} Images metadata Stego Tar",
+    "jpeg": f"{_TABLES} {_ROWS} Images metadata Stego Tar",
+    "shrunk": "Images metadata Parquet Tar",
+    "as_shown": "Images metadata Parquet Tar",
+    "bands": "Images metadata Parquet Tar",
     "bits": f"{_ROWS} Arrays Binary split TFRecord",
 }
 
@@ -88,7 +88,7 @@ REFUSED = [
         "'count' is uint16 .* in the dataset, and uint8 .* in the source",
     ),
     Listed(
-        f"source: {but(SOURCES, 'Images Stego')}",
+        f"source: {but(SOURCES, 'Images metadata Stego')}",
         "before after: update",
         "--update is for folders of images",
     ),

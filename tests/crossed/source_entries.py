@@ -299,6 +299,18 @@ def _read_images(tables, rows):
     return rk.sources.Images(folder, labels=tables, **options)
 
 
+def _metadata(rows, path):
+    _pictures(rows, folder := path.parent / "images" / path.name)
+    lines = [{"file_name": _name(row)} | row for row in rows.rows]
+    text = "".join(json.dumps({k: v for k, v in r.items() if k != "image"}) + "\n" for r in lines)
+    (folder / "metadata.jsonl").write_text(text)
+    return folder.parent
+
+
+def _read_metadata(folders, rows):
+    return rk.sources.Images(folders[0], **rows.taking("label", *IMAGE_OPTIONS))
+
+
 def _image_record(row):
     return row | {"name": _name(row)}
 
@@ -344,6 +356,7 @@ SOURCES = {
     "batches": Source(_batches),
     "dict": Source(lambda rows, path: _arrays(rows)),
     "hugging_face": Source(_hugging_face),
+    "metadata": Source(_metadata, _read_metadata, _image_record),
     "pandas": Source(_pandas),
     "polars": Source(_polars),
     "split": Source(_split),

@@ -207,7 +207,7 @@ def _classes(
     places = dict.fromkeys((record.split, record.folder) for record in records)
     names = {p: f"{p[0]}/{p[1]}x" if by_archive else f"{p[1]}x" for p in places}
     given = {split: split for split, _ in places} if by_archive else None
-    listing = Listing(Path(), {name: name for name in sorted(names.values())}, 0, given)
+    listing = Listing(Path(), {name: name for name in sorted(names.values())}, given=given)
     entries, _ = from_folders(listing, defaultdict(list), True)
     found = {entry.name: entry.label for entry in entries}
     labels = {place: found[name] for place, name in names.items() if name in found}
