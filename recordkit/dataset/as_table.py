@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit.columns import Array, Batch, Ragged, presence
+from recordkit.columns import Array, Batch, Ragged, offsets_of, presence
 from recordkit.dataset.view import View
 from recordkit.errors import DamagedDatasetError
 from recordkit.kinds import kind_of
@@ -30,6 +31,13 @@ _TABLE_BYTES, _TABLE_ROWS = 32_000_000, 1 << 17
 class _Column(NamedTuple):
     array: Any
     feature: Any = None  # Hugging Face's description, where the type alone does not do.
+
+
+class _Member(NamedTuple):
+    """Of the objects in a list. A `path` that ends in None says where that struct is not null."""
+
+    lists: _Column
+    path: list[str | None]
 
 
 def arrow_tables(view: View, categorical: bool = False) -> Iterator[Any]:
@@ -54,6 +62,7 @@ def _table(schema: Schema, batch: Batch, categorical: bool) -> Any:
     notes, tree, rules = notes_of(schema), dict[str, Any](), dict[tuple[str, ...], Any]()
     paths = {note.get("path_of"): n for n, note in notes.items() if note.get("path_of") in schema}
     marks = {m for note in notes.values() for m in (note.get("nulls"), *note.get("structs", ()))}
+    lists = {tuple(note["path"][:-1]) for note in notes.values() if "member" in note}
     for name, field in schema.items():
         if name in marks or name in paths.values():
             continue
@@ -69,7 +78,10 @@ def _table(schema: Schema, batch: Batch, categorical: bool) -> Any:
         for depth, key in enumerate(structs):
             place = place.setdefault(key, {})
             rules[tuple(structs[: depth + 1])] = note["structs"][depth]
-        place[own] = column
+        if tuple(structs) in lists and ("member" in note or "marks" in note):
+            place[own] = _Member(column, note.get("member") or [*note["marks"], None])
+        else:
+            place[own] = column
     columns = {name: _nested((name,), node, rules, batch) for name, node in tree.items()}
     table = pa.table({name: column.array for name, column in columns.items()})
     features = {name: column.feature for name, column in columns.items() if column.feature}
@@ -101,6 +113,8 @@ _IMAGE = {"_type": "Image"}
 def _nested(path: tuple[str, ...], node: Any, rules: Mapping[Any, Any], batch: Batch) -> _Column:
     if isinstance(node, _Column):
         return node
+    if members := [each for each in node.values() if isinstance(each, _Member)]:
+        return _object_lists(members)
     inner = {key: _nested((*path, key), child, rules, batch) for key, child in node.items()}
     arrays, rule = [column.array for column in inner.values()], rules[path]
     if isinstance(rule, str) and rule in batch:
@@ -108,14 +122,47 @@ def _nested(path: tuple[str, ...], node: Any, rules: Mapping[Any, Any], batch: B
     else:
         empty = np.all([array.is_null().to_numpy(False) for array in arrays], 0)
         mask = pa.array(empty) if rule else None
+    return _struct(inner, mask)
+
+
+def _struct(inner: Mapping[str, _Column], mask: Any) -> _Column:
+    arrays = [column.array for column in inner.values()]
     described = {key: c.feature or _feature(c.array.type) for key, c in inner.items()}
     special = any(column.feature for column in inner.values())
     return _Column(pa.StructArray.from_arrays(arrays, [*inner], mask=mask), special and described)
 
 
+def _object_lists(members: list[_Member]) -> _Column:
+    tree: dict[str | None, Any] = {}
+    for (array, feature), (*structs, own) in members:
+        place = reduce(lambda node, key: node.setdefault(key, {}), structs, tree)
+        place[own] = _Column(array.flatten(), feature and feature["feature"])
+    items, lists = _items(tree), members[0].lists.array
+    offsets = offsets_of(pc.list_value_length(lists).fill_null(0).to_numpy()).astype(np.int32)
+    array = pa.ListArray.from_arrays(offsets, items.array, mask=lists.is_null())
+    # A plain list, since "Sequence" around a struct means a struct of lists.
+    return _Column(array, items.feature and [items.feature])
+
+
+def _items(node: Any) -> _Column:
+    if isinstance(node, _Column):
+        return node
+    inner = {
+        key: _items(child) for key, child in node.items() if key is not None and not _is_mark(child)
+    }
+    return _struct(inner, pc.invert(node[None].array) if None in node else None)
+
+
+def _is_mark(node: Any) -> bool:
+    """Say whether a view has kept a struct's mark and none of its members."""
+    return isinstance(node, dict) and all(key is None or _is_mark(node[key]) for key in node)
+
+
 def _feature(kind: Any, names: Any = None) -> Any:
     if pa.types.is_struct(kind):
         return {field.name: _feature(field.type) for field in kind}
+    if pa.types.is_list(kind) and pa.types.is_struct(kind.value_type):
+        return [_feature(kind.value_type)]
     if pa.types.is_list(kind):
         return {"_type": "Sequence", "feature": _feature(kind.value_type, names)}
     if names:

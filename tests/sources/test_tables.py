@@ -273,7 +273,7 @@ def test_options_pick_inside_structs_and_pass_over_what_cannot_be_stored(tmp_pat
         }
     )
     pq.write_table(table, file := tmp_path / "a.parquet")
-    with pytest.raises(rk.InputError, match=r"'meta.boxes' holds lists of structs.*--drop"):
+    with pytest.raises(rk.InputError, match=r"'pairs' holds maps.*--drop"):
         len(rk.sources.Parquet(file))
     source = rk.sources.Parquet(
         file, drop="pairs,meta.boxes", rename={"meta": "m"}, label="meta.kind"

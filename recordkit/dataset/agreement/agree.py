@@ -17,7 +17,13 @@ from recordkit.dataset.agreement.classes import (
     named_values,
 )
 from recordkit.dataset.agreement.side import Disagreement, Side
-from recordkit.dataset.agreement.structs import Struct, Structs
+from recordkit.dataset.agreement.structs import (
+    Struct,
+    Structs,
+    is_without_objects,
+    list_of,
+    same_lengths,
+)
 from recordkit.errors import BadRecordError
 from recordkit.kinds import kind_of
 from recordkit.schema import (
@@ -91,8 +97,18 @@ def agree(schema: Schema, side: Side) -> SchemaMap:
     marked = {rule: struct for struct, rule in ours.rules.items() if isinstance(rule, str)}
     fields = {}
     for name in {**schema, **side.schema}:
-        if name not in side.schema and lists.get(name) in side.schema:
+        if name not in schema and is_without_objects(side.schema, name, [schema]):
+            continue
+        if (
+            name not in side.schema
+            and lists.get(name) in side.schema
+            and side.schema[lists[name]].shape
+        ):
             fields[name] = FieldMap(lists[name], (_all_true, partial(_shaped, schema[name])))
+        elif name not in side.schema and (
+            how := _absent_member(schema, side, name, lists.get(name))
+        ):
+            fields[name] = how
         elif name not in side.schema and name in marked:
             fields[name] = FieldMap(None)
         else:
@@ -108,6 +124,28 @@ def agree(schema: Schema, side: Side) -> SchemaMap:
         for name, how in fields.items()
     )
     return SchemaMap(schema, fields, ours, theirs, structs, same)
+
+
+def _absent_member(schema: Schema, side: Side, name: str, nulls_of: str | None) -> FieldMap | None:
+    """Return the map for a member that the side's objects lack, or for a mark that they do not need."""
+    origin = same_lengths(side.schema, objects := list_of(schema, nulls_of or name))
+    if not origin:
+        return None
+    if side.schema[origin].optional > schema[name].optional:
+        raise Disagreement(name, "a list that was never null cannot become so")
+    note = notes_of(schema).get(name, {})
+    if "marks" in note:
+        own = (notes_of(side.schema)[n] for n in side.schema if list_of(side.schema, n) == objects)
+        paths = [each.get("member", []) for each in own]
+        if any(path[: len(note["marks"])] == note["marks"] for path in paths):
+            return FieldMap(origin, (_items_present,))
+    elif "nulls" not in note and not nulls_of and not side.has_no_items(origin):
+        raise Disagreement(name, "a member that was never null cannot be left out")
+    return FieldMap(origin, (partial(_blank_lists, schema[name]),))
+
+
+def _items_present(column: Ragged) -> Ragged:
+    return Ragged(np.ones(len(column.values), bool), column.offsets)
 
 
 def _inside(schema: Schema, mark: str) -> Iterable[str]:
@@ -229,7 +267,9 @@ def _all_true(column: Any) -> Any:
     return np.ones(column.shape, bool)
 
 
-def _blank_lists(field: Field, column: Ragged) -> Ragged:
+def _blank_lists(field: Field, column: Array | Ragged) -> Ragged:
+    if not isinstance(column, Ragged):  # Nothing but nulls.
+        column = Ragged(column[:0], np.zeros(len(column) + 1, np.int64))
     shape = len(column.values), *fixed_shape(field)
     return Ragged(blank(shape, array_dtype(field), field.dtype == "string"), column.offsets)
 

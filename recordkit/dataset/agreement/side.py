@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.columns import Array, Batch, Ints, presence
+from recordkit.columns import Array, Batch, Ints, Ragged, presence
 from recordkit.schema import Schema
 
 _ROWS_AT_ONCE = 1 << 16
@@ -44,6 +44,11 @@ class Side:
         """Say whether no record has the field. Its type then says nothing."""
         marks: Iterator[Array] = (batch[presence(name)] for batch in self._batches(name))
         return self.schema[name].optional and not any(has.any() for has in marks)
+
+    def has_no_items(self, name: str) -> bool:
+        """Say whether all of a field's lists are empty."""
+        columns = (batch[name] for batch in self._batches(name))
+        return not any(isinstance(column, Ragged) and len(column.values) for column in columns)
 
     def _batches(self, name: str) -> Iterator[Batch]:
         for start in range(0, self.length, _ROWS_AT_ONCE):

@@ -11,7 +11,13 @@ from recordkit.dataset.agreement.classes import (
     with_new_classes,
 )
 from recordkit.dataset.agreement.side import Disagreement, Side
-from recordkit.dataset.agreement.structs import Structs, shared_rules, structs_around
+from recordkit.dataset.agreement.structs import (
+    Structs,
+    list_of,
+    same_lengths,
+    shared_rules,
+    structs_around,
+)
 from recordkit.errors import OptionError
 from recordkit.kinds import kind_of
 from recordkit.schema import (
@@ -45,13 +51,24 @@ def shared_by(sides: Sequence[Side]) -> Schema:
     """Return the narrowest schema for the records of all sides. A field that some lack is optional."""
     rules = shared_rules([Structs(side.schema) for side in sides])
     fields, notes = dict[str, Field](), dict[str, Any]()
+    schemas = [side.schema for side in sides]
+    objects = {n: path for side in sides for n in side.schema if (path := list_of(side.schema, n))}
     for name in dict.fromkeys(name for side in sides for name in side.schema):
         having = [side for side in sides if name in side.schema]
-        optional = len(having) < len(sides) or any(s.schema[name].optional for s in having)
+        if all(is_without_objects(side.schema, name, schemas) for side in having):
+            continue
+        like = {
+            s: name if s in having else same_lengths(s.schema, objects.get(name, ())) for s in sides
+        }
+        optional = any(not own or side.schema[own].optional for side, own in like.items())
         typed = [s for s in having if _note(s, name).get("type") != "null"] or having
         notes[name] = note = _shared_note([_note(side, name) for side in typed + having])
         if "path" in note:
             note["structs"] = [rules[struct] for struct in structs_around(note["path"])]
+        if name in objects:
+            rules[objects[name]] = note["structs"][-1] = optional
+        if "member" in note and any(own not in (None, name) for own in like.values()):
+            note.setdefault("nulls", f"{name}.present")
         if any(label_classes(side.schema[name]) for side in typed):
             fields[name] = _class_field(typed, name, optional)
             continue

@@ -15,6 +15,7 @@ from recordkit.format.layout import Layout
 from recordkit.images.background import Colour
 from recordkit.images.resize import Size
 from recordkit.sources.arrow.parts import Part, Wanted, with_columns
+from recordkit.sources.arrow.saved_dataset import check_not_saved, find_saved, saved_part
 from recordkit.sources.files import SplitFiles, SplitPaths
 from recordkit.sources.images.treatment import Treatment
 from recordkit.sources.path_source import Arguments, PathSource, inheriting, recorded
@@ -102,17 +103,34 @@ class _FilesWithImages(_ArrowSource):
 class Parquet(_FilesWithImages):
     """A field for each column of Parquet files. The members of a struct get dotted names.
 
-    Hugging Face's images and class names are kept. `label` makes a class field. `fields` and `drop`
+    Hugging Face's images and class names are kept, and a folder from its `save_to_disk` is read too.
+    `label` makes a class field. `fields` and `drop`
     pick columns by name or pattern, and `rename` maps old names to new ones. The other options are
     those of `Images`. The files are read when the source is first used.
     """
 
     _file_names = _PARQUET
 
-    def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
-        from recordkit.sources.arrow.parquet import parquet_parts
+    def _open(self, files: Any, /, **options: Any) -> None:
+        self._saved = find_saved(files)
+        super()._open(self._saved.paths, **options)
 
-        return with_columns(parquet_parts(self._files, wanted), self._files.partitions)
+    def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
+        from recordkit.sources.arrow.parquet import ParquetFiles
+
+        files, saved = self._files, self._saved.files
+        faults.account += self._saved.account
+        found = list(zip(files.files, files.paths, files.splits, strict=True))
+        parquet = ParquetFiles(
+            [f for f, path, _ in found if str(path) not in saved], wanted, faults
+        )
+        parts = [
+            saved_part(file, path.parent, split)
+            if str(path) in saved
+            else parquet.part(file, split)
+            for file, path, split in found
+        ]
+        return with_columns(parts, files.partitions)
 
 
 class Jsonl(_ArrowSource):
@@ -139,6 +157,7 @@ class Jsonl(_ArrowSource):
     def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
         from recordkit.sources.arrow.json_lines import json_parts
 
+        check_not_saved(self._files)
         parts = json_parts(self._files, self._arguments.options["encoding"], wanted, faults)
         return with_columns(parts, self._files.partitions)
 
@@ -187,7 +206,7 @@ class DataFrames(_ArrowSource):
     def _parts(self, wanted: Wanted, faults: Faults) -> list[Part]:
         from recordkit.sources.arrow.dataframes import frame_part
 
-        return [frame_part(split, frame) for split, frame in self._frames_given.items()]
+        return [frame_part(split, frame, faults) for split, frame in self._frames_given.items()]
 
     def _describe(self) -> Traits:
         counts = dict(zip(self._frames_given, self._passes.counts, strict=True))

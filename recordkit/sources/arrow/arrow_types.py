@@ -24,15 +24,36 @@ def _storage(kind: Any) -> Any:
     return _storage(kind.value_type) if types.is_run_end_encoded(kind) else kind
 
 
-def _plain(array: Any) -> Any:
+def plain(array: Any) -> Any:
+    """Return the values without a dictionary, runs or an extension around them."""
     while array.type != _storage(array.type):
         if types.is_dictionary(array.type):
             array = _sized(array.dictionary).take(array.indices)
         elif types.is_run_end_encoded(array.type):
             array = pc.run_end_decode(array)
+        elif isinstance(array.type, pa.FixedShapeTensorType):
+            array = _tensors(array)
         else:
             array = array.storage
     return array
+
+
+def _tensors(array: Any) -> Any:
+    """Return tensors as nested lists. Their storage is flat, and perhaps in another order of axes."""
+    kind, has = array.type, array.is_valid().to_numpy(zero_copy_only=False)
+    values, count, shape = array.storage.flatten(), int(has.sum()), kind.shape
+    if order := kind.permutation:
+        places = np.arange(len(values)).reshape(count, *shape).transpose(0, *np.add(order, 1))
+        values, shape = values.take(places.ravel()), places.shape[1:]
+    for axis in reversed(range(len(shape))):
+        offsets = np.arange(count * math.prod(shape[:axis]) + 1) * shape[axis]
+        values = pa.LargeListArray.from_arrays(offsets, values)
+    return _spread(values, has)
+
+
+def _spread(values: Any, has: Array) -> Any:
+    """Return the values at the rows that have one, with nulls between them."""
+    return values if has.all() else values.take(pa.array(has.cumsum() - 1, mask=~has))
 
 
 def _sized(array: Any) -> Any:
@@ -54,6 +75,12 @@ def members(kind: Any) -> list[Any]:
     return list(kind) if types.is_struct(kind := _storage(kind)) else []
 
 
+def item_members(kind: Any) -> list[Any]:
+    """Return the fields of the structs in a list, and none for any other type."""
+    is_list = types.is_nested(kind := _storage(kind)) and _is_list(kind)
+    return members(kind.value_type) if is_list else []
+
+
 def _inner(path: ColumnPath, name: str) -> ColumnPath:
     if len(path) >= MAX_DEPTH:
         raise InputError(
@@ -70,14 +97,16 @@ def column_types(fields: Any, path: ColumnPath = ()) -> Iterator[tuple[ColumnPat
         yield from column_types(inside, own) if deeper else [(own, field.type)]
 
 
-def flattened(batch: Any, enter: Any) -> tuple[dict[ColumnPath, Any], dict[ColumnPath, Any]]:
+def flattened(
+    batch: Any, enter: Any, around: ColumnPath = ()
+) -> tuple[dict[ColumnPath, Any], dict[ColumnPath, Any]]:
     """Return the columns and the structs. A column is null wherever a struct around it is."""
     columns, structs = dict[ColumnPath, Any](), dict[ColumnPath, Any]()
     names: set[str] = set()
 
     def visit(path: ColumnPath, array: Any) -> None:
         if (inside := members(array.type)) and enter(path):
-            structs[path] = array = _plain(array)
+            structs[path] = array = plain(array)
             for field, child in zip(inside, array.flatten(), strict=True):
                 visit(_inner(path, field.name), child)
         elif not inside:
@@ -89,7 +118,7 @@ def flattened(batch: Any, enter: Any) -> tuple[dict[ColumnPath, Any], dict[Colum
             columns.update(dict.fromkeys(own for own, _ in column_types(inside, path)))
 
     for name, array in zip(batch.schema.names, batch.columns, strict=True):
-        visit((name,), array)
+        visit((*around, name), array)
     return columns, structs
 
 
@@ -102,21 +131,21 @@ class Peeled(NamedTuple):
 
 
 def peeled(array: Any) -> Peeled:
-    array, lengths, gaps = _plain(array), list[Ints](), False
+    array, lengths, gaps = plain(array), list[Ints](), False
     while _is_list(array.type):
         gaps |= bool(lengths and array.null_count)
         lengths.append(pc.list_value_length(array).drop_null().to_numpy().astype(np.int64))
-        array = _plain(array.flatten())
+        array = plain(array.flatten())
     if types.is_struct(array.type) and not array.type.num_fields:  # JSON's {}.
         array = pa.nulls(len(array))
     if types.is_nested(array.type) or types.is_interval(array.type):
         kind = "map" if types.is_map(array.type) else str(array.type).partition("<")[0]
-        raise ColumnError(f"holds {'lists of ' * bool(lengths)}{kind}s, which no field can hold")
+        raise ColumnError(f"holds {'lists of ' * len(lengths)}{kind}s, which no field can hold")
     return Peeled(lengths, _sized(array), gaps)
 
 
 def presence_in(array: Any) -> Array:
-    found: Array = _plain(array).is_valid().to_numpy(zero_copy_only=False)
+    found: Array = plain(array).is_valid().to_numpy(zero_copy_only=False)
     return found
 
 
@@ -125,6 +154,8 @@ def outline(kind: Any) -> str:
     kind = _storage(kind)
     if _is_list(kind):
         return f"list<{outline(kind.value_type)}>"
+    if members(kind):
+        return "struct"
     return str(_UNLIMITED.get(kind, kind)).removeprefix("large_")
 
 
@@ -177,5 +208,4 @@ def from_arrays(cells: list[Array | None]) -> Any:
             *((a.shape[axis], math.prod(a.shape[:axis])) for a in arrays), strict=True
         )
         values = pa.LargeListArray.from_arrays(offsets_of(np.repeat(sizes, counts)), values)
-    has = np.array([cell is not None for cell in cells])
-    return values if has.all() else values.take(pa.array(has.cumsum() - 1, mask=~has))
+    return _spread(values, np.array([cell is not None for cell in cells]))

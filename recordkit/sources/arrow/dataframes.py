@@ -6,20 +6,22 @@ from typing import Any
 
 import pyarrow as pa
 
+from recordkit.account import Account, left_out
 from recordkit.errors import InputError
 from recordkit.sources.arrow.arrow_types import from_arrays
 from recordkit.sources.arrow.parquet import hugging_face_features
 from recordkit.sources.arrow.parts import BATCH_BYTES, Part
+from recordkit.sources.stream import Faults
 
 _ROWS_OF_A_DATASET = 256  # They may be photos, and the size of a row is not known.
 
 
-def frame_part(split: str, frame: Any) -> Part:
+def frame_part(split: str, frame: Any, faults: Faults) -> Part:
     name = f"The table for {split}" if split else "The table"
     if hasattr(type(frame), "with_format"):
-        features = frame.features.to_dict() if frame.features else {}
-        return Part(name, split, lambda: _dataset_batches(frame), once=True, features=features)
+        return _dataset_part(name, split, frame)
     if hasattr(type(frame), "itertuples"):
+        faults.account += _index_left_out(frame)
         frame = _from_pandas(frame)
     elif hasattr(type(frame), "collect_schema"):  # Polars, lazy or not.
         frame = frame.lazy().collect()
@@ -42,6 +44,20 @@ def frame_part(split: str, frame: Any) -> Part:
     )
 
 
+def _dataset_part(name: str, split: str, dataset: Any) -> Part:
+    form = getattr(dataset, "format", {})
+    if form.get("type") == "custom":
+        raise InputError(
+            f"{name} has a transform from with_transform or set_transform, which its stored rows "
+            "lack. Apply it with .map(transform, batched=True), or leave it out with .with_format(None)."
+        )
+    features = dataset.features.to_dict() if dataset.features else {}
+    shown = None if form.get("output_all_columns") else form.get("columns")
+    return Part(
+        name, split, lambda: _dataset_batches(dataset), True, features=features, shown=shown
+    )
+
+
 def _dataset_batches(dataset: Any) -> Iterator[Any]:
     rows = _ROWS_OF_A_DATASET
     if size := getattr(getattr(dataset, "data", None), "nbytes", 0):
@@ -49,6 +65,18 @@ def _dataset_batches(dataset: Any) -> Iterator[Any]:
         rows = min(rows, _ROWS_OF_A_DATASET) if "Image" in repr(dataset.features) else rows
     for table in dataset.with_format("arrow").iter(rows):
         yield from table.combine_chunks().to_batches()
+
+
+def _index_left_out(frame: Any) -> Account:
+    """An index that only counts the rows from 0 says nothing."""
+    index = frame.index
+    lost = [
+        "the index" if n is None else f"the index {n}"
+        for n in index.names
+        if n is None or n in frame.columns
+    ]
+    counts = index.nlevels == 1 and index.equals(frame.reset_index(drop=True).index)
+    return left_out("column", "without a name of its own", [] if counts else lost)
 
 
 def _from_pandas(frame: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,22 @@ class TableColumn:
         self._classes = class_names(feature)
         self._item_classes = class_names(feature.get("feature"))
         self._last_names: Any = None
+        self._is_member = (
+            False  # Of the objects in a list. Those are lists, whatever their lengths.
+        )
+        self._gap_kind, self._nans = pa.null(), 0  # Of the batches that were only NaN and nulls.
+
+    @property
+    def is_untyped(self) -> bool:
+        """Say whether it has held nothing but nulls, and lists of those."""
+        return types.is_null(self._kind) and len(self._lengths) < 2
+
+    def as_member(self, name: str, feature: Mapping[str, Any]) -> "TableColumn":
+        """Return the column of a member that none of these lists has had so far."""
+        member = deepcopy(self)
+        member._name, member._is_member = name, True
+        member._item_classes = class_names(feature.get("feature"))
+        return member
 
     def _peeled(self, array: Any, feature: Mapping[str, Any]) -> tuple[Any, Peeled]:
         parts = peeled(array)
@@ -73,6 +90,26 @@ class TableColumn:
 
     def observe(self, array: Any, feature: Mapping[str, Any]) -> None:
         """`feature` describes the column in the part that the array is from."""
+        may_be_gaps = types.is_floating(array.type) and not types.is_floating(self._kind)
+        if may_be_gaps and not array.is_null(nan_is_null=True).false_count:
+            # pandas writes gaps so in a column of any type. The other rows will tell which.
+            self._gap_kind = widened(self._gap_kind, array.type)
+            self._nans += len(array) - array.null_count
+        else:
+            self._observe(array, feature)
+
+    def _settle_gaps(self) -> None:
+        """Among numbers, NaN is one. Elsewhere it is a missing value."""
+        if (
+            types.is_null(self._gap_kind)
+            or self._lengths
+            or not widened(self._kind, self._gap_kind)
+        ):
+            return
+        self._observe(pa.array([math.nan] * bool(self._nans)).cast(self._gap_kind), {})
+        self.filled += max(0, self._nans - 1)
+
+    def _observe(self, array: Any, feature: Mapping[str, Any]) -> None:
         array, (lengths, values, has_null_lists) = self._peeled(array, feature)
         self.filled += int(presence_in(array).sum())
         if (kind := widened(self._kind, values.type)) is None:
@@ -110,8 +147,16 @@ class TableColumn:
             both = pa.concat_arrays([*known, values.cast(self._kind)])
             self._distinct = pc.unique(both).drop_null()
 
-    def settle(self, name: str, rows: int) -> tuple[dict[str, Field], dict[str, Any]]:
-        """Return the fields, given the number of rows in all, and the note on the first."""
+    def settle(
+        self, name: str, rows: int, whole: Any = None
+    ) -> tuple[dict[str, Field], dict[str, Any]]:
+        """Return the fields, given the number of rows in all, and the note on the first.
+
+        `whole` is the type for floats that are known to be whole numbers.
+        """
+        self._settle_gaps()
+        if whole:
+            self._kind, self._distinct = whole, self._distinct and self._distinct.cast(whole)
         self._name, optional = name, self.filled < rows
         note: dict[str, Any] = {}
         if field := self._class_field(optional, note):
@@ -120,7 +165,7 @@ class TableColumn:
         dtype, sizes = dtype_of(self._kind), [max(seen, default=1) for seen in self._lengths]
         # Lists of one length are an array, unless they hold text, or most rows would be zeros.
         even = sizes and self._lengths[0] == {sizes[0]} != {0} and self.filled > max(1, rows // 10)
-        fixed = even and dtype not in ("string", "bytes")
+        fixed = even and dtype not in ("string", "bytes") and not self._is_member
         shape = sizes if fixed or not sizes else [None, *sizes[1:]]
         self.fields = {name: Field(dtype, shape, optional=optional)}
         if self._has_gaps:
@@ -160,6 +205,8 @@ class TableColumn:
         return Field(labels.field.dtype, classes=labels.field.classes, optional=optional)
 
     def convert(self, array: Any, feature: Mapping[str, Any]) -> Batch:
+        if types.is_floating(array.type) and (self._lengths or not widened(self._kind, array.type)):
+            array = pa.nulls(len(array))
         array, (lengths, values, _) = self._peeled(array, feature)
         has, field = presence_in(array), self.fields[self._name]
         if field.classes:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from recordkit.account import left_out
 from recordkit.errors import InputError, SourceChangedError
 from recordkit.sources.arrow.json_types import EXACT, Misfit, Types
 from recordkit.sources.arrow.parts import BATCH_CELLS, MAX_DEPTH, BadFileError, Part, Wanted
@@ -67,6 +68,8 @@ def _batches(types: Types, encoding: str | None, faults: Faults, file: InputFile
     ):
         if table is None and schema is not types.schema:
             table = _quickly(data, count, types.schema, types.count)
+        if table is not None:
+            types.saw(table)
         yield from (
             _carefully(file, line, data, types, faults) if table is None else table.to_batches()
         )
@@ -100,8 +103,11 @@ def _may_be_rounded(array: Any) -> bool:
 def _carefully(
     file: InputFile, first: int, data: bytes, types: Types, faults: Faults
 ) -> Iterator[Any]:
-    rows: dict[int, Any] = {}
-    for number, line in enumerate(data.split(b"\n"), first):
+    rows, lines = dict[int, Any](), data.split(b"\n")
+    faults.account += left_out(
+        "blank line", "between the rows", sum(not line.strip() for line in lines)
+    )
+    for number, line in enumerate(lines, first):
         try:
             rows |= {number: json.loads(line.decode())} if line.strip() else {}
         except (ValueError, RecursionError) as error:

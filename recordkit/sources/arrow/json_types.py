@@ -1,8 +1,10 @@
 """The type of each key in JSON rows, widened as more rows are seen."""
 
+import math
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recordkit.errors import InputError
 from recordkit.sources.arrow.parts import MAX_DEPTH, ColumnPath, Wanted, dotted
@@ -14,6 +16,7 @@ MAX_KEYS = 2000
 _KEYS_IF_UNWANTED = 100
 _NUMBERS = "int64", "uint64", "double"  # Each takes the place of those before it.
 _WORDS = {"bool": "true or false", "string": "text"} | dict.fromkeys(_NUMBERS, "a number")
+_NAN = "float64"  # The kind of a key that has only been NaN, which pandas gives for any gap.
 
 
 class Misfit(Exception):
@@ -45,11 +48,21 @@ class Types:
         self.schema = self.schema if schema == self.schema else schema
         return self.schema
 
+    def saw(self, table: Any) -> None:
+        """Take note of the numbers in rows that were not admitted one by one."""
+        self._kinds = _with_numbers(
+            self._kinds, dict(zip(table.column_names, table.columns, strict=True))
+        )
+
     def _merged(self, kind: Any, value: Any, path: ColumnPath, depth: int) -> Any:
         """Return the very same `kind` if the value fits it already."""
         if value is None:
             return kind
         own = _kind_of(value)
+        if own == "double" and math.isnan(value) and kind in (None, _NAN):
+            return _NAN
+        if kind == _NAN:
+            kind = "double" if own in _NUMBERS else None
         if depth > MAX_DEPTH:
             raise Misfit(f"{path[0]!r} is nested over {MAX_DEPTH} deep, the limit")
         if kind is not None and _word(kind) != _word(own):
@@ -58,8 +71,11 @@ class Types:
             return self._with_members({} if kind is None else kind, value, path, depth)
         if isinstance(value, list):
             inner = first = kind and kind[0]
-            for item in value:
-                inner = self._merged(inner, item, path, depth + 1)
+            for place, item in enumerate(value):
+                if _is_gap(item, inner):
+                    value[place] = None
+                else:
+                    inner = self._merged(inner, item, path, depth + 1)
             return kind if kind and inner is first else [inner]
         if own == "string":
             _check_text(value, path)
@@ -86,6 +102,9 @@ class Types:
             ):
                 del value[key]
                 continue
+            if _is_gap(member, before):
+                value[key] = None
+                continue
             try:
                 after = self._merged(before, member, own, depth + 1)
             except Misfit:
@@ -97,6 +116,22 @@ class Types:
             if len(changed) > MAX_KEYS:
                 raise _too_many_keys(path[0] if path else None)
         return kinds | changed if changed else kinds
+
+
+def _is_gap(value: Any, kind: Any) -> bool:
+    return type(value) is float and math.isnan(value) and kind not in (None, _NAN, *_NUMBERS)
+
+
+def _with_numbers(kinds: dict[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
+    """Return the kinds, with a number for each key that is no longer only NaN."""
+    found = {}
+    for key, column in columns.items():
+        if kinds[key] == _NAN and pc.any(pc.invert(pc.is_nan(column.cast("double")))).as_py():
+            found[key] = "double"
+        elif isinstance(kinds[key], dict) and pa.types.is_struct(column.type):
+            inside = dict(zip(column.type.names, column.flatten(), strict=True))
+            found[key] = _with_numbers(kinds[key], inside)
+    return kinds | found
 
 
 def _too_many_keys(most_in: str | None) -> InputError:

@@ -1,5 +1,6 @@
 """What a reader of tables gives, and what it is told."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -38,6 +39,29 @@ class Part:
     key: str | None = None  # The column that says more than a row's number does.
     # By column, as Hugging Face describes them. Reading may add to it.
     features: Mapping[str, Any] = field(default_factory=dict)
+    shown: Sequence[str] | None = None  # The columns that a Hugging Face dataset is set to give.
+    # By column, the type for floats that are whole numbers with gaps. Reading may add to it.
+    whole: Mapping[ColumnPath, Any] = field(default_factory=dict)
+
+
+def items_of(feature: Any) -> Any:
+    """Return Hugging Face's description of a list's items, or None if it describes no list."""
+    if isinstance(feature, list):
+        return feature[0] if feature else None
+    is_list = isinstance(feature, Mapping) and isinstance(feature.get("_type"), str)
+    return feature.get("feature") if is_list else None
+
+
+def feature_at(features: Any, path: ColumnPath) -> Mapping[str, Any]:
+    """Return a column's description. A member of the objects in a list is described as a list."""
+    in_list = False
+    for name in path:
+        if (items := items_of(features)) is not None:
+            features, in_list = items, True
+        features = features.get(name) if isinstance(features, Mapping) else None
+    if not isinstance(features, Mapping) or not path:
+        return {}
+    return {"feature": features} if in_list else features
 
 
 def with_columns(parts: Sequence[Part], columns: Mapping[str, Sequence[Any]]) -> list[Part]:
@@ -59,6 +83,11 @@ def dotted(path: ColumnPath) -> str:
     """Return a column's name. Names such as `__index_level_0__` are kept for our own columns."""
     name = ".".join(path)
     return name.strip("_") or "_" if is_reserved(name) else name
+
+
+def is_unnamed_index(path: ColumnPath) -> bool:
+    """Say whether pandas has saved an index in this column. It does so unless that is a range."""
+    return len(path) == 1 and bool(re.fullmatch(r"__index_level_\d+__", path[0]))
 
 
 class Wanted:
