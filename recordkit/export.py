@@ -21,9 +21,9 @@ from recordkit.threads import read_ahead
 
 log = logging.getLogger("recordkit")
 
-_README, _BESIDE_README = "README.md", ".huggingface.yaml"  # `datasets` reads both.
+# `datasets` reads this as it does the head of a README. Being hidden, it lets pandas read the folder.
+_SPLITS_FILE = ".huggingface.yaml"
 _MARK = "# Written by recordkit export, so that datasets.load_dataset finds the splits."
-_OURS = re.compile(rb"(---\n)?%s\nconfigs:\n([- ] .*\n)+(---\n)?" % re.escape(_MARK.encode()))
 
 
 def export_splits(dataset: Dataset, folder: Location, overwrite: bool) -> dict[str, int]:
@@ -36,15 +36,16 @@ def export_splits(dataset: Dataset, folder: Location, overwrite: bool) -> dict[s
                 raise OptionError(f"{file} exists. Choose another folder, or pass --overwrite.")
             for leftover in folder.glob(f"{file.name}.{'[0-9a-f]' * 8}.tmp") if is_folder else ():
                 local_path(leftover).unlink()
-        card, text = _card_in(folder), _configs(list(dataset))
-        text = b"---\n%s---\n" % text if card and card.name == _README else text
-        if card and card.exists() and not overwrite and _text_of(card) != text:
+        listing, text = folder / _SPLITS_FILE, _configs(list(dataset))
+        if not overwrite and _text_of(listing) not in (b"", text):
             raise OptionError(
-                f"{card} lists another export. Choose another folder, or pass --overwrite."
+                f"{listing} lists other files. Choose another folder, or pass --overwrite."
             )
         sizes = {name: _write(dataset[name], file) for name, file in files.items()}
-        if card:
-            with Output(card) as output:
+        if re.search(rb"(?m)^configs:", _text_of(readme := folder / "README.md")):
+            log.warning(f"{readme} has its own `configs:`. Check that they list each split's file.")
+        else:
+            with Output(listing) as output:
                 output.write(text)
                 output.publish()
         return sizes
@@ -61,20 +62,6 @@ def _configs(splits: list[str]) -> bytes:
         taken.add(name)
         lines += [f'  - split: "{name}"', f'    path: "{split}.parquet"']
     return "\n".join([*lines, ""]).encode()
-
-
-def _card_in(folder: Location) -> Location | None:
-    """Return the file that lists the splits. One that a user wrote or added to is never replaced."""
-    for name in (_README, _BESIDE_README):
-        text = _text_of(folder / name)
-        if not text or _OURS.fullmatch(text):
-            return folder / name
-        if re.search(rb"(?m)^configs:", text):
-            break
-    log.warning(
-        f"{folder / name} is left as it is. Check that its `configs:` lists each split's file."
-    )
-    return None
 
 
 def _text_of(file: Location) -> bytes:

@@ -5,7 +5,7 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import recordkit as rk
@@ -53,6 +53,8 @@ def test_chats_come_back_whichever_line_first_shows_a_member(new_folder, chats, 
 @settings(max_examples=60, deadline=None)
 @given(CHATS, CHATS)
 def test_given_splits_share_the_members_of_both(new_folder, first, second):
+    for items in ([item for chat in each for item in chat or ()] for each in (first, second)):
+        assume(not items or any(items))  # Nulls alone do not say that they stand for objects.
     folder = new_folder()
     folder.mkdir(exist_ok=True)
     pq.write_table(table(first), folder / "a.parquet")

@@ -52,7 +52,7 @@ def test_real_files_keep_their_values_or_are_refused_by_column(real_data, cli, t
             continue
         if status:
             assert "the column '" in errors and "--drop" in errors, errors
-            assert "map" in errors or "lists of" in errors
+            assert "map" in errors or "lists of" in errors or "a date too far off" in errors
             refused.append(file.stem)
             continue
         assert (
@@ -328,7 +328,7 @@ def test_a_failed_export_leaves_no_file(numbered, cli, tmp_path, monkeypatch):
 def test_other_peoples_records_are_exported(real_data, cli, tmp_path):
     (file,) = (split := next(iter(rk.open(real_data / "tfrecords/raccoon").values()))).files
     assert cli("export", file, "-o", tmp_path)[0] == 0
-    (found,) = (pd.read_parquet(path) for path in tmp_path.iterdir())
+    found = pd.read_parquet(tmp_path)
     for name in "image/object/bbox/xmin", "image/width":
         assert [np.ravel(cell).tolist() for cell in found[name]] == [
             e[name] for e in examples([file])

@@ -13,6 +13,7 @@ from recordkit.dataset.agreement.classes import (
 from recordkit.dataset.agreement.side import Disagreement, Side
 from recordkit.dataset.agreement.structs import (
     Structs,
+    is_without_objects,
     list_of,
     same_lengths,
     shared_rules,

@@ -124,7 +124,7 @@ def _is_gap(value: Any, kind: Any) -> bool:
 
 def _with_numbers(kinds: dict[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
     """Return the kinds, with a number for each key that is no longer only NaN."""
-    found = {}
+    found: dict[str, Any] = {}
     for key, column in columns.items():
         if kinds[key] == _NAN and pc.any(pc.invert(pc.is_nan(column.cast("double")))).as_py():
             found[key] = "double"

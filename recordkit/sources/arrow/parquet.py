@@ -133,8 +133,8 @@ class ParquetFiles:
                 for name, fits in far_dates(parquet, columns[file]):
                     if not fits:
                         raise InputError(
-                            f"{file.path}: the column {name!r} holds a date beyond the year 294,000, "
-                            "which no timestamp holds. Leave it out with --drop."
+                            f"{file.path}: the column {name!r} holds a date too far off for a "
+                            "timestamp in microseconds. Leave it out with --drop."
                         )
                     far.append(name)
         for file, names in columns.items() if far else ():

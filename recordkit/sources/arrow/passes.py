@@ -69,7 +69,12 @@ class Passes:
         self.notes, self.warnings = list[str](), list[str]()
         in_split = Counter[str]()
         for number, part in enumerate(parts):
-            before = *map(_copied, (self._columns, self._images, self._items)), self._structs.copy()
+            before = (
+                _copied(self._columns),
+                _copied(self._images),
+                _copied(self._items),
+                self._structs.copy(),
+            )
             try:
                 self._survey(number, limit and limit - in_split[part.split])
             except BadFileError as error:
