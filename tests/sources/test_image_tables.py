@@ -235,6 +235,7 @@ def test_a_list_may_have_columns_in_any_order(head, row, field):
         (["sea lion", "great dane"] * 2, None, False),
         (["sea lion", "cat"] * 2, None, False),
         (["class 1", "class 2"] * 2, None, False),
+        (["cat north", "cat south", "dog east", "dog east"], None, True),
         (["Boeing 737", "Airbus 320"] * 2, None, True),
     ],
 )
@@ -245,7 +246,8 @@ def test_words_after_a_path_are_a_name_or_columns(rests, labels, warns):
     assert ["--label column_2" in each for each in source._traits.warnings] == [True] * warns
     if warns:
         settled = Images("in/list.txt", label="column_2")
-        assert stored(settled, "column_3")["3.png"] == 737 and not settled._traits.warnings
+        assert str(stored(settled, "column_3")["3.png"]) == rests[0].split()[1]
+        assert not settled._traits.warnings
 
 
 def test_an_append_reads_a_list_as_the_first_was():

@@ -9,6 +9,7 @@ import numpy as np
 
 from recordkit.account import used
 from recordkit.columns import Batch, Ints, presence
+from recordkit.dataset.split_names import words_in
 from recordkit.errors import InputError
 from recordkit.images.background import Colour
 from recordkit.images.resize import Size
@@ -115,6 +116,7 @@ class Images(PathSource):
             infers_types=True,
             origins=found.splits.origins or described.origins,
             doubt=found.splits.doubt or described.doubt * (not found.splits.of),
+            named_for=_named_for(found.lists) * (not entries[0].split),
             splits=split_ranges(Counter(entry.split for entry in entries)),
             longest={"name": self._names.longest, **described.longest, **self._texts.longest},
             rows_at_once=ROWS_AT_ONCE,
@@ -164,6 +166,11 @@ def _readable(
     faults["unreadable"] += [header for header in headers if isinstance(header, str)]
     kept = [e for e, header in zip(entries, headers, strict=True) if isinstance(header, Found)]
     return kept, [header for header in headers if isinstance(header, Found)]
+
+
+def _named_for(lists: Sequence[str]) -> str:
+    """Return the split that a lone list is named for, as `test.txt` is."""
+    return next(iter(words_in(location(lists[0]).name)), "") if len(lists) == 1 else ""
 
 
 def _about_classes(entries: Sequence[Entry], is_listed: bool) -> list[str]:

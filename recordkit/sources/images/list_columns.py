@@ -95,12 +95,12 @@ class ListReader:
         if len({*map(len, rows)}) > 1 or len(rows[0]) < 3:
             return rows if self._names_a_column else []
         _, heads, *others = columns = [*zip(*rows, strict=True)]
-        rests, numeric = [tuple(row[1:]) for row in rows], [*map(_are_numbers, columns[1:])]
+        rests = [tuple(row[1:]) for row in rows]
         if (
             len(header) == len(columns)
             or self._names_a_column
             or self.inherited
-            or all(numeric)
+            or all(map(_are_numbers, columns[1:]))
             or any(_FRACTION.fullmatch(cell) for column in others for cell in column[:_SAMPLE])
             or (
                 len({*heads}) > 1
@@ -110,8 +110,9 @@ class ListReader:
             )
         ):
             return rows
-        is_crossed = all(len({*column}) < len({*rests}) for column in columns[1:])
-        if is_crossed or (any(numeric) and len({*heads}) > 1):
+        shares_words = any(len({*column}) < len({*rests}) for column in columns[1:])
+        has_codes = any(all(re.search(r"\d", cell) for cell in column) for column in columns[1:])
+        if len({*heads}) > 1 and (shares_words or has_codes):
             self.warnings.append(
                 f"{first}: {' '.join(rests[0])!r} is taken as the name of one class. If it is "
                 "several columns, pass --label column_2. If not, put the names in quotes."
