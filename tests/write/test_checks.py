@@ -1,8 +1,5 @@
 """The checks on written records warn of a misread input, and leave an ordinary one in peace."""
 
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -104,9 +101,8 @@ def test_the_finding_is_the_same_through_runs_and_after_a_resume(tmp_path, said,
 
 
 @pytest.mark.slow
-def test_samples_come_back_from_other_processes(said):
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        assert "also in train" in said(leaking(), executor=pool)
+def test_samples_come_back_from_a_cluster(said, cluster):
+    assert "also in train" in said(leaking(), scheduler=cluster.address)
 
 
 def sparse(count, **has):
