@@ -29,6 +29,7 @@ _OFTEN_CLASSES = "train", "training", "valid", "dev", "development"
 _PART_WORDS = "part|shard|batch|chunk|piece|file|vol|volume|day|of"
 _OF_PARTS = re.compile(
     r"(?i)(?<![a-z\d])([\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|(?=[a-f]*\d)[\da-f]{6,}|[a-f]{8,}"
+    r"|(?![a-z\d]*(train|val|test|dev))(?=[a-z]*\d+[a-z]+\d)[a-z\d]{8,}"
     rf"|({_PART_WORDS})(s|[_\W]?[a-z]{{1,2}})?(?![a-z])\d*|(19|20)\d\d[-\dT:Z]*)(?![a-z\d])"
     r"|\.(gz|gzip|bz2|xz|zstd?|snappy|lz4|tar|[ct]sv|jsonl?|parquet|(tf)?rec(ords?)?)\b"
 )
@@ -123,7 +124,8 @@ def _set_of(split: str, path: str) -> _Set:
     parts = path.split("/")
     at = next((n for n, part in enumerate(parts) if split in words_in(part)), 0)
     own, (stem, _, ending) = parts[at], parts[at].rpartition(".")
-    if at == len(parts) - 1 and stem and not words_in(ending):
+    is_language = len(ending) == 2 and ending.isalpha() and ending != "pq"  # As in train.de.
+    if at == len(parts) - 1 and stem and not words_in(ending) and not is_language:
         own = stem
     # A partition such as day=3 holds a part of a table.
     above = _OF_PARTS.sub(" ", " ".join(part for part in parts[:at] if "=" not in part))

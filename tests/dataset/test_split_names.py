@@ -19,6 +19,7 @@ PARTS = [
     ["train.csv", "train_part2.csv.gz", "train_batch_3.csv", "train_part_ab.csv"],
     ["train_a.csv", "train_b.csv"],
     ["a.train.tfrecord-00000-of-00002", "a.train.tfrecord-00001-of-00002"],
+    ["train-x7Kq2Zp9.csv", "train-0bW3mmT1.csv.xz"],
     ["trainval.csv"],
 ]
 APART = [
@@ -80,6 +81,10 @@ def test_classes_above_the_splits_are_no_sets():
 def test_words_that_all_the_sets_have_are_not_in_their_names():
     names = ["train", "dev_matched", "dev_mismatched"]
     assert splits_of_files([f"multinli_1.0_{name}.jsonl" for name in names]).of == names
+
+
+def test_languages_in_endings_stay_apart():
+    assert splits_of_files(["train.en", "train.de"]).of == ["train_en", "train_de"]
 
 
 def test_arrays_of_sets_stay_apart_and_those_of_folds_stop(tmp_path, cli):

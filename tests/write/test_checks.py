@@ -121,6 +121,14 @@ def test_halves_are_noticed(tmp_path, said, count):
     assert not said(sparse(count, x=lambda n: n % 10 > 0, error=lambda n: n % 10 == 0))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_halves_whose_gaps_are_nan_are_noticed(said, dtype):
+    values, odd = np.arange(40, dtype=dtype), np.arange(40) % 2 == 1
+    u, v = np.where(odd, values, np.nan), np.where(odd, np.nan, values)
+    assert "never occur together" in said({"u": u, "v": v})
+    assert not said({"u": u, "v": u})
+
+
 def labelled(labels, seed=0):
     return rk.sources.Arrays({"x": pixels(len(labels), seed), "k": np.array(labels)}, label="k")
 

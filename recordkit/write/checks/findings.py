@@ -14,14 +14,14 @@ from recordkit.schema import Schema
 from recordkit.write.checks.class_spread import odd_classes
 from recordkit.write.checks.halves import halves
 from recordkit.write.checks.overlap import overlaps
-from recordkit.write.checks.roles import class_labels, content_of, is_bulky
+from recordkit.write.checks.roles import class_labels, content_of, is_bulky, marks_gaps_with_nan
 from recordkit.write.checks.sampled import Sample, Sampling, joined
 from recordkit.write.plan import Plan, ShardSpec
 
 _MATCHES = 36  # Expected between the samples of a split and of its copy.
 _WHOLE, _WHOLE_BYTES = 1024, 4_000_000  # So small a split is sampled whole.
 _MOST = 1 << 16  # Of a split. In larger samples, hashes of 32 bits would match by chance.
-_FOR_HALVES = 256
+_FOR_HALVES = 128
 _FIELDS = 16  # The most of one role. They are spread over a wider table.
 
 
@@ -50,8 +50,8 @@ def samplings(plan: Plan) -> dict[ShardSpec, Sampling]:
 
 
 def _fields(schema: Schema, compares: bool) -> tuple[str, ...]:
-    optional = [name for name, field in schema.items() if field.optional]
-    roles = [optional if len(optional) > 1 else []]
+    gappy = [name for name, f in schema.items() if f.optional or marks_gaps_with_nan(f)]
+    roles = [gappy if len(gappy) > 1 else []]
     if compares:
         content = content_of(schema)
         roles += [content, [name for name in content if is_bulky(schema[name])]]

@@ -16,6 +16,10 @@ def is_bulky(field: Field) -> bool:
     return field.shape not in ((), (1,)) or field.dtype == "bytes"
 
 
+def marks_gaps_with_nan(field: Field) -> bool:
+    return field.dtype.startswith("float") and not field.shape
+
+
 def is_id(schema: Schema, name: str) -> bool:
     return not is_bulky(schema[name]) and bool(_ID.fullmatch(name))
 
