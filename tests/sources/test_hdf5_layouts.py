@@ -96,6 +96,12 @@ def test_a_last_file_may_hold_one_sample(tmp_path):
     ]
 
 
+def test_one_group_is_a_sample_if_fields_names_what_is_in_it(tmp_path):
+    file = write(tmp_path / "a.h5", {"s0/x": [4, 5]})
+    assert values(converted(tmp_path, file, fields="x")["train"], "x") == [([4, 5],)]
+    assert values(converted(tmp_path, file)["train"], "s0.x") == [(4,), (5,)]
+
+
 @pytest.mark.parametrize("groups", ["ann bob cy", "fold0 fold1", "left right"])
 def test_two_likely_readings_are_settled_by_fields(tmp_path, groups):
     file = write(tmp_path / "a.h5", {f"{group}/x": np.ones((5, 2)) for group in groups.split()})

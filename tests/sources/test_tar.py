@@ -83,6 +83,7 @@ def test_a_bad_member_is_named_or_skipped(tmp_path, cli, name, content, said):
     [
         lambda path: path.write_bytes(path.read_bytes()[:1024]),  # Between two members.
         lambda path: path.write_bytes(path.read_bytes()[:1600]),
+        lambda path: path.write_bytes(gzip.compress(path.read_bytes()[:1600])),
         lambda path: flip(path, 1024),
         lambda path: path.write_bytes(
             path.read_bytes()[:1024] + bytes(512) + path.read_bytes()[1536:]

@@ -32,7 +32,8 @@ def choose_reading(
     """Stop where both readings are likely. `fields` and `others` are the names that options give."""
     groups = _alike_groups(contents.datasets | contents.links)
     if not groups:
-        return Reading({}, [] if fields else _about_numbered(file, contents.datasets))
+        warnings = [] if fields else _about_numbered(file, contents.datasets)
+        return Reading(_lone_sample(contents.datasets, fields), warnings)
     members = {member for own in groups.values() for member in own}
     in_full = [f"{path.replace('/', '.')}.{m}" for path, own in groups.items() for m in own]
     if names_one(fields, in_full) or not {*others}.isdisjoint(in_full):
@@ -85,6 +86,21 @@ def _alike_groups(datasets: Mapping[str, Found | str]) -> Groups:
         if not found or (holds_all and _are_numbered(names) and not _are_parts(names)):
             found = groups
     return found
+
+
+def _lone_sample(datasets: Mapping[str, Found | str], fields: Sequence[str]) -> Groups:
+    """Return a file's one group, if --fields names what is in it, or it is numbered and has no rows."""
+    depth = min(name.count("/") for name in datasets)
+    groups = _groups_at(datasets, depth) if depth else {}
+    if len(groups) != 1 or words_in(name := min(groups).rpartition("/")[2]):
+        return {}
+    if fields:
+        in_full = [path.replace("/", ".") for path in datasets]
+        is_meant = not names_one(fields, in_full) and names_one(fields, groups[min(groups)])
+    else:
+        scalars = (isinstance(each, Found) and not each.shape for each in datasets.values())
+        is_meant = _are_numbered([name]) and all(scalars)
+    return groups if is_meant else {}
 
 
 def groups_like(datasets: Mapping[str, Found | str], readings: Iterable[Reading]) -> Groups:

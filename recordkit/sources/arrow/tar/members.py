@@ -50,6 +50,14 @@ class _Header(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
+def _content(tar: Any, member: Any) -> Any:
+    """`extractfile` costs more than reading a small member does. `next` finds a short read."""
+    if member.issparse():
+        return tar.extractfile(member).read()
+    tar.fileobj.seek(member.offset_data)
+    return tar.fileobj.read(member.size)
+
+
 class Members:
     """`names` are those of all but folders, in the archive's order. A member is a place in it."""
 
@@ -107,7 +115,7 @@ class Members:
             place = _Place.FILE
         elif may_keep(name):
             place, offset = _Place.SPOOL, self._spool.size + len(self._unwritten)
-            self._unwritten += tar.extractfile(member).read()
+            self._unwritten += _content(tar, member)
             if len(self._unwritten) > _PIECE:
                 self._flush()
         self._places.append(place)
