@@ -30,26 +30,27 @@ def but(table, names):
     return " ".join(name for name in table if name not in names.split())
 
 
+_HDF5, _TAR = "Hdf5 hdf5_groups hdf5_two_files", "Tar tar_scattered"
 _TABLES = "Parquet arrow hugging_face split TFRecord two_tables"
 _FRAMES = f"{_TABLES} Jsonl pandas polars"
-_UNNAMED = "Binary Mnist Source Stego Tar dict"
+_UNNAMED = f"Binary Mnist Source Stego {_TAR} dict"
 _ROWS = "Records batches"
-_FILES = "Binary Csv Hdf5 Images metadata Jsonl Mnist Parquet Stego Tar"
+_FILES = f"Binary Csv {_HDF5} Images metadata Jsonl Mnist Parquet Stego {_TAR}"
 
 # The sources that can hold each schema.
 _HOLDERS = {
     "fixed": but(SOURCES, "Images metadata Stego"),
     "text": but(SOURCES, "Images metadata Stego Mnist Binary"),
-    "lists": f"{_FRAMES} {_ROWS} Hdf5 Tar",
+    "lists": f"{_FRAMES} {_ROWS} {_HDF5} {_TAR}",
     "gaps": f"{_FRAMES} {_ROWS} Csv",
     "gaps_in_lists": _FRAMES,
     "structs": _FRAMES,
     "class_lists": _TABLES,
-    "png": f"{_TABLES} {_ROWS} Images metadata Stego Tar",
-    "jpeg": f"{_TABLES} {_ROWS} Images metadata Stego Tar",
-    "shrunk": "Images metadata Parquet Tar",
-    "as_shown": "Images metadata Parquet Tar",
-    "bands": "Images metadata Parquet Tar",
+    "png": f"{_TABLES} {_ROWS} Images metadata Stego {_TAR}",
+    "jpeg": f"{_TABLES} {_ROWS} Images metadata Stego {_TAR}",
+    "shrunk": f"Images metadata Parquet {_TAR}",
+    "as_shown": f"Images metadata Parquet {_TAR}",
+    "bands": f"Images metadata Parquet {_TAR}",
     "bits": f"{_ROWS} Arrays Binary split TFRecord",
 }
 
@@ -83,7 +84,7 @@ INEXPRESSIBLE = [
 
 REFUSED = [
     Listed(  # A source that states its types must have those of the dataset.
-        f"source: {_ROWS} Arrays Binary Hdf5 Parquet Source TFRecord Tar dict split",
+        f"source: {_ROWS} Arrays Binary {_HDF5} Parquet Source TFRecord {_TAR} dict split",
         "later: narrower_types",
         "'count' is uint16 .* in the dataset, and uint8 .* in the source",
     ),

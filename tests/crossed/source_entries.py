@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 import recordkit as rk
 from recordkit.schema import IMAGE_OPTIONS
+from tests.crossed import archive_layouts
 from tests.crossed.schema_entries import TAGS, Picture
 from tests.oracles import saved_array, write_tar
 
@@ -355,10 +356,18 @@ SOURCES = {
     "arrow": Source(_table),
     "batches": Source(_batches),
     "dict": Source(lambda rows, path: _arrays(rows)),
+    "hdf5_groups": Source(archive_layouts.write_groups, archive_layouts.read_groups),
+    "hdf5_two_files": Source(
+        lambda rows, path: archive_layouts.in_two_files(_hdf5(rows, path)),
+        archive_layouts.read_two_files,
+    ),
     "hugging_face": Source(_hugging_face),
     "metadata": Source(_metadata, _read_metadata, _image_record),
     "pandas": Source(_pandas),
     "polars": Source(_polars),
     "split": Source(_split),
+    "tar_scattered": Source(
+        lambda rows, path: archive_layouts.scattered(_tar(rows, path)), _read_tar
+    ),
     "two_tables": Source(_two_tables, _read_two_tables),
 }
