@@ -35,22 +35,22 @@ _TABLES = "Parquet arrow hugging_face split TFRecord two_tables"
 _FRAMES = f"{_TABLES} Jsonl pandas polars"
 _UNNAMED = f"Binary Mnist Source Stego {_TAR} dict"
 _ROWS = "Records batches"
-_FILES = f"Binary Csv {_HDF5} Images metadata Jsonl Mnist Parquet Stego {_TAR}"
+_FILES = f"Binary Csv {_HDF5} Images image_list metadata Jsonl Mnist Parquet Stego {_TAR}"
 
 # The sources that can hold each schema.
 _HOLDERS = {
-    "fixed": but(SOURCES, "Images metadata Stego"),
-    "text": but(SOURCES, "Images metadata Stego Mnist Binary"),
+    "fixed": but(SOURCES, "Images image_list metadata Stego"),
+    "text": but(SOURCES, "Images image_list metadata Stego Mnist Binary"),
     "lists": f"{_FRAMES} {_ROWS} {_HDF5} {_TAR}",
     "gaps": f"{_FRAMES} {_ROWS} Csv",
     "gaps_in_lists": _FRAMES,
     "structs": _FRAMES,
     "class_lists": _TABLES,
-    "png": f"{_TABLES} {_ROWS} Images metadata Stego {_TAR}",
-    "jpeg": f"{_TABLES} {_ROWS} Images metadata Stego {_TAR}",
-    "shrunk": f"Images metadata Parquet {_TAR}",
-    "as_shown": f"Images metadata Parquet {_TAR}",
-    "bands": f"Images metadata Parquet {_TAR}",
+    "png": f"{_TABLES} {_ROWS} Images image_list metadata Stego {_TAR}",
+    "jpeg": f"{_TABLES} {_ROWS} Images image_list metadata Stego {_TAR}",
+    "shrunk": f"Images image_list metadata Parquet {_TAR}",
+    "as_shown": f"Images image_list metadata Parquet {_TAR}",
+    "bands": f"Images image_list metadata Parquet {_TAR}",
     "bits": f"{_ROWS} Arrays Binary split TFRecord",
 }
 
@@ -89,7 +89,7 @@ REFUSED = [
         "'count' is uint16 .* in the dataset, and uint8 .* in the source",
     ),
     Listed(
-        f"source: {but(SOURCES, 'Images metadata Stego')}",
+        f"source: {but(SOURCES, 'Images image_list metadata Stego')}",
         "before after: update",
         "--update is for folders of images",
     ),

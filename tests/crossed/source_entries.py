@@ -312,6 +312,17 @@ def _read_metadata(folders, rows):
     return rk.sources.Images(folders[0], **rows.taking("label", *IMAGE_OPTIONS))
 
 
+def _image_list(rows, path):
+    _pictures(rows, path.parent / "images" / path.name)
+    lines = [row | {"image": f"images/{path.name}/{_name(row)}"} for row in rows.rows]
+    return _write_csv(lines, path.with_suffix(".csv"))
+
+
+def _read_image_lists(lists, rows):
+    given = {file.stem: file for file in lists} if len(lists) > 1 else lists[0]
+    return rk.sources.Images(given, **rows.taking("label", *IMAGE_OPTIONS))
+
+
 def _image_record(row):
     return row | {"name": _name(row)}
 
@@ -362,6 +373,7 @@ SOURCES = {
         archive_layouts.read_two_files,
     ),
     "hugging_face": Source(_hugging_face),
+    "image_list": Source(_image_list, _read_image_lists, _image_record),
     "metadata": Source(_metadata, _read_metadata, _image_record),
     "pandas": Source(_pandas),
     "polars": Source(_polars),
