@@ -16,14 +16,15 @@ from recordkit.dataset.agreement.classes import (
     is_single,
     named_values,
 )
-from recordkit.dataset.agreement.side import Disagreement, Side
-from recordkit.dataset.agreement.structs import (
-    Struct,
-    Structs,
+from recordkit.dataset.agreement.members import (
+    has_struct,
     is_without_objects,
     list_of,
+    needed_mark,
     same_lengths,
 )
+from recordkit.dataset.agreement.side import Disagreement, Side
+from recordkit.dataset.agreement.structs import Struct, Structs
 from recordkit.errors import BadRecordError
 from recordkit.kinds import kind_of
 from recordkit.schema import (
@@ -135,12 +136,12 @@ def _absent_member(schema: Schema, side: Side, name: str, nulls_of: str | None) 
         raise Disagreement(name, "a list that was never null cannot become so")
     note = notes_of(schema).get(name, {})
     if "marks" in note:
-        own = (notes_of(side.schema)[n] for n in side.schema if list_of(side.schema, n) == objects)
-        paths = [each.get("member", []) for each in own]
-        if any(path[: len(note["marks"])] == note["marks"] for path in paths):
+        if has_struct(side.schema, objects, note["marks"]):
             return FieldMap(origin, (_items_present,))
     elif "nulls" not in note and not nulls_of and not side.has_no_items(origin):
         raise Disagreement(name, "a member that was never null cannot be left out")
+    elif "member" in note and (mark := needed_mark(note, side.schema)) and mark[0] not in schema:
+        raise Disagreement(name, "a struct that was never null cannot be left out")
     return FieldMap(origin, (partial(_blank_lists, schema[name]),))
 
 

@@ -48,27 +48,6 @@ class Structs:
         return found
 
 
-def list_of(schema: Schema, name: str) -> Struct:
-    """Return the list of objects that a field is a member or a mark of, if it is one."""
-    note = notes_of(schema).get(name, {})
-    return tuple(note["path"][:-1]) if "member" in note or "marks" in note else ()
-
-
-def same_lengths(schema: Schema, objects: Struct) -> str | None:
-    """Return a field whose lists are as long as a list of objects: a member, or its empty lists."""
-    name = ".".join(objects)
-    if objects and notes_of(schema).get(name, {}).get("type") == "null":
-        return name
-    return next((name for name in schema if objects and list_of(schema, name) == objects), None)
-
-
-def is_without_objects(schema: Schema, name: str, others: Sequence[Schema]) -> bool:
-    """Say whether a field holds nothing, where other schemas have the members of objects."""
-    return notes_of(schema).get(name, {}).get("type") == "null" and any(
-        ".".join(list_of(other, own)) == name for other in others for own in other
-    )
-
-
 def structs_around(path: Sequence[str]) -> list[Struct]:
     return [tuple(path[:depth]) for depth in range(1, len(path))]
 

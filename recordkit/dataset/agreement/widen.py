@@ -10,15 +10,14 @@ from recordkit.dataset.agreement.classes import (
     shared_classes,
     with_new_classes,
 )
-from recordkit.dataset.agreement.side import Disagreement, Side
-from recordkit.dataset.agreement.structs import (
-    Structs,
+from recordkit.dataset.agreement.members import (
     is_without_objects,
     list_of,
+    needed_mark,
     same_lengths,
-    shared_rules,
-    structs_around,
 )
+from recordkit.dataset.agreement.side import Disagreement, Side
+from recordkit.dataset.agreement.structs import Structs, shared_rules, structs_around
 from recordkit.errors import OptionError
 from recordkit.kinds import kind_of
 from recordkit.schema import (
@@ -80,7 +79,9 @@ def shared_by(sides: Sequence[Side]) -> Schema:
         fields[name] = Field(field.dtype, shape, optional=optional, encoding=encoding)
         if any(side.schema[name].classes for side in typed):
             note["names"] = list(shared_classes([s for s in typed if s.schema[name].shape], name))
-    for name, note in notes.items():
+    for name, note in [*notes.items()]:
+        for mark, own in filter(None, (needed_mark(note, s) for s in schemas if "member" in note)):
+            fields[mark], notes[mark] = Field("bool", [None], optional=fields[name].optional), own
         if "nulls" in note:
             fields[note["nulls"]] = Field(
                 "bool", fields[name].shape, optional=fields[name].optional
