@@ -31,7 +31,7 @@ def but(table, names):
 
 
 _HDF5, _TAR = "Hdf5 hdf5_groups hdf5_two_files", "Tar tar_scattered"
-_TABLES = "Parquet arrow hugging_face split TFRecord two_tables"
+_TABLES = "Parquet arrow hugging_face saved split TFRecord two_tables"
 _FRAMES = f"{_TABLES} Jsonl pandas polars"
 _UNNAMED = f"Binary Mnist Source Stego {_TAR} dict"
 _ROWS = "Records batches"
@@ -45,6 +45,7 @@ _HOLDERS = {
     "gaps": f"{_FRAMES} {_ROWS} Csv",
     "gaps_in_lists": _FRAMES,
     "structs": _FRAMES,
+    "object_lists": _FRAMES,
     "class_lists": _TABLES,
     "png": f"{_TABLES} {_ROWS} Images image_list metadata Stego {_TAR}",
     "jpeg": f"{_TABLES} {_ROWS} Images image_list metadata Stego {_TAR}",
@@ -84,7 +85,7 @@ INEXPRESSIBLE = [
 
 REFUSED = [
     Listed(  # A source that states its types must have those of the dataset.
-        f"source: {_ROWS} Arrays Binary {_HDF5} Parquet Source TFRecord {_TAR} dict split",
+        f"source: {_ROWS} Arrays Binary {_HDF5} Parquet saved Source TFRecord {_TAR} dict split",
         "later: narrower_types",
         "'count' is uint16 .* in the dataset, and uint8 .* in the source",
     ),

@@ -26,11 +26,7 @@ def plain(record):
 
 
 def class_names(split):
-    """Return the names of each class field. Those of a list may be known only to its export."""
-    names = {name: field.classes for name, field in split.schema.items() if field.classes}
-    if "tags" in split.schema and "tags" not in names:
-        names["tags"] = _features(split[:1].to_arrow())["tags"]["feature"]["names"]
-    return names
+    return {name: field.classes for name, field in split.schema.items() if field.classes}
 
 
 def _features(table):
@@ -88,6 +84,9 @@ def _record(values, names):
         for struct in structs:
             place = place.setdefault(struct, {})
         place[own] = _named(value, names[name]) if name in names else value
+    if chat := record.get("chat"):
+        turns = zip(*chat.values(), strict=True)
+        record["chat"] = [dict(zip(chat, turn, strict=True)) for turn in turns]
     return _tidied(record | {name: None for name, real in marks.items() if real is False})
 
 

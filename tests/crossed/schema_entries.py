@@ -113,6 +113,13 @@ def _person(rng, n):
     return {"age": None if n % 3 == 0 else n, "home": {"city": None if n % 3 == 1 else city}}
 
 
+def _chat(rng, n):
+    """Only the first rows have a null member, so other splits and later batches have none."""
+    scores = [None if n < 4 and turn else turn + 0.5 for turn in range((n + 2) % 4)]
+    return [{"role": rng.choice(["user", "bot"]), "score": score} for score in scores]
+
+
+_CHAT = pa.list_(pa.struct({"role": pa.string(), "score": pa.float64()}))
 TAGS = ["O", "PER", "LOC"]
 _PERSON = pa.struct({"age": pa.int64(), "home": pa.struct({"city": pa.string()})})
 
@@ -133,6 +140,7 @@ SCHEMAS = {
     ),
     "gaps_in_lists": Schema({"readings": Column(None, pa.list_(pa.float64()), _readings)}),
     "structs": Schema({"person": Column(None, _PERSON, _person)}),
+    "object_lists": Schema({"chat": Column(None, _CHAT, _chat)}),
     "class_lists": Schema(
         {"tags": Column(None, pa.list_(pa.int64()), lambda rng, n: rng.choices(TAGS, k=1 + n % 4))}
     ),

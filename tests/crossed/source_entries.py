@@ -206,6 +206,11 @@ def _hugging_face(rows, path):
     return datasets.Dataset(table, datasets.DatasetInfo(features=features))
 
 
+def _saved(rows, path):
+    _hugging_face(rows, path).save_to_disk(path, num_shards=min(2, len(rows.rows)))
+    return path
+
+
 def _records(rows, path=None):
     fields = {name: column.field for name, column in rows.columns.items()}
     optional = None in rows["label"]
@@ -377,6 +382,7 @@ SOURCES = {
     "metadata": Source(_metadata, _read_metadata, _image_record),
     "pandas": Source(_pandas),
     "polars": Source(_polars),
+    "saved": Source(_saved, lambda folders, rows: rk.sources.Parquet(folders[0])),
     "split": Source(_split),
     "tar_scattered": Source(
         lambda rows, path: archive_layouts.scattered(_tar(rows, path)), _read_tar
