@@ -75,7 +75,7 @@ def _index_left_out(frame: Any) -> Account:
         for n in index.names
         if n is None or n in frame.columns
     ]
-    counts = index.nlevels == 1 and index.equals(frame.reset_index(drop=True).index)
+    counts = index.nlevels == 1 and index.equals(frame.iloc[:, :0].reset_index(drop=True).index)
     return left_out("column", "without a name of its own", [] if counts else lost)
 
 

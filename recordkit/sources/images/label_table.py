@@ -12,7 +12,7 @@ from recordkit.columns import Array, Batch, Ints, presence
 from recordkit.dataset.split_names import in_usual_order, is_test, words_in
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import string_rooms
-from recordkit.schema import Field, Schema, notes_of, with_notes
+from recordkit.schema import Field, Schema, label_classes, notes_of, with_notes
 from recordkit.sources.csv import Csv
 from recordkit.sources.images.entries import Entry, Faults
 from recordkit.sources.images.folders import name_as_text, plain_path, without_ending
@@ -358,7 +358,7 @@ def _likely_label(source: Source, key: str, may_guess: bool) -> str | None:
     schema = source.schema
     others = [name for name in schema if name not in (key, "column_1")]
     named = [name for name in others if NAMES_CLASSES.fullmatch(name)]
-    named = named or [name for name in others if schema[name].classes]
+    named = named or [name for name in others if label_classes(schema[name])]
     if len(found := named or others * may_guess) != 1:
         return None
     if (

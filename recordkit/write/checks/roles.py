@@ -2,7 +2,7 @@
 
 import re
 
-from recordkit.schema import Field, Schema, notes_of
+from recordkit.schema import Field, Schema, label_classes, notes_of
 
 _ID = re.compile(
     r"(?i:(.*[\W_])?(ids?|idx|index|key|u?u?id|guid)[\W_]*|(.*[\W_])?(file_?)?(name|path)|file|url"
@@ -30,7 +30,7 @@ def class_labels(schema: Schema) -> list[str]:
     return [
         name
         for name, field in schema.items()
-        if field.classes and ("label" in notes.get(name, ()) or _LABEL.fullmatch(name))
+        if label_classes(field) and ("label" in notes.get(name, ()) or _LABEL.fullmatch(name))
     ]
 
 
