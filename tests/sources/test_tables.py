@@ -372,7 +372,7 @@ def test_folders_of_partitions_give_columns(tmp_path, cli):
     (root / "y=0/b.jsonl").write_text('{"a": 5}\n')
     (root / "y=0/b.csv").write_text("a\n5\n")
     assert rk.convert(rk.sources.Jsonl(root), tmp_path / "j")["train"][0] == {"a": 5, "y": 0}
-    assert "as in y=..." in cli("convert", "csv", root / "*/b.csv", "-o", tmp_path / "c")[2]
+    assert "names of folders: y" in cli("convert", "csv", root / "*/b.csv", "-o", tmp_path / "c")[2]
 
 
 def test_one_test_split_of_a_dataset_is_not_divided_unannounced(tmp_path, caplog):
