@@ -31,4 +31,7 @@ def show_dry_run(source: Source, options: dict[str, Any]) -> None:
             if len(rows) > _FIELDS:
                 click.echo(f"  and {len(rows) - _FIELDS:,} more fields")
     call.warn(found.warnings)
-    click.echo("\nNothing was written. Bad and repeated records show only in a real conversion.")
+    click.echo(
+        "\nNothing was written. Only a real conversion finds bad records, and checks for overlap, "
+        "halves and odd classes."
+    )

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from recordkit.dataset.agreement.as_stored import Mismatch, common_schema
+from recordkit.dataset.agreement.structs import Structs
 from recordkit.dataset.split import Split
 from recordkit.dataset.split_names import without_split, words_in
 from recordkit.errors import OptionError
@@ -15,6 +17,7 @@ from recordkit.sources.from_split import SplitSource
 from recordkit.sources.hidden_labels import with_hidden_labels
 from recordkit.sources.path_source import read_together
 from recordkit.sources.source import Request, Source
+from recordkit.sources.tfrecord import TFRecord
 
 
 def as_source(given: Any, request: Request | None = None) -> Source:
@@ -42,11 +45,25 @@ def _unread(given: Any, request: Request) -> Source:
         return Arrays(given)
     request = replace(request, has_split=True)
     parts = {check_split_name(str(name)): _unread(value, request) for name, value in given.items()}
-    if (together := read_together(parts)) is not None:
+    if not _are_unlike_datasets(parts) and (together := read_together(parts)) is not None:
         return together
     if len({*map(id, parts.values())}) < len(parts):
         raise OptionError("One source is given for two splits. Give each its own.")
     return Joined({name: part._prepared(request) for name, part in parts.items()})
+
+
+def _are_unlike_datasets(parts: Mapping[str, Source]) -> bool:
+    """Say whether the parts are datasets whose records must be written anew to share a schema."""
+    if not all(isinstance(part, TFRecord) and part._traits.is_settled for part in parts.values()):
+        return False
+    schemas = [part.schema for part in parts.values()]
+    if any(Structs(schema).rules != Structs(schemas[0]).rules for schema in schemas):
+        return True
+    try:
+        common_schema(schemas)
+    except Mismatch:
+        return True
+    return False
 
 
 def _gives_splits(given: Mapping[Any, Any]) -> bool:

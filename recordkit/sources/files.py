@@ -1,7 +1,7 @@
 """The files of a source, in the splits that the user gives or that their names show."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -20,6 +20,7 @@ SplitPaths: TypeAlias = Paths | Mapping[str, Paths]
 
 # In a folder, whatever is not there to describe the data.
 DATA_FILE = re.compile(r"(?i)(?!readme|licen[cs]e|citation|_success$)(?!.*\.(md|names|html|pdf)$)")
+_COPY_MARK = re.compile(r"(?i)^copy of | ?\(\d+\)|[ _-]+(copy|backup|old)( ?\d+)?(?=\.|$)")
 _LFS, _LFS_SIZES = b"version https://git-lfs.", range(120, 140)
 
 
@@ -58,6 +59,18 @@ class SplitFiles:
         roots = [*given.values()] if isinstance(given, Mapping) else [given]
         self.partitions = partition_columns(self.paths, [p for r in roots for p in locations(r)])
 
+    def _copies(self) -> list[str]:
+        """Warn of a file that was downloaded twice, as `train (1).csv` is beside `train.csv`."""
+        alike: dict[object, list[InputFile]] = defaultdict(list)
+        for split, path, file in zip(self.splits, self.paths, self.files, strict=True):
+            alike[split, path.parent, _COPY_MARK.sub("", path.name), file.size].append(file)
+        return [
+            f"{group[0].path} and {group[1].path} look like copies of one file, so each record would "
+            "come twice. Remove one, or name the others."
+            for group in alike.values()
+            if group[1:] and group[0].start(1 << 16) == group[1].start(1 << 16)
+        ]
+
     def describe(self, traits: Traits, counts: Iterable[int]) -> Traits:
         """Add the splits, given the number of records in each file."""
         sizes, counts = Counter[str](), [*counts]
@@ -69,6 +82,7 @@ class SplitFiles:
             account=self.account + traits.account,
             inputs=[file.path for file in self.files],
             rows_by_input=counts,
+            warnings=[*self._copies(), *traits.warnings],
             splits=split_ranges(sizes),
             origins=self._found.origins,
             doubt=self._found.doubt,

@@ -33,6 +33,12 @@ def as_unlike_splits(a, b, folder):
     return as_splits(rk.sources.Parquet(file), b, folder / "out")
 
 
+def as_datasets(a, b, folder):
+    options = {"split": "train=1", "shuffle": False}
+    made = [rk.convert(t, folder / str(n), **options).path for n, t in enumerate([a, b])]
+    return as_splits(*map(rk.sources.TFRecord, made), folder / "out")
+
+
 def as_view(a, b, folder):
     options = {"split": "train=1", "shuffle": False}
     return rk.concat(
@@ -40,7 +46,7 @@ def as_view(a, b, folder):
     )
 
 
-JOINS = pytest.mark.parametrize("join", [appended, as_splits, as_unlike_splits])
+JOINS = pytest.mark.parametrize("join", [appended, as_splits, as_unlike_splits, as_datasets])
 
 
 @pytest.mark.parametrize("target", [n for n in NUMBERS if "complex" not in n])

@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 from collections import Counter
 from itertools import count
 
@@ -18,7 +19,7 @@ from recordkit.sources.arrays.files import from_files
 from recordkit.sources.as_source import as_source
 from tests.oracles import framed, write_tar
 
-FOLDERS = ["a", "b", "data", "part=1", "part=2", "train", "test", "val", "fold0", "fold1", "old", "x.y"] + ["my files", "é"]
+FOLDERS = re.split(",", "a,b,data,part=1,part=2,train,test,val,fold0,fold1,old,x.y,my files,é")
 HIDING = ["_temporary", ".cache", "__MACOSX", ".ipynb_checkpoints"]
 STEMS = ["part-{}", "{}", "data {}", "train-{}", "test_{}", "a.b.{}", "[{}]", "._{}", "~${}", "_{}"]
 CLUTTER = ["_SUCCESS", ".DS_Store", "README.md", "x.crc", "Thumbs.db", "LICENSE", "copy.tmp"]

@@ -125,3 +125,18 @@ def test_a_dry_run_shows_the_real_result_and_writes_nothing(cli, how):
     lines = [" ".join(line.split()) for line in printed.splitlines()]
     assert {"train 10 1", "test 3 1"} <= {*lines} and "train from train.parquet" in printed
     assert lines[lines.index("train[0]") + 1] == f"id {first}"
+
+
+def test_a_file_that_was_downloaded_twice_is_pointed_out():
+    part("in/rows.parquet", 1, 2), part("in/rows (1).parquet", 3, 4)
+    rk.convert(rk.sources.Parquet("in"), "parts", strict=True)
+    part("in/rows (1).parquet", 1, 2)
+    with pytest.raises(rk.InputError, match="copies of one file"):
+        rk.convert(rk.sources.Parquet("in"), "out", strict=True)
+
+
+@pytest.mark.parametrize("count", [200, 20_000])
+def test_pooled_folds_overlap_although_train_repeats(count):
+    x = np.random.default_rng(0).random((count, 3))
+    with pytest.raises(rk.InputError, match="records of val are also in train"):
+        rk.convert({"train": {"x": np.tile(x, (4, 1))}, "val": {"x": x}}, "out", strict=True)

@@ -41,6 +41,7 @@ def swallowed_rows(dialect: Dialect, chunk: Chunk) -> str | None:
             if found >= 0:
                 return (
                     f"{dialect.file.path}, line {chunk.lines()[found]}: the quoted value of {name!r} "
-                    "runs over lines that look like rows. Check for a stray quote, or see --quoting."
+                    "runs over lines that look like rows. Check for a stray quote. If it is one value, "
+                    "pass --quoting standard."
                 )
     return None

@@ -94,4 +94,11 @@ def _matches(ours: Array, theirs: Array) -> int:
     singles = int(((others[at] == values) & (counts == 1) & (theirs_each[at] == 1)).sum())
     doubles = int((counts == 2).sum() + (theirs_each == 2).sum())
     by_chance = (doubles + 1) * 2 * len(ours) * len(theirs) / (len(ours) ** 2 + len(theirs) ** 2)
-    return singles if singles >= _BEYOND_CHANCE * by_chance else 0
+    if singles >= _BEYOND_CHANCE * by_chance:
+        return singles
+    # Pooled folds repeat in one split only. Then the other alone says how often chance repeats.
+    sides = [(values, counts, others), (others, theirs_each, values)]
+    own, each, rest = max(sides, key=lambda side: len(side[0]) / max(1, side[1].sum()))
+    singles = int(np.isin(own[each == 1], rest).sum())
+    most_doubles = (np.sqrt((each == 2).sum()) + 1.5) ** 2
+    return singles if singles >= 4 * most_doubles * len(rest) / max(1, each.sum()) else 0
