@@ -30,7 +30,11 @@ def chosen_records(given: Any, length: int) -> Ints:
 def codes_of(column: Array) -> Ints:
     """Return numbers from 0 that are equal where the values are, and -1 for a missing value."""
     has, codes = ~np.ma.getmaskarray(column).reshape(-1), np.full(len(column), -1)
-    codes[has] = np.unique(np.ma.getdata(column).reshape(-1)[has], return_inverse=True)[1]
+    values = np.ma.getdata(column).reshape(-1)[has]
+    if values.dtype.kind == "i" and len(values) and 0 <= values.min() <= values.max() < len(values):
+        codes[has] = ((np.bincount(values) > 0).cumsum() - 1)[values]  # Classes need no sorting.
+    else:
+        codes[has] = np.unique(values, return_inverse=True)[1]
     return codes
 
 

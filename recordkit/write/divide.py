@@ -28,6 +28,7 @@ from recordkit.write.splits import (
     parse_split,
     sizes_by_chance,
     split_sizes,
+    stable_order,
 )
 
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples fill a circle as evenly as any can.
@@ -193,7 +194,7 @@ class Divider:
             owners = assign_stratified(classes, [*sizes.values()], seed, self._turn(classes, sizes))
         visit = np.arange(total) if seed is None else shuffled(total, "write", seed)
         counts = zip(sizes, np.bincount(owners).tolist(), strict=False)
-        listed = visit[np.argsort(owners[visit], kind="stable")]
+        listed = visit[stable_order(owners[visit])]
         return Pool(tuple(ranges), {split: n for split, n in counts if n}, None, listed)
 
     def _chance(self, number: int | None = None) -> float:

@@ -97,6 +97,12 @@ def sizes_by_chance(shares: Shares, total: int, chance: float) -> dict[str, int]
     return {name: b - a for name, (a, b) in zip(shares, pairwise([0, *ends]), strict=True)}
 
 
+def stable_order(keys: Ints) -> Ints:
+    """Return a stable argsort. NumPy's is several times faster for keys of 16 bits."""
+    is_small = keys.min() >= -(2**15) and keys.max() < 2**15
+    return np.argsort(keys.astype(np.int16) if is_small else keys, kind="stable")
+
+
 def assign_stratified(classes: Ints, sizes: list[int], seed: int | None, turn: float = 0) -> Ints:
     """Return each record's split. Sizes are exact, and each class is spread as evenly as they let.
 
@@ -104,13 +110,13 @@ def assign_stratified(classes: Ints, sizes: list[int], seed: int | None, turn: f
     the picks along the classes, and so decides which of them the rounding favours.
     """
     visit = np.arange(len(classes)) if seed is None else shuffled(len(classes), "stratify", seed)
-    visit = visit[np.argsort(classes[visit], kind="stable")]
+    visit = visit[stable_order(classes[visit])]
     # Lay the records out by class, and space each split's picks evenly along that line.
     ticks = np.concatenate([(np.arange(size) + 0.5) / size for size in sizes])
     dealt = np.repeat(np.arange(len(sizes)), sizes)[np.argsort(ticks, kind="stable")]
     dealt = np.roll(dealt, int(turn * len(dealt)))
     owners = np.empty(len(classes), np.int64)
-    owners[visit] = dealt[np.lexsort((dealt, classes[visit]))]
+    owners[visit] = dealt[stable_order(classes[visit] * len(sizes) + dealt)]
     return owners
 
 
