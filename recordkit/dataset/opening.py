@@ -9,9 +9,12 @@ from recordkit.dataset.foreign.files import open_foreign
 from recordkit.errors import HOW_TO_RESUME, DamagedDatasetError, OptionError
 from recordkit.format import tfds
 from recordkit.format.manifest import MANIFEST, WORK_FOLDER, looks_like_ours
+from recordkit.storage.client import RefusedError
+from recordkit.storage.finding import names_a_range
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, Paths, absolute, locations
+from recordkit.storage.url import Url
 
 log = logging.getLogger("recordkit")
 
@@ -22,6 +25,27 @@ def absolute_paths(paths: Paths) -> list[Location]:
 
 def own_folder(path: Location) -> Location | None:
     """Return the folder, if the path is a dataset of ours. Raise if it is not a finished one."""
+    try:
+        return _folder_by_manifest(path)
+    except RefusedError:  # A store that may not be listed refuses a manifest that is not there.
+        if isinstance(path, Url) and _names_other_files(path):
+            return None
+        raise
+
+
+def _names_other_files(path: Url) -> bool:
+    if path.name == MANIFEST:
+        return False
+    info = path / tfds.INFO
+    return names_a_range(path) or path.can_read() or (info.can_read() and not _is_marked(info))
+
+
+def _is_marked(info: Location) -> bool:
+    """Say whether a dataset_info.json is one of ours."""
+    return tfds.NAME.encode() in InputFile.of(info).start(99)
+
+
+def _folder_by_manifest(path: Location) -> Location | None:
     folder = path.parent if path.name == MANIFEST and path.is_file() else path
     if medium_of(folder).can_rename and not folder.is_dir():  # A web server cannot tell.
         return None
@@ -29,7 +53,7 @@ def own_folder(path: Location) -> Location | None:
     start = InputFile.of(manifest).start(200) if manifest.is_file() else None
     if start is not None and looks_like_ours(start):
         return folder
-    marked = info.is_file() and tfds.NAME.encode() in InputFile.of(info).start(99)
+    marked = info.is_file() and _is_marked(info)
     if start is None:
         if os.path.lexists(str(manifest)):
             return folder

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from recordkit.account import Account, left_out, total
 from recordkit.errors import InputError, OptionError
+from recordkit.storage.client import RefusedError
 from recordkit.storage.paths import (
     Location,
     Paths,
@@ -105,12 +106,22 @@ def _found_at(path: Location, wanted: re.Pattern[str]) -> FoundFiles:
     return FoundFiles(in_order(found.files), found.account)
 
 
+def names_a_range(path: Location) -> bool:
+    """Say whether a path has a part like {000..127}, and is not simply a file of that name."""
+    if not _RANGE.search(path.path if isinstance(path, Url) else str(path)):
+        return False
+    try:
+        return not path.exists()
+    except RefusedError:  # So says a store that may not be listed, of any name that is missing.
+        return True
+
+
 def _in_ranges(path: Location) -> Iterator[Location]:
     """Spell out each {000..127}, as a shell does. Every one of those files must be there."""
-    text = path.protocol + path.path if isinstance(path, Url) else str(path)
-    if not _RANGE.search(text) or path.exists():
+    if not names_a_range(path):
         yield path
         return
+    text = path.protocol + path.path if isinstance(path, Url) else str(path)
     pieces, count = _RANGE.split(text), 1
     choices: list[Sequence[str]] = [pieces[:1]]
     for first, last, following in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):

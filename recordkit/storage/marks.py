@@ -10,6 +10,7 @@ from typing import NamedTuple
 from recordkit import native
 from recordkit.errors import InputError, StoreError
 from recordkit.storage.paths import Location, reading
+from recordkit.storage.replies import of_unknown_size
 from recordkit.storage.url import Status, Url
 
 
@@ -45,10 +46,11 @@ _ABSENT = Mark(0, 0)
 def regular_mark(path: object, status: os.stat_result | Status) -> Mark:
     """Refuse a folder, a pipe or a stream of unknown size, whose changes no mark would show."""
     if isinstance(status, Status):
-        regular = not status.is_dir and status.st_size >= 0
-    else:
-        regular = stat.S_ISREG(status.st_mode)
-    if not regular:
+        if status.is_dir:
+            raise InputError(f"{path} is a folder or a web page, not a regular file. Name a file.")
+        if status.st_size < 0:
+            raise of_unknown_size(path)
+    elif not stat.S_ISREG(status.st_mode):
         raise InputError(f"{path} is not a regular file. Save its content to a file first.")
     return Mark.of(status)
 
@@ -110,7 +112,7 @@ def last_bytes(path: Location, count: int) -> bytes | None:
     """Return the end of a file, if it can be read. A named pipe does not block this."""
     with suppress(OSError):
         if isinstance(path, Url):
-            return path.read_range(max(0, path.stat().st_size - count), count)
+            return path.read_range(max(0, regular_mark(path, path.stat()).size - count), count)
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
             file.seek(-count, os.SEEK_END)
             return file.read()
@@ -120,6 +122,6 @@ def last_bytes(path: Location, count: int) -> bytes | None:
 def listed_versions(folder: Location) -> dict[str, Status]:
     """Return the status of files in a folder, where one listing saves a request for each."""
     with suppress(StoreError):  # A store may allow reading, and not listing.
-        files = folder.iterdir() if isinstance(folder, Url) else []
-        return {file.name: file.stat() for file in files if file.is_file()}
+        files = folder.iterdir() if isinstance(folder, Url) and not folder.is_on_web_server else []
+        return {file.name: file.listed for file in files if file.listed and file.is_file()}
     return {}

@@ -19,8 +19,9 @@ from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
-from recordkit.errors import OptionError
-from recordkit.storage.client import call
+from recordkit.errors import InputError, OptionError, SourceChangedError
+from recordkit.storage import replies
+from recordkit.storage.client import RefusedError, call
 from recordkit.storage.signed import read_signed
 
 Result = TypeVar("Result")
@@ -43,6 +44,7 @@ _VERSIONS = (
     "Last-Modified",
     "modify",
     "created",
+    "blob_id",
 )
 
 
@@ -61,7 +63,7 @@ class Status(NamedTuple):
         version = next((info[key] for key in _VERSIONS if info.get(key)), "")
         version = version.timestamp() if isinstance(version, datetime) else version
         digest = hashlib.blake2b(str(version).strip('"').encode(), digest_size=7).digest()
-        size = -1 if info.get("size") is None else int(info["size"])
+        size = replies.size_in(info)
         exact = bool(version) and version != info.get("Last-Modified")
         return cls(info["type"] == "directory", size, int.from_bytes(digest), exact)
 
@@ -110,6 +112,10 @@ class Url:
     def parent(self) -> "Url":
         return Url(self.protocol, posixpath.dirname(self.path), self.tail)
 
+    @property
+    def is_on_web_server(self) -> bool:
+        return self.protocol.startswith("http")
+
     def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
         """Do nothing: writing a file makes its folders, where the store has any."""
 
@@ -123,14 +129,15 @@ class Url:
         store = self.protocol + self.path.partition("/")[0] + self.tail
 
         def on_path(system: Any) -> Result:
-            whole = self.protocol.startswith("http")
             own = self.protocol.rpartition("::")[2] + self.path
-            return request(system, str(self) if whole else system._strip_protocol(own))
+            return request(
+                system, str(self) if self.is_on_web_server else system._strip_protocol(own)
+            )
 
         return call(store, str(self), doing, on_path, self.stop)
 
     def stat(self) -> Status:
-        return self.listed or Status.of(self._call("read", lambda system, at: system.info(at)))
+        return self.listed or Status.of(self._call("read", replies.checked_info))
 
     def _status(self) -> Status | None:
         with suppress(FileNotFoundError):
@@ -145,6 +152,12 @@ class Url:
 
     def is_dir(self) -> bool:
         return (status := self._status()) is not None and status.is_dir
+
+    def can_read(self) -> bool:
+        """Say whether this is a file that may be read. A refusal counts as a no."""
+        with suppress(FileNotFoundError, RefusedError):
+            return bool(self.read_range(0, 1))
+        return False
 
     def _below(self, list_all: Callable[[Any, str], Iterable[dict[str, Any]]]) -> list["Url"]:
         """Return what a listing finds; nothing, for a folder that does not exist. Clients page it."""
@@ -161,15 +174,26 @@ class Url:
                     found.append(Url(self.protocol, path, self.tail, status if known else None))
             return sorted(found)
 
+        def twice(system: Any, at: str) -> list["Url"]:
+            # Nothing else shows that a page of links was cut off.
+            if (found := request(system, at)) != request(system, at):
+                raise replies.cut_off()
+            return found
+
         with suppress(FileNotFoundError):
-            return self._call("list", request)
+            return self._call("list", twice if self.is_on_web_server else request)
         return []
 
     def iterdir(self) -> list["Url"]:
         return self._below(lambda system, at: system.ls(at, detail=True))
 
     def files_below(self) -> list["Url"]:
-        """Return the files at any depth."""
+        """Return the files at any depth. A web page is refused, since it may link to only some."""
+        if self.is_on_web_server:
+            raise InputError(
+                f"{self} is a web page, not a file. Give the URLs of the files themselves, or a "
+                f"pattern for the page's links, such as {self / '*.csv'}."
+            )
         return self._below(lambda system, at: system.find(at, detail=True).values())
 
     def glob(self, pattern: str) -> list["Url"]:
@@ -178,12 +202,10 @@ class Url:
         )
 
     def read_range(self, start: int, size: int) -> bytes:
-        """Return `size` bytes with one request; fewer, only if the file ends."""
-        data: bytes = b""
-        if size > 0:
-            data = self._call("read", lambda fs, at: fs.cat_file(at, start=start, end=start + size))
-        # A web server may ignore the range, and send the whole file.
-        return data[start : start + size] if len(data) > size else data
+        """Return `size` bytes; fewer, only if the file ends. A reply that lacks any is retried."""
+        if size <= 0:
+            return b""
+        return self._call("read", lambda system, at: replies.checked_range(system, at, start, size))
 
     def read_exactly(self, start: int, size: int) -> bytes:
         """Return `size` bytes. A slow or short answer is retried; a short file is an `EOFError`."""
@@ -194,32 +216,27 @@ class Url:
             limit = next(limits, {}) if system.async_impl else {}
             if limit and (signed := read_signed(system, at, start, size, limit["timeout"])):
                 return signed
-            try:
-                data: bytes = system.cat_file(at, start=start, end=start + size, **limit)
-            except Exception as error:
-                if "satisfiable" not in f"{error} {error.__cause__}".lower():
-                    raise
-                data = b""
-            if len(data) != size and system.size(at) < start + size:
+            if len(data := replies.checked_range(system, at, start, size, **limit)) < size:
                 raise EOFError
-            if len(data) != size and len(data) < start + size:
-                raise ConnectionError("the answer was cut off")
-            return data if len(data) == size else data[start : start + size]
+            return data
 
         return self._call("read", request)
 
     def honours_ranges(self) -> bool:
         """Say whether the server sends a part of this file when asked to. Some web servers do not."""
-        if not self.protocol.startswith("http"):
-            return True
-        return len(self._call("read", lambda system, at: system.cat_file(at, start=0, end=1))) == 1
+        return not self.is_on_web_server or self._call("read", replies.sends_parts)
 
     def read_bytes(self) -> bytes:
-        data: bytes = self._call("read", lambda system, at: system.cat_file(at))
-        return data
+        """Return the whole file. A reply of another size is retried."""
+        sizes = iter([self.listed.st_size] if self.listed else [])  # It may be out of date.
+        return self._call(
+            "read", lambda system, at: replies.checked_content(system, at, next(sizes, None))
+        )
 
     def open(self, mode: str = "rb", buffering: int = -1) -> BinaryIO:
-        return io.BufferedReader(_Stream(self, self.stat().st_size))
+        if (size := self.stat().st_size) < 0:
+            raise replies.of_unknown_size(self)
+        return io.BufferedReader(_Stream(self, size))
 
     def _write(self, write: Callable[[Any, str], object]) -> None:
         def request(system: Any, at: str) -> None:
@@ -305,8 +322,9 @@ class _Stream(io.RawIOBase):
         if not 0 <= within < len(self._held):
             ahead = 8 * len(self._held) if within == len(self._held) else 0
             size = min(max(ahead, 8 * len(buffer)), RANGE_BYTES, self._size - self._at)
-            self._held = memoryview(self._url.read_range(self._at, size))
-            self._start, within = self._at, 0
+            if len(data := self._url.read_range(self._at, size)) < size:
+                raise SourceChangedError(str(self._url))
+            self._held, self._start, within = memoryview(data), self._at, 0
         part = self._held[within : within + len(buffer)]
         memoryview(buffer).cast("B")[: len(part)] = part
         self._at += len(part)

@@ -6,6 +6,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,7 +15,14 @@ from recordkit.dataset.split_names import in_usual_order, kept_spelling, splits_
 from recordkit.errors import InputError
 from recordkit.format import framing, tfds
 from recordkit.format.manifest import MANIFEST, looks_like_ours
-from recordkit.storage.finding import find_inputs, is_hidden, why_passed_over, without
+from recordkit.storage.client import RefusedError
+from recordkit.storage.finding import (
+    find_inputs,
+    is_hidden,
+    names_a_range,
+    why_passed_over,
+    without,
+)
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import (
     Location,
@@ -25,6 +33,7 @@ from recordkit.storage.paths import (
     reading,
     walk_files,
 )
+from recordkit.storage.url import Url
 from recordkit.text import plural, some
 
 _OTHER = "of another kind"
@@ -77,15 +86,19 @@ def holds_records(path: Location) -> bool:
 
 def find_files(paths: list[Location]) -> Collection:
     """Return the TFRecords in files, patterns and folders, or in one TFDS folder."""
-    if len(paths) == 1 and paths[0].is_dir():
-        return _accounted(paths[0])
+    if len(paths) == 1 and not names_a_range(paths[0]):
+        if unlisted := _from_unlisted_tfds(paths[0]):
+            return unlisted
+        if paths[0].is_dir():
+            return _accounted(paths[0])
     files, account, warnings = list[Location](), Account(), list[str]()
     for path in paths:
-        if path.is_dir():
+        is_range = names_a_range(path)
+        if not is_range and path.is_dir():
             own = _accounted(path)
             files, account = [*files, *own.files], account + own.account
             warnings += own.warnings
-        elif path.exists() and len(paths) == 1:
+        elif not is_range and len(paths) == 1 and path.exists():
             files.append(path)
         else:
             found = find_inputs(path)
@@ -95,6 +108,17 @@ def find_files(paths: list[Location]) -> Collection:
     named = _by_name(find_inputs(files).files)
     warnings = list(dict.fromkeys([*warnings, *named.warnings]))
     return replace(named, account=without(account, {*map(str, files)}), warnings=warnings)
+
+
+def _from_unlisted_tfds(folder: Location) -> Collection | None:
+    """Return a TFDS folder that cannot be listed. Its metadata names every shard."""
+    if not isinstance(folder, Url):
+        return None
+    with suppress(RefusedError):
+        if not folder.is_on_web_server:
+            folder.exists()
+            return None
+    return _from_tfds(folder) if (folder / tfds.INFO).can_read() else None
 
 
 def _accounted(folder: Location) -> Collection:

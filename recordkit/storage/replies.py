@@ -1,0 +1,126 @@
+"""Telling a whole reply from one that was cut off, is empty, or holds other bytes.
+
+Each function makes one attempt with an fsspec client. A bad reply is a `ConnectionError`, after
+which `client.call` tries again.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+from recordkit.errors import InputError
+from recordkit.storage.client import status_of
+
+_PAGE_TYPES = "text/html", "application/xhtml+xml"
+
+
+class _Reply(NamedTuple):
+    data: bytes
+    is_part: bool | None = None  # False if the range was ignored. Only a web server's client tells.
+    file_size: int | None = None
+
+
+def cut_off() -> ConnectionError:
+    return ConnectionError("the answer was cut off")
+
+
+def of_unknown_size(url: object) -> InputError:
+    return InputError(
+        f"{url}: the store does not give the size of its content, as with Content-Encoding: gzip. "
+        "Download it first, or store it with no encoding."
+    )
+
+
+def is_web(at: str) -> bool:
+    return at.startswith(("http://", "https://"))
+
+
+def size_in(info: dict[str, Any]) -> int:
+    """Return the size of what a read gives, or -1. GCS lists an encoded object at its packed size."""
+    is_encoded = (info.get("contentEncoding") or "identity") != "identity"
+    return -1 if is_encoded or info.get("size") is None else int(info["size"])
+
+
+def _ask(system: Any, at: str, start: int, size: int, **options: object) -> _Reply:
+    answers = []
+
+    async def note(answer: Any) -> None:
+        answers.append(answer)
+
+    if is_web(at):  # fsspec hands this to aiohttp, which calls it with the status and the headers.
+        options["raise_for_status"] = note
+    try:
+        data = system.cat_file(at, start=start, end=start + size, **options)
+    except Exception as error:
+        if status_of(error) != 416 and "satisfiable" not in f"{error} {error.__cause__}".lower():
+            raise
+        return _Reply(b"")  # The range starts past the end.
+    if not answers:
+        return _Reply(data)
+    span = re.fullmatch(
+        r"bytes (\d+)-\d+/(?:(\d+)|\*)", answers[-1].headers.get("Content-Range", "")
+    )
+    if span and int(span[1]) != start:
+        raise ConnectionError("the answer holds another range than was asked for")
+    file_size = int(span[2]) if span and span[2] else None
+    return _Reply(data, bool(span) or answers[-1].status == 206, file_size)
+
+
+def checked_range(system: Any, at: str, start: int, size: int, **options: object) -> bytes:
+    """Return `size` bytes; fewer, only if the store confirms that the file ends there."""
+    data, is_part, file_size = _ask(system, at, start, size, **options)
+    if len(data) == size and (is_part is not False or not start):
+        return data
+    file_size = file_size or size_in(checked_info(system, at))
+    if len(data) == file_size and not is_part:
+        return data[start : start + size]
+    if file_size < 0 and not is_web(at):
+        raise of_unknown_size(at)
+    if file_size < 0 or len(data) != min(size, max(0, file_size - start)):
+        raise cut_off()
+    if data and is_part is False:
+        raise cut_off()  # It is the start of the file, and only by chance as long as the range.
+    return data
+
+
+def checked_content(system: Any, at: str, size: int | None) -> bytes:
+    """Return a whole file, which is asked for its `size` if that is not known."""
+    size = size_in(checked_info(system, at)) if size is None else size
+    if size >= 0:  # One byte more shows a file that has grown.
+        data = _ask(system, at, 0, size + 1).data
+        is_whole = len(data) == size
+    else:  # Nothing says where it ends, but two replies are not cut at the same byte.
+        data = system.cat_file(at)
+        is_whole = bool(data) and data == system.cat_file(at)
+    if not is_whole:
+        raise cut_off()
+    return data
+
+
+def checked_info(system: Any, at: str) -> dict[str, Any]:
+    """Return fsspec's `info`, in which a web page counts as a folder."""
+    info: dict[str, Any] = system.info(at)
+    if info["type"] == "directory":
+        return info
+    if is_web(at) and _is_page(system, at, info):
+        return info | {"type": "directory"}
+    if size_in(info) == 0 and _ask(system, at, 0, 1).data:
+        raise ConnectionError("the server calls the file empty, though it is not")
+    return info
+
+
+def _is_page(system: Any, at: str, info: dict[str, Any]) -> bool:
+    """Some servers call everything HTML, so the content must agree."""
+    kind = info.get("mimetype", "").lower()
+    if kind not in _PAGE_TYPES and (kind or not info.get("url", "").endswith("/")):
+        return False
+    start = _ask(system, at, 0, 256).data
+    if len(start) < min(256, size_in(info)):
+        raise cut_off()
+    return start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
+
+
+def sends_parts(system: Any, at: str) -> bool:
+    """Say whether a web server honours a range of a file that is not empty."""
+    if not (reply := _ask(system, at, 0, 1)).data:
+        raise cut_off()
+    return bool(reply.is_part)
