@@ -1,6 +1,7 @@
 """The C kernels. Where they cannot be built, the install goes on without them."""
 
 import platform
+import sysconfig
 
 from setuptools import Extension, setup
 
@@ -25,4 +26,7 @@ jpeg = Extension(  # It needs the headers of libjpeg-turbo.
     py_limited_api=True,
     optional=True,
 )
-setup(ext_modules=[kernels, jpeg], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    setup()  # Free-threaded Python lacks the limited API, and setuptools refuses to ask for it.
+else:
+    setup(ext_modules=[kernels, jpeg], options={"bdist_wheel": {"py_limited_api": "cp311"}})

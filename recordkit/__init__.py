@@ -1,5 +1,7 @@
 """Turn raw datasets into sharded TFRecords, and read them back fast."""
 
+import warnings as _warnings
+
 from recordkit import sources
 from recordkit.columns import Ragged
 from recordkit.dataset.combine import concat, mix
@@ -15,6 +17,13 @@ from recordkit.verify import verify
 from recordkit.write.convert import convert
 
 __version__ = "0.4.0"
+
+# TensorFlow imports requests, which before 2.33 warns of the chardet that we bring, and works with it.
+_warnings.filterwarnings(
+    "ignore",
+    r"urllib3 \(.*\) or chardet \(7\..*doesn't match a supported version",
+    module="requests$",
+)
 
 __all__ = [
     "DamagedDatasetError",

@@ -3,12 +3,10 @@
 `reference` says what each does. `DESCRIPTION` says which of the two is in use.
 """
 
-import os
+import sysconfig
 from collections.abc import Callable
-from contextlib import suppress
-from importlib import import_module
 
-from recordkit.native import reference
+from recordkit.native import extensions, reference
 from recordkit.native.reference import (
     Column,
     file_marks,
@@ -40,20 +38,18 @@ __all__ = [
 decode_window: Callable[..., bytes | None] | None = None  # See jpeg.c.
 read_coefficients: Callable[..., bool] | None = None
 
-if os.environ.get("RECORDKIT_NATIVE") == "0":
+if extensions.SWITCHED_OFF:
     DESCRIPTION = "NumPy, since RECORDKIT_NATIVE is 0"
+elif _kernels := extensions.kernels:
+    DESCRIPTION = f"C ({_kernels.instruction_sets()[-1]})"
+    frame, gather, unpack_bits = _kernels.frame, _kernels.gather, _kernels.unpack_bits
+    file_marks, read_spans = _kernels.file_marks, _kernels.read_spans
+    page_crcs = _kernels.page_crcs
+    place_blocks, place_pixels = _kernels.place_blocks, _kernels.place_pixels
+    if _jpeg := extensions.jpeg:
+        decode_window, read_coefficients = _jpeg.decode_window, _jpeg.read_coefficients
+        DESCRIPTION += ", with libjpeg-turbo"
+elif sysconfig.get_config_var("Py_GIL_DISABLED"):
+    DESCRIPTION = "NumPy, since the C kernels are not built for free-threaded Python"
 else:
-    try:
-        _kernels = import_module("recordkit.native._kernels")
-    except ImportError:
-        DESCRIPTION = "NumPy. For the faster C kernels, install recordkit again with a C compiler"
-    else:
-        DESCRIPTION = f"C ({_kernels.instruction_sets()[-1]})"
-        frame, gather, unpack_bits = _kernels.frame, _kernels.gather, _kernels.unpack_bits
-        file_marks, read_spans = _kernels.file_marks, _kernels.read_spans
-        page_crcs = _kernels.page_crcs
-        place_blocks, place_pixels = _kernels.place_blocks, _kernels.place_pixels
-        with suppress(ImportError):
-            _jpeg = import_module("recordkit.native._jpeg")
-            decode_window, read_coefficients = _jpeg.decode_window, _jpeg.read_coefficients
-            DESCRIPTION += ", with libjpeg-turbo"
+    DESCRIPTION = "NumPy. For the faster C kernels, install recordkit again with a C compiler"

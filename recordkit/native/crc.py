@@ -1,4 +1,4 @@
-"""CRC32C as TFRecord uses it, without the kernels.
+"""CRC32C as TFRecord uses it. It needs no kernels, and uses them for long data if they are there.
 
 A frame is an 8-byte length, its checksum, the payload, and the payload's checksum.
 """
@@ -12,11 +12,7 @@ import google_crc32c
 import numpy as np
 
 from recordkit.columns import Array
-
-try:
-    from awscrt import checksums
-except ImportError:  # An install with --no-deps may lack it, and only loses speed.
-    checksums = None
+from recordkit.native.extensions import kernels
 
 HEADER = 12
 FOOTER = 4
@@ -33,9 +29,9 @@ CLOSING = np.uint32(0x9BE09BAB)
 def crc32c(data: Any, so_far: int = 0) -> int:
     """Return the CRC32C of contiguous bytes, carrying on from the CRC32C `so_far`."""
     # google_crc32c keeps the GIL. That is quicker for short data, but would stall other threads.
-    if len(data) < _LONG or not checksums:
+    if len(data) < _LONG or not kernels:
         return int(google_crc32c.extend(so_far, data))
-    return int(checksums.crc32c(data, so_far))
+    return int(kernels.crc32c(data, so_far))
 
 
 def mask(crc: Any) -> Any:

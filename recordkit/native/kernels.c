@@ -382,6 +382,31 @@ static PyObject *file_marks(PyObject *module, PyObject *paths) {
     return result;
 }
 
+/* ---- crc32c ---- */
+
+static uint32_t extended(uint32_t so_far, const uint8_t *data, size_t size) {
+    size_t part = size / LANES;
+    const uint8_t *lanes[LANES];
+    uint32_t crcs[LANES] = {~so_far}, shift = shift_over(part);
+    for (size_t i = 0; i < LANES; i++) lanes[i] = data + i * part;
+    loops->crc(lanes, part, crcs);
+    for (size_t i = 1; i < LANES; i++) crcs[0] = multiply(crcs[0], shift) ^ crcs[i];
+    for (size_t at = LANES * part; at < size; at++) crcs[0] = crc_byte(crcs[0], data[at]);
+    return ~crcs[0];
+}
+
+static PyObject *crc32c(PyObject *module, PyObject *arguments) {
+    Py_buffer data;
+    unsigned int crc;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "y*I", &data, &crc)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    crc = extended(crc, data.buf, (size_t)data.len);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    return PyLong_FromUnsignedLong(crc);
+}
+
 /* ---- page_crcs ---- */
 
 static void crcs_of_pages(const uint8_t *data, size_t size, size_t page, uint8_t *out) {
@@ -645,6 +670,7 @@ static PyMethodDef METHODS[] = {
     {"frame", frame, METH_VARARGS, NULL},
     {"unpack_bits", unpack_bits, METH_VARARGS, NULL},
     {"file_marks", file_marks, METH_O, NULL},
+    {"crc32c", crc32c, METH_VARARGS, "Do what google_crc32c.extend does, without the GIL."},
     {"page_crcs", page_crcs, METH_VARARGS, NULL},
     {"read_spans", read_spans, METH_VARARGS, NULL},
     {"place_pixels", place_pixels, METH_VARARGS, NULL},

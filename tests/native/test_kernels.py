@@ -232,6 +232,13 @@ def test_place_blocks_takes_any_strides(shape, ways, shift):
         compiled.place_blocks(blocks, factors, np.zeros((9, 8), factors.dtype))
 
 
+@given(size=st.just(0) | sizes, so_far=st.integers(0, 2**32 - 1), seed=seeds, shift=shifts)
+def test_crc32c_carries_on_from_any_crc(kernels, size, so_far, seed, shift):
+    data = placed(size, "u1", shift)
+    data[:] = np.random.default_rng(seed).integers(0, 256, size)
+    assert kernels.crc32c(data, so_far) == google_crc32c.extend(so_far, data.tobytes())
+
+
 @given(size=st.just(0) | sizes, page=st.integers(4, 40) | st.just(1024), seed=seeds, shift=shifts)
 def test_page_crcs_are_those_of_each_page(kernels, size, page, seed, shift):
     data = placed(size, "u1", shift)
