@@ -184,7 +184,8 @@ def no_tensorflow() -> None:
 def coefficients() -> None:
     """A flat grey has one coefficient in each block: 8 times its distance from 128."""
     if not native.read_coefficients and not find_spec("jpeglib"):
-        return print("Not checked: coefficients, since this install cannot read them")
+        print("Not checked: coefficients, since this install cannot read them")
+        return
     Path("flat/a").mkdir(parents=True)
     Image.new("L", (8, 8), 138).save("flat/a/0.jpg", quality=100)
     convert("images", "flat", "dct")

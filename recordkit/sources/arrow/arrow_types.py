@@ -167,7 +167,10 @@ def dtype_of(kind: Any) -> str:
         return "string"  # No number type holds every decimal.
     if types.is_large_binary(kind) or types.is_fixed_size_binary(kind):
         return "bytes"
-    return "float32" if types.is_null(kind) else np.dtype(kind.to_pandas_dtype()).name
+    if types.is_floating(kind):
+        return f"float{kind.bit_width}"
+    # Bools and integers have NumPy's names. `to_pandas_dtype` needs pandas in pyarrow 21.
+    return "float32" if types.is_null(kind) else str(kind)
 
 
 def widened(a: Any, b: Any) -> Any:
