@@ -28,6 +28,7 @@ from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, reading
 from recordkit.storage.ranges import CHANGED
 from recordkit.storage.tables import MemoryTable
+from recordkit.storage.replies import of_unknown_size
 from recordkit.storage.url import Status
 
 REMEDY = "Run `recordkit verify` on the dataset to list all the damage."
@@ -122,6 +123,8 @@ class Shard:
                 raise self.damage("the shard is missing")
             size = self.path.stat().st_size
             self._as_opened = self._as_opened or local_mark(self.path)
+        if size < 0:
+            raise of_unknown_size(self.path)
         if size != self.info.bytes:
             each = None if self.info.compression else self.info.record_bytes
             raise self.damage(

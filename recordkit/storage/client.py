@@ -69,6 +69,8 @@ def _connect(store: str, *owner: object) -> Any:
         raise OptionError(f"{store} needs a package that is not installed. {cure}") from None
     except ValueError as error:
         raise OptionError(f"Cannot use {store}: {scrubbed(error)}. Check the URL.") from None
+    # fsspec compares clients by this. Equal ones would share whatever is cached for either.
+    system._fs_token_ = os.urandom(16).hex()
     if store.startswith("hf://"):
         return Hub(system)
     if store.startswith(("http://", "https://")):
@@ -132,10 +134,7 @@ def _is_setting(name: str) -> bool:
 
 
 def _client(store: str) -> Any:
-    """Return a client that this process made under the present settings.
-
-    Clients of other processes and settings may be equal to it, so tell them apart with `is`.
-    """
+    """Return a client that this process made under the present settings. It equals no other."""
     connect, owner = _connected[-1], (os.getpid(), *_settings(store))
     shared = connect(store, *owner)
     if shared.async_impl or isinstance(shared, Hub):
