@@ -13,8 +13,10 @@ import simplejpeg
 from recordkit import buffers, native
 from recordkit.columns import Array
 from recordkit.images import formats
-from recordkit.images.header import ImageError
-from recordkit.images.jpeg_window import Jpeg
+from recordkit.images.header import Header, ImageError
+from recordkit.images.jpeg_markers import Frame
+
+_UNUSUAL = "is a JPEG with an unusual sampling"
 
 
 class NotJpegError(Exception):
@@ -28,18 +30,20 @@ class Blocks:
     """
 
     def __init__(self, data: bytes) -> None:
-        jpeg = Jpeg.of(data) or Jpeg.of(data + b"\xff\xd9")  # Other bytes may follow its end.
-        if not jpeg or jpeg.height_at + 5 + 3 * jpeg.shape[2] > len(data):
-            raise NotJpegError(f"is stored as {(formats.kind_of(data) or 'bytes').upper()}")
-        try:
-            colours = simplejpeg.decode_jpeg_header(data, strict=False)[2]
-        except (KeyError, ValueError) as error:
-            raise ImageError(f"its JPEG header is damaged ({error})") from None
-        self._data, self.shape = data, jpeg.shape
-        factors = [divmod(data[jpeg.height_at + 6 + 3 * c], 16)[::-1] for c in range(self.shape[2])]
+        if not (frame := Frame.of(data)):
+            if (kind := formats.kind_of(data)) == "jpeg":
+                raise ImageError("its JPEG header is damaged")
+            raise NotJpegError(f"is stored as {(kind or 'bytes').upper()}")
+        if not frame.has_blocks:
+            raise NotJpegError(f"is a JPEG of another kind ({frame.process}, {frame.depth}-bit)")
+        self._data, self._frame = data, frame
+        self.shape = Header("jpeg", frame.height, frame.width, frame.channels).shape
+        colours, factors = _colours(data), frame.samplings(data)
         down, across = factors[0]
-        if colours not in ("Gray", "YCbCr") or any(down % v or across % h for v, h in factors):
-            raise NotJpegError(f"is a JPEG in {colours}, or with an unusual sampling")
+        if colours not in ("Gray", "YCbCr"):
+            raise NotJpegError(f"is a JPEG in {colours}")
+        if any(down % v or across % h for v, h in factors):
+            raise NotJpegError(_UNUSUAL)
         self.spans = [(down // v, across // h) for v, h in factors]
         self.grid = 8 * max(v for v, _ in self.spans), 8 * max(h for _, h in self.spans)
 
@@ -59,11 +63,20 @@ class Blocks:
         whole = buffers.empty((sum(counts), 8, 8), np.int16)
         parts = np.split(whole, np.cumsum(counts)[:-1])
         if not (native.read_coefficients and native.read_coefficients(self._data, whole)):
-            _with_jpeglib(self._data, parts)
+            _with_jpeglib(self._data, self._frame, parts)
         return [
             (part[0].view(np.uint16), part[1:].reshape(*size, 8, 8))
             for part, size in zip(parts, sizes, strict=True)
         ]
+
+
+def _colours(data: bytes) -> str:
+    try:
+        return str(simplejpeg.decode_jpeg_header(data, strict=False)[2])
+    except (KeyError, ValueError) as error:
+        if isinstance(error, KeyError) or "subsampling" in str(error):
+            raise NotJpegError(_UNUSUAL) from None
+        raise ImageError(f"its JPEG header is damaged ({error})") from None
 
 
 @cache
@@ -75,10 +88,10 @@ def _library() -> Any:
     return ctypes.CDLL(str(file)).read_jpeg_dct
 
 
-def _with_jpeglib(data: bytes, parts: list[Array]) -> None:
-    try:
-        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
-    except ValueError:  # jpeglib would fill lost data with zeros.
+def _with_jpeglib(data: bytes, frame: Frame, parts: list[Array]) -> None:
+    from recordkit.images import jpeg  # It imports Pillow, which takes a while.
+
+    if jpeg.complaint_about(data, frame):  # jpeglib would fill lost data with zeros.
         formats.decode(data, strict=True)
     tables, numbers = np.zeros((4, 8, 8), np.uint16), np.zeros(4, np.int16)
     planes = [*(part[1:].ctypes for part in parts), None, None, None][:4]

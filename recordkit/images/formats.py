@@ -32,9 +32,9 @@ def probe(data: bytes) -> Header:
     kind = _known_kind(data)
     if kind in ("png", "pnm"):
         return png.probe(data) if kind == "png" else pnm.probe(data)
-    from recordkit.images import pillow  # Pillow takes a while to import.
+    from recordkit.images import jpeg, pillow  # Pillow takes a while to import.
 
-    return pillow.probe(kind, data)
+    return jpeg.probe(data) if kind == "jpeg" else pillow.probe(kind, data)
 
 
 def decode(data: bytes, strict: bool = False) -> tuple[Header, Array]:
@@ -45,9 +45,7 @@ def decode(data: bytes, strict: bool = False) -> tuple[Header, Array]:
     else:
         from recordkit.images import jpeg, pillow
 
-        header, pixels = pillow.decode(kind, data)
-        if strict and kind == "jpeg":
-            jpeg.check_whole(data, pixels)
+        header, pixels = jpeg.decode(data, strict) if kind == "jpeg" else pillow.decode(kind, data)
     if pixels.shape != header.shape or pixels.dtype != np.dtype(header.dtype):
         raise ImageError("its pixels are not what its header says")
     return header, pixels

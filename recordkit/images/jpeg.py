@@ -1,6 +1,10 @@
-"""Find a JPEG that has lost data. Decoders fill the gap with grey, and at most warn."""
+"""JPEG files that cannot be stored as they are: rare kinds, and those that have lost data.
+
+Decoders fill such a gap with grey, and at most warn.
+"""
 
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,38 +12,80 @@ import simplejpeg
 
 from recordkit.columns import Array
 from recordkit.images import pillow
-from recordkit.images.header import ImageError
+from recordkit.images.header import Header, ImageError
+from recordkit.images.jpeg_markers import START_OF_SCAN, Frame, segments
 
 _LOST_DATA = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
-_SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
-_START_OF_SCAN, _END_OF_IMAGE = 0xDA, 0xD9
 _FILLER = b"\x6b\x95\xd3" * 40
 
 
-def check_whole(data: bytes, pixels: Array) -> None:
-    """Refuse a JPEG, which decoded to `pixels`, if part of a scan is missing."""
+def probe(data: bytes) -> Header:
+    frame, header = _supported_frame(data), pillow.probe("jpeg", data)
+    return header if frame and frame.has_blocks else replace(header, portable=False)
+
+
+def decode(data: bytes, strict: bool) -> tuple[Header, Array]:
+    """Only with `strict` is damage looked for, and is the header sure of `portable`."""
     try:
-        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
+        header, pixels = pillow.decode("jpeg", data)
+    except ImageError:
+        _supported_frame(data)  # It may know a better reason.
+        raise
+    if not strict:
+        return header, pixels
+    if not (frame := _supported_frame(data)):
+        raise ImageError("its JPEG header is damaged")
+    _check_whole(data, frame, pixels)
+    # TensorFlow cannot read a lossless file.
+    alike = frame.has_blocks and not frame.is_smoothed(data)
+    return header if alike else replace(header, portable=False), pixels
+
+
+def _supported_frame(data: bytes) -> Frame | None:
+    frame = Frame.of(data)
+    if frame and not frame.has_blocks and (frame.depth, frame.process) != (8, "lossless"):
+        raise ImageError(
+            f"this kind of JPEG ({frame.process}, {frame.depth}-bit) is not supported. "
+            "Save it as PNG or TIFF, which keep its values"
+        )
+    return frame
+
+
+def complaint_about(data: bytes, frame: Frame) -> str | None:
+    """Return the decoder's first warning or error, at the least cost."""
+    try:
+        if frame.has_blocks:
+            simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
+        else:  # Asked to shrink a lossless file, it would write all of it into the smaller buffer.
+            simplejpeg.decode_jpeg(data, "GRAY" if frame.channels == 1 else "RGB", strict=True)
     except ValueError as error:
-        if any(sign in str(error).lower() for sign in _LOST_DATA):
-            raise ImageError(f"its JPEG data is damaged ({error})") from None
-        # Only the first complaint is told, and a harmless one hides the rest. A decoder passes over
-        # bytes that follow a whole scan, and takes them for pixels after a short one.
-        if not np.array_equal(pillow.decode("jpeg", _with_filler(data))[1], pixels):
-            raise ImageError("its JPEG data is damaged (a scan ends early)") from None
+        return str(error)
+    return None
+
+
+def _check_whole(data: bytes, frame: Frame, pixels: Array) -> None:
+    """Refuse a JPEG, which decoded to `pixels`, if part of a scan is missing."""
+    if (complaint := complaint_about(data, frame)) is None:
+        return
+    if any(sign in complaint.lower() for sign in _LOST_DATA):
+        raise ImageError(f"its JPEG data is damaged ({complaint})")
+    if frame.is_arithmetic:  # Its scans may end early: the zeros at their end are left out.
+        return
+    # Only the first complaint is told, and a harmless one hides the rest. A decoder passes over
+    # bytes that follow a whole scan, and takes them for pixels after a short one.
+    if not np.array_equal(pillow.decode("jpeg", _with_filler(data))[1], pixels):
+        raise ImageError("its JPEG data is damaged (a scan ends early)")
 
 
 def _with_filler(data: bytes) -> bytes:
     """Return the file with more bytes after each scan, and after each restart interval in one."""
-    parts, at, copied = [], 2, 0
-    while (marker := _SEGMENT.search(data, at)) and marker[0][1] != _END_OF_IMAGE:
-        at = marker.end() + int.from_bytes(data[marker.end() : marker.end() + 2])
-        if marker[0][1] == _START_OF_SCAN:
-            following = _SEGMENT.search(data, at)
-            end = following.start() if following else len(data)
-            parts += [data[copied:at], _filled_scan(data[at:end])]
-            at = copied = end
+    parts, copied = [], 0
+    for (marker, _, start), following in pairwise([*segments(data), (0, len(data) + 4, 0)]):
+        if marker == START_OF_SCAN:
+            end = following[1] - 4  # Before its marker and its length.
+            parts += [data[copied:start], _filled_scan(data[start:end])]
+            copied = end
     return b"".join([*parts, data[copied:]])
 
 

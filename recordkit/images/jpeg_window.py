@@ -1,6 +1,5 @@
 """Decoding only a window of a JPEG, perhaps at a half, a quarter or an eighth of its size."""
 
-import struct
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +7,9 @@ import simplejpeg
 
 from recordkit import native
 from recordkit.columns import Array
+from recordkit.images.jpeg_markers import Frame
 from recordkit.schema import MAX_PIXELS
 
-_FRAMES = 0xC0, 0xC1, 0xC2  # Baseline, extended and progressive.
-_FRAME = struct.Struct(">BHHB")
 _COLOURS = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _ROWS_BELOW = 32  # Chroma is interpolated, so a row depends on the next block too.
 
@@ -33,14 +31,11 @@ class Jpeg(NamedTuple):
     @classmethod
     def of(cls, data: bytes) -> "Jpeg | None":
         """Return None for any other file, and for one that may be cut short."""
-        at = 2 if data.startswith(b"\xff\xd8") and b"\xff\xd9" in data[-64:] else len(data)
-        while at + 10 < len(data) and data[at] == 0xFF:
-            if data[at + 1] in _FRAMES:
-                depth, height, width, channels = _FRAME.unpack_from(data, at + 4)
-                usual = depth == 8 and channels in (1, 3) and 0 < height * width <= MAX_PIXELS
-                return cls(data, at + 5, (height, width, channels)) if usual else None
-            at += 2 + (data[at + 2] << 8 | data[at + 3])
-        return None
+        frame = Frame.of(data) if b"\xff\xd9" in data[-64:] else None
+        if not (frame and frame.has_blocks and frame.channels in (1, 3)):
+            return None
+        shape = frame.height, frame.width, frame.channels
+        return cls(data, frame.at + 1, shape) if 0 < shape[0] * shape[1] <= MAX_PIXELS else None
 
     def window(self, box: Box, shrink: int, alpha: bool = False) -> Array | None:
         """Return a box of the image divided by `shrink`, or None if the decoder refuses that.

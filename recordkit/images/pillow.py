@@ -123,6 +123,8 @@ def decode(kind: str, data: bytes) -> tuple[Header, Array]:
         # Pillow turns a TIFF as it loads it, and no other format.
         undo = _UNDO_ORIENTATION.get(image.getexif().get(_ORIENTATION)) if kind == "tiff" else None
         mode = _mode(image)
+        if kind == "jpeg":  # Arithmetic decoding cannot wait for the next piece of a file.
+            image.decodermaxblock = len(data)
         image.load()
         plain = image if image.mode == mode else image.convert(mode)
         pixels = np.asarray(plain if undo is None else plain.transpose(undo))

@@ -15,6 +15,7 @@
 #endif
 
 #define MARGIN 4 /* Columns. Chroma is interpolated, so a pixel depends on its neighbours. */
+#define SMOOTHED 10 /* The first coefficients of a block, which a decoder may guess at. */
 
 typedef struct {
     struct jpeg_error_mgr manager;
@@ -31,6 +32,14 @@ static void give_up_on_a_warning(j_common_ptr info, int level) {
     if (level < 0) give_up(info);
 }
 
+/* A progressive file that lacks its last scans is smoothed, and a window would be smoothed otherwise. */
+static int is_smoothed(const struct jpeg_decompress_struct *info) {
+    for (int number = 0; info->coef_bits && number < info->num_components; number++)
+        for (int k = 0; k < SMOOTHED; k++)
+            if (info->coef_bits[number][k]) return 1;
+    return 0;
+}
+
 static int read_rows(struct jpeg_decompress_struct *info, const void *what, unsigned char *out) {
     const Window *window = what;
     size_t channels = (size_t)window->channels, row_size = (size_t)window->width * channels;
@@ -39,6 +48,7 @@ static int read_rows(struct jpeg_decompress_struct *info, const void *what, unsi
     info->out_color_space = channels == 1 ? JCS_GRAYSCALE : channels == 3 ? JCS_RGB : JCS_EXT_RGBA;
     info->scale_num = 1, info->scale_denom = (unsigned)window->shrink;
     jpeg_start_decompress(info);
+    if (is_smoothed(info)) return 0;
     JDIMENSION left = (JDIMENSION)window->left, right = left + (JDIMENSION)window->width;
     JDIMENSION top = (JDIMENSION)window->top, bottom = top + (JDIMENSION)window->height;
     if (right > info->output_width || bottom > info->output_height) return 0;
