@@ -1,10 +1,10 @@
-"""Pipeline mutated input to every parser, under caps on memory and time. Only our errors may result.
+"""Feed mutated input to every parser, under caps on memory and time. Only our errors may result.
 
 Run it as: python -m scripts.fuzz [TRIALS_FOR_EACH [SEED]]
+Image files have a script of their own, fuzz_images.py.
 """
 
 import gzip
-import io
 import json
 import logging
 import os
@@ -22,7 +22,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
 
 import recordkit as rk
 from recordkit.demo import data
@@ -169,16 +168,13 @@ def targets(root: Path) -> dict[str, tuple[Path, Callable, Callable[[], object]]
             resealed,
             lambda name=name: read_all(root / name),
         )
-    for kind in "ppm", "png", "jpeg", "bmp", "tiff", "gif", "webp":
-        (folder := root / kind).mkdir()
-        Image.fromarray(np.arange(60, dtype="u1").reshape(6, 10)).save(stream := io.BytesIO(), kind)
-        (folder / "a.png").write_bytes(stream.getvalue())
-        found[kind] = (
-            folder / "a.png",
-            mutated,
-            lambda folder=folder: take_all(sources.Images(folder)),
-        )
     return found
+
+
+def cap_memory() -> None:
+    # Allocators reserve address space that they never touch, so cap only what comes on top.
+    held = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_DATA, (held + MEMORY_BYTES,) * 2)
 
 
 def main(trials: int = 2000, seed: int = 0) -> Counter[str]:
@@ -188,9 +184,7 @@ def main(trials: int = 2000, seed: int = 0) -> Counter[str]:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["RECORDKIT_CACHE"] = f"{scratch}/cache"
         found = targets(Path(scratch))
-        # Allocators reserve address space that they never touch, so cap only what comes on top.
-        held = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_DATA, (held + MEMORY_BYTES,) * 2)
+        cap_memory()
         for name, (path, mutate, read) in found.items():
             chance, valid = random.Random(f"{seed} {name}"), path.read_bytes()
             read()

@@ -30,3 +30,9 @@ def test_damage_is_found_never_read_and_repaired_around():
 def test_fuzzed_parsers_end_in_clear_errors_only():
     found = outcomes("fuzz", 100)
     assert min(found["read"], found["refused"]) > 100
+
+
+@pytest.mark.slow
+def test_fuzzed_images_never_crash_a_conversion_or_a_reader():
+    found = outcomes("fuzz_images", 300)
+    assert min(found["read"], found["refused"]) > 300
