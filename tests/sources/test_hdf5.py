@@ -1,5 +1,6 @@
 import pickle
 import sys
+from importlib.util import find_spec
 
 import h5py
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 import recordkit as rk
 from recordkit.sources.hdf5 import datasets
-from tests.oracles import as_lists, everything
+from tests.oracles import as_lists, everything, run_python
 
 WHOLE = {"split": "train=1", "shuffle": False}
 
@@ -108,3 +109,56 @@ def test_without_h5py_the_error_says_how_to_get_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(rk.RecordkitError, match="pip install h5py"):
         rk.sources.Hdf5(tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("chunks", [None, (3,)])
+@pytest.mark.parametrize(
+    "how", [{"mode": "r"}, {"mode": "r", "locking": True}, {}, {"locking": False}], ids=str
+)
+def test_a_file_that_is_open_in_this_process_converts_as_it_now_is(tmp_path, how, chunks):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=np.arange(10), chunks=chunks)
+    with h5py.File(path, **{"mode": "r+"} | how) as file:
+        x = file["x"]
+        if file.mode == "r+":
+            x[2] = -1
+            file["y"] = np.arange(10)
+        split = rk.convert(rk.sources.Hdf5(path), tmp_path / "out", **WHOLE)["train"]
+        assert {name: [*split[name]] for name in split.schema} == {n: [*file[n]] for n in file}
+        assert x[9] == 9
+
+
+def with_filter(path, number, chunk, skipped=0):
+    with h5py.File(path, "w") as file:
+        file["y"] = np.arange(4)
+        options = {"chunks": (4,), "compression": number, "allow_unknown_filter": True}
+        file.create_dataset("x", (4,), "u1", **options).id.write_direct_chunk((0,), chunk, skipped)
+    return path
+
+
+def test_a_missing_filter_is_named_with_its_remedy(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "hdf5plugin", None)
+    path = with_filter(tmp_path / "a.h5", 32001, b"packed")
+    with pytest.raises(rk.InputError, match=r"'x' needs .*32001 \(Blosc\).*install hdf5plugin"):
+        rk.sources.Hdf5(path)
+    assert list(rk.sources.Hdf5(path, drop="x").schema) == ["y"]
+    monkeypatch.setitem(sys.modules, "hdf5plugin", sys)
+    with pytest.raises(rk.InputError, match="hdf5plugin lacks it too"):
+        rk.sources.Hdf5(path)
+
+
+def test_a_filter_that_the_writer_skipped_is_not_needed(tmp_path):
+    source = rk.sources.Hdf5(with_filter(tmp_path / "a.h5", 32001, b"\1\2\3\4", skipped=1))
+    assert source.take(np.arange(4))["x"].tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("hdf5plugin"), reason="hdf5plugin is not installed")
+def test_hdf5plugin_is_loaded_where_it_is_needed(tmp_path):
+    import pyarrow
+
+    path = with_filter(tmp_path / "a.h5", 32015, pyarrow.compress(b"\1\2\3\4", "zstd", True))
+    code = "print(rk.sources.Hdf5(sys.argv[1]).take(np.arange(4))['x'])"
+    assert (
+        run_python("-c", f"import sys, numpy as np, recordkit as rk; {code}", path) == "[1 2 3 4]\n"
+    )

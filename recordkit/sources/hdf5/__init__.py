@@ -13,7 +13,7 @@ from recordkit.dataset.split_names import splits_of_fields, without_split
 from recordkit.errors import InputError
 from recordkit.sources.arrays import Arrays, BySplit
 from recordkit.sources.files import SplitFiles, SplitPaths
-from recordkit.sources.hdf5.datasets import Contents, Found, contents_of
+from recordkit.sources.hdf5.datasets import Contents, Found, contents_of, flush_open_files
 from recordkit.sources.hdf5.groups import Reading, choose_reading, groups_like, lies_in, names_one
 from recordkit.sources.hdf5.side_by_side import joined, named_by_file
 from recordkit.sources.path_source import Arguments, PathSource
@@ -72,6 +72,7 @@ class Hdf5(Arrays, PathSource):
     def _open(
         self, files: SplitPaths, label: str | None, fields: Names, drop: Names, rename: Any
     ) -> None:
+        flush_open_files()
         contents = cache(contents_of)
         given, faults = _split_files(files, contents), []
         opened: dict[InputFile, str] = {}  # With its split.

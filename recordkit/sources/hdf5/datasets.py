@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ import numpy as np
 
 from recordkit.columns import Array, Ints
 from recordkit.errors import InputError, RecordkitError
+from recordkit.sources.hdf5.filters import missing_filter
 from recordkit.sources.hdf5.items import ItemTable
 from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import reading, unreadable
@@ -59,8 +61,7 @@ def opened_file(file: InputFile, name: str = "") -> Iterator[Any]:
         raise RecordkitError("Reading HDF5 needs h5py. Install it with: pip install h5py") from None
     with reading(file.path), file.open() as stream:
         try:
-            source = file.path if file.medium.can_map else stream
-            with h5py.File(source, "r", locking=False) as opened:
+            with _opened(h5py, file, stream) as opened:
                 yield opened
         except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
             if isinstance(error, OSError) and error.errno:
@@ -69,6 +70,26 @@ def opened_file(file: InputFile, name: str = "") -> Iterator[Any]:
             raise InputError(f"{file.path}: {what} ({error}). Copy it again.") from None
         finally:
             file.check()
+
+
+def _opened(h5py: Any, file: InputFile, stream: Any) -> Any:
+    """Open it with no lock, which some file systems lack, and which a writer would refuse."""
+    if file.medium.can_map:
+        try:
+            return h5py.File(file.path, "r", locking=False)
+        except OSError as error:
+            if error.errno:
+                raise
+    # All who open one path in a process must agree on locking. A stream is a file of its own.
+    return h5py.File(stream, "r", locking=False)
+
+
+def flush_open_files() -> None:
+    """Put on disk what this process has written to HDF5 files that it still has open."""
+    if h5py := sys.modules.get("h5py"):
+        kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
+        for each in {each.fileno: each for each in h5py.h5f.get_obj_ids(types=kinds)}.values():
+            h5py.h5f.flush(each)
 
 
 class Contents(NamedTuple):
@@ -138,6 +159,8 @@ def _described(file: InputFile, dataset: Any, member: tuple[str, ...], dtype: An
         return f"would take {format_size(size)}, and hardly any of that was ever written"
     if math.prod(dataset.chunks or (1,)) * dataset.dtype.itemsize > MAX_CHUNK_BYTES:
         return f"has chunks of over {format_size(MAX_CHUNK_BYTES)}, the limit"
+    if dataset.chunks and (problem := missing_filter(dataset)):
+        return problem
     plain = not member and items is None and dataset.id.get_type() == h5py.h5t.py_create(dtype)
     offset = dataset.id.get_offset() if plain and dataset.id.get_storage_size() == size else None
     if offset is not None and offset + size > file.size:
