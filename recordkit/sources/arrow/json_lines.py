@@ -16,7 +16,7 @@ from recordkit.account import left_out
 from recordkit.errors import InputError, SourceChangedError
 from recordkit.sources.arrow.json_types import EXACT, Misfit, Types
 from recordkit.sources.arrow.parts import BATCH_CELLS, MAX_DEPTH, BadFileError, Part, Wanted
-from recordkit.sources.csv.lines import LONGEST_ROW, encoding_of, open_text
+from recordkit.sources.csv.lines import encoding_of, open_text
 from recordkit.sources.files import SplitFiles
 from recordkit.sources.stream import Faults
 from recordkit.storage.input_file import InputFile
@@ -43,14 +43,8 @@ def _blocks(
     try:
         with open_text(file, encoding_of(file, encoding, faults.warnings)) as text:
             while block := text.read(size):
-                rest = "" if block.endswith("\n") else next(text.lines(), "")
-                data = (block + rest).removesuffix("\n").encode()
+                data = block.removesuffix("\n").encode()
                 count = data.count(b"\n") + 1
-                if len(rest) >= LONGEST_ROW:
-                    raise InputError(
-                        f"{file.path}, line {line + count - 1:,} has over {LONGEST_ROW:,} "
-                        "characters, the limit. JSON Lines has one object on each line."
-                    )
                 yield line, count, data
                 line, size = line + count, min(4 * size, _BLOCK)
     except SourceChangedError:

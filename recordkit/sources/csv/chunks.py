@@ -19,7 +19,7 @@ import pyarrow.csv
 
 from recordkit.errors import InputError
 from recordkit.sources.csv.dialect import Dialect
-from recordkit.sources.csv.lines import LONGEST_ROW, SPACES, Row, open_text, tokenize
+from recordkit.sources.csv.lines import SPACES, Row, open_text, tokenize
 from recordkit.text import plural
 
 BLANK, REPEATED = "with no values", "repeating the header"  # Why rows are left out.
@@ -43,16 +43,11 @@ def read_chunks(
         for _ in range(line - 1):
             next(following, "")
         while text := stream.read(_CHUNK_CHARACTERS):
-            text += next(following, "")
             if dialect.quotes and text.count('"') % 2:  # It may have stopped inside a quoted value.
                 for _, more in zip(range(100), following, strict=False):
                     text += more
-                    if more.count('"') % 2:
+                    if more.count('"') % 2 or len(text) > 2 * _CHUNK_CHARACTERS:
                         break
-            if len(text) > LONGEST_ROW:
-                raise InputError(
-                    f"{dialect.file.path}: a row after line {line} is longer than 64 MB."
-                )
             data = text.encode(errors="replace")
             count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10)) + (text[-1] != "\n")
             if (columns := _tidy_columns(text, data, count, dialect, passed)) is not None:

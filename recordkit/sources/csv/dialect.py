@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
@@ -11,6 +11,7 @@ from recordkit.errors import InputError
 from recordkit.sources.csv import headers
 from recordkit.sources.csv.cells import looks_numeric
 from recordkit.sources.csv.lines import (
+    LONGEST_ROW,
     SPACES,
     Row,
     encoding_of,
@@ -65,7 +66,7 @@ def find_dialect(file: InputFile, options: Reading) -> Dialect:
         else (None, range(0))
     )
     with open_text(file, encoding, length) as text:
-        lines = list(islice(text.lines(), skip, skip + _SAMPLE_LINES))
+        lines = _sample(islice(text.lines(), skip, skip + _SAMPLE_LINES))
     # One NUL in a value is only a stray character.
     if "\0" in "".join(lines[:1]) or "".join(lines[:2]).count("\0") > 1:
         raise InputError(
@@ -101,6 +102,15 @@ def find_dialect(file: InputFile, options: Reading) -> Dialect:
         dialect.first_line = first.next_line
     _name_columns(dialect, first, options.names)
     return dialect
+
+
+def _sample(lines: Iterator[str]) -> list[str]:
+    """Return the lines, up to the one with which they are longer than a row may be."""
+    found, size = [], 0
+    while size <= LONGEST_ROW + 1 and (line := next(lines, None)) is not None:
+        found.append(line)
+        size += len(line)
+    return found
 
 
 def _lines_left_out(file: InputFile, reason: str, lines: range) -> Account:

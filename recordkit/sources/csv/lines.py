@@ -9,7 +9,7 @@ import io
 import re
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import IO, NamedTuple
@@ -22,6 +22,7 @@ from recordkit.storage.input_file import InputFile
 SPACES = " \t\xa0\ufeff"
 LONGEST_ROW = 64_000_000
 
+_PIECE = 1 << 20
 _NOT_TEXT = dict.fromkeys([b"PK\x03\x04", b"\xd0\xcf\x11\xe0"], "a workbook. Save it as CSV")
 _NOT_TEXT[b"PAR1"] = "Parquet, not text. Convert it as Parquet"
 
@@ -39,6 +40,10 @@ def encoding_of(file: InputFile, given: str | None, warnings: list[str]) -> str:
         raise OptionError(f"{given!r} is not an encoding. Try utf-8 or cp1252.") from None
 
 
+class _LongLineError(Exception):
+    """A line is past the limit. `open_text` says where."""
+
+
 class Text:
     """A stream of text that ends after `length` characters, if that is given."""
 
@@ -46,11 +51,20 @@ class Text:
         self._stream, self._left = stream, sys.maxsize if length is None else length
 
     def read(self, size: int) -> str:
-        return self._counted(self._stream.read(min(size, self._left)))
+        """Return `size` characters, and the rest of the line in which they end."""
+        text = self._counted(self._stream.read(min(size, self._left)))
+        begun = len(text) - 1 - text.rfind("\n")
+        return text + self._line(LONGEST_ROW - begun) if begun else text
 
     def lines(self) -> Iterator[str]:
-        while line := self._counted(self._stream.readline(min(LONGEST_ROW, self._left))):
+        while line := self._line(LONGEST_ROW):
             yield line
+
+    def _line(self, room: int) -> str:
+        line = self._counted(self._stream.readline(min(room + 1, self._left)))
+        if len(line) > room and not line.endswith("\n"):
+            raise _LongLineError
+        return line
 
     def _counted(self, text: str) -> str:
         self._left -= len(text)
@@ -70,17 +84,38 @@ def find_footer(file: InputFile, encoding: str, rows: int) -> tuple[int, range]:
 
 @contextmanager
 def open_text(file: InputFile, encoding: str, length: int | None = None) -> Iterator[Text]:
-    """Yield the text, with every kind of line ending as a line feed."""
+    """Yield the text, with every kind of line ending as a line feed.
+
+    A line of over `LONGEST_ROW` characters is refused as soon as that many have been read.
+    """
     try:
         with open_content(file) as stream, io.TextIOWrapper(stream, encoding) as text:
             yield Text(text, length)
+    except _LongLineError:
+        line = _first_line(file, encoding, lambda _, length: length > LONGEST_ROW)
+        raise InputError(
+            f"{file.path}, line {line:,} has over {LONGEST_ROW:,} characters, the limit. "
+            "Each row must have a line of its own: check the file's line breaks."
+        ) from None
     except UnicodeError as error:
-        with open_content(file) as stream, io.TextIOWrapper(stream, encoding, "replace") as text:
-            line = next((number for number, line in enumerate(text, 1) if "\ufffd" in line), 1)
+        line = _first_line(file, encoding, lambda piece, _: "\ufffd" in piece)
         raise InputError(
             f"{file.path}, line {line}: the text is not {encoding.removesuffix('-sig')}"
             f"{_way_out(error, encoding)}"
         ) from None
+
+
+def _first_line(file: InputFile, encoding: str, is_bad: Callable[[str, int], bool]) -> int:
+    """Return the first bad line's number. `is_bad` gets a piece of one, and its length so far."""
+    number, length = 1, 0
+    with open_content(file) as stream, io.TextIOWrapper(stream, encoding, "replace") as text:
+        while piece := text.readline(_PIECE):
+            length += len(piece.removesuffix("\n"))
+            if is_bad(piece, length):
+                return number
+            if piece.endswith("\n"):
+                number, length = number + 1, 0
+    return 1
 
 
 def _way_out(error: UnicodeError, encoding: str) -> str:
@@ -132,17 +167,14 @@ def tokenize(
             quoted, closed, rest, more = match.groups()
             if quoted is not None and not closed:
                 # Go on to a line that could close the quote, so that a long value is matched once.
-                added, size = [], len(text)
-                while size < LONGEST_ROW and (following := next(lines, None)) is not None:
-                    added.append(following)
-                    size += len(following)
-                    if '"' in following.replace('""', ""):
-                        break
+                added, count = _up_to_a_quote(lines, LONGEST_ROW + 1 - len(text))
                 if not added:
-                    problem = f"the quote in column {len(cells) + 1} is never closed"
-                    yield Row(start, line, cells, problem)
+                    never = "is never closed"
+                    late = f"goes on for over {LONGEST_ROW:,} characters, the limit, unclosed"
+                    problem = f"the quote in column {len(cells) + 1} {late if count else never}"
+                    yield Row(start, line + count, cells, problem)
                     return
-                text, line = text + "".join(added), line + len(added)
+                text, line = text + added, line + count
                 continue
             if quoted is not None and rest.strip(SPACES):
                 problem = problem or f"text follows the closing quote in column {len(cells) + 1}"
@@ -151,3 +183,18 @@ def tokenize(
             if not more:
                 break
         yield Row(start, line, cells, problem)
+
+
+def _up_to_a_quote(lines: Iterator[str], room: int) -> tuple[str, int]:
+    """Return the lines up to one that could close a quote, and their count.
+
+    If they do not fit the room, there is no text.
+    """
+    added, count = io.StringIO(), 0  # A list of short lines would take many times their size.
+    for count, line in enumerate(lines, 1):
+        if (room := room - len(line)) < 0:
+            return "", count
+        added.write(line)
+        if '"' in line and '"' in line.replace('""', ""):
+            break
+    return added.getvalue(), count

@@ -24,6 +24,7 @@ _CLOSED_CELL = re.compile(r'([^"]|"")*"([\t,;|]|$)')
 _MOST_LINES_IN_A_CELL = 100
 _INVISIBLE = "\ufeff\x1a\u200b"
 _LONGEST_LINE = 8192
+_PIECE = 1 << 18  # More bytes than the longest line has in any encoding.
 
 
 @dataclass(frozen=True)
@@ -92,10 +93,25 @@ def _numbered(text: str) -> Iterator[tuple[int, str]]:
             yield start + 1, "\n".join(lines[start:number])
 
 
+def _content(path: Location) -> bytes:
+    """Return the file's bytes. A line far past the limit is refused before the rest is read."""
+    pieces = []
+    with open_content(InputFile.of(path)) as stream:
+        while piece := stream.read(_PIECE):
+            pieces.append(piece)
+            if len(piece) == _PIECE and b"\n" not in piece and b"\r" not in piece:
+                line = len(re.findall(rb"\r[\r\0]*\n|[\r\n]", b"".join(pieces))) + 1
+                raise _too_long(path, line)
+    return b"".join(pieces)
+
+
+def _too_long(path: Location, line: int) -> InputError:
+    return InputError(f"{path}, line {line} is too long for a name. Put one on each line.")
+
+
 def read_list(path: Location, warnings: list[str]) -> list[Line]:
     """Return the lines that hold something."""
-    with open_content(InputFile.of(path)) as stream:
-        data = stream.read()
+    data = _content(path)
     try:
         text = data.decode(find_encoding(io.BytesIO(data), path, "save it as UTF-8", warnings))
     except UnicodeError:
@@ -105,7 +121,7 @@ def read_list(path: Location, warnings: list[str]) -> list[Line]:
     lines: list[Line] = []
     for number, line in _numbered(text):
         if len(line) > _LONGEST_LINE:
-            raise InputError(f"{path}, line {number} is too long for a name. Put one on each line.")
+            raise _too_long(path, number)
         if text := line.strip().strip(_INVISIBLE).rstrip(",;\t ").strip():
             first = not lines or lines[-1].text.startswith("#")
             lines.append(Line(path, number, text, first, line.strip(f" {_INVISIBLE}")))
