@@ -40,7 +40,7 @@ def _listed(column):
         values, offsets = _listed(column.values), _listed(column.offsets)
         return [values[start:stop] for start, stop in pairwise(offsets)]
     if hasattr(column, "to_list"):
-        return column.to_list()
+        return _listed(column.to_list())
     if hasattr(column, "numpy"):
         column = column.numpy()
     if isinstance(column, np.ndarray | np.generic):
