@@ -27,8 +27,8 @@ from recordkit.storage.marks import Mark, Watch, any_changed, local_mark
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, reading
 from recordkit.storage.ranges import CHANGED
-from recordkit.storage.tables import MemoryTable
 from recordkit.storage.replies import of_unknown_size
+from recordkit.storage.tables import MemoryTable
 from recordkit.storage.url import Status
 
 REMEDY = "Run `recordkit verify` on the dataset to list all the damage."

@@ -193,6 +193,8 @@ def status_of(error: BaseException) -> int | None:
     """Return the HTTP status behind an error. Each client keeps it in another place."""
     for each in error, error.__cause__:
         for holder in each, getattr(each, "response", None):
+            if isinstance(holder, dict):  # From botocore.
+                return holder.get("ResponseMetadata", {}).get("HTTPStatusCode")  # type: ignore[no-any-return]
             for name in "status", "status_code", "code":
                 if isinstance(status := getattr(holder, name, None), int):
                     return status

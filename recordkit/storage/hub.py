@@ -42,15 +42,19 @@ class Hub:
             return False
 
     def ls(self, at: str, detail: bool = True) -> Any:
+        self._resolved(at)
         return self._system.ls(at, detail=detail, refresh=True)
 
     def find(self, at: str, detail: bool) -> Any:
+        self._resolved(at)
         return self._system.find(at, detail=detail, refresh=True)
 
     def glob(self, pattern: str, detail: bool) -> Any:
+        self._resolved(pattern)
         return self._system.glob(pattern, detail=detail, refresh=True)
 
     def cat_file(self, at: str, start: int, end: int) -> Any:
+        self._resolved(at)
         # With a size of its own, the file does not end where an old listing says.
         with self._system.open(at, "rb", cache_type="none", size=sys.maxsize) as file:
             file.seek(start)

@@ -99,6 +99,8 @@ def checked_content(system: Any, at: str, size: int | None) -> bytes:
 def checked_info(system: Any, at: str) -> dict[str, Any]:
     """Return fsspec's `info`, in which a web page counts as a folder."""
     info: dict[str, Any] = system.info(at)
+    if info["type"] != "directory" and info.get("size") is None:  # One reply may lack its length.
+        info = system.info(at)
     if info["type"] == "directory":
         return info
     if is_web(at) and _is_page(system, at, info):

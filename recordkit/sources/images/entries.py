@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, takewhile
 
@@ -23,6 +24,7 @@ from recordkit.sources.images.folders import (
 )
 from recordkit.sources.images.list_columns import ListReader
 from recordkit.sources.images.lists import Line, read_list, tails
+from recordkit.storage.client import RefusedError
 from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, PathLike, joined, location, locations
 
@@ -81,7 +83,7 @@ def _unlisted(roots: Sequence[Location], entries: list[Entry]) -> tuple[list[Pat
             continue
         try:
             listing = list_images(folder, by_content=False)
-        except InputError:  # The lists may lie beside folders that are not the user's to read.
+        except (InputError, RefusedError):  # The folders may not be the user's to list.
             accounts.append(
                 left_out_files("or folder that cannot be searched for images", [folder])
             )
@@ -222,10 +224,14 @@ class _Finder:
         if path.parent not in self._folders:
             names = self._folders[path.parent] = defaultdict(list)
             listable = slow or os.path.isdir(str(path.parent))
-            for file in path.parent.iterdir() if listable else ():
-                text = name_as_text(file.name)
-                for key in {text, without_ending(text)}:
-                    names[key].append(file)
+            with suppress(RefusedError):
+                for file in path.parent.iterdir() if listable else ():
+                    text = name_as_text(file.name)
+                    for key in {text, without_ending(text)}:
+                        names[key].append(file)
+        if slow and not self._folders[path.parent]:  # A store may give files, and no listing.
+            with suppress(RefusedError):  # It then refuses a file that is missing.
+                return path if path.is_file() else None
         matches = self._folders[path.parent].get(path.name, [])
         matches = [match for match in matches if match == path and match.is_file()] or matches
         return matches[0] if len(matches) == 1 else None
