@@ -215,6 +215,16 @@ def demo() -> None:
     assert f"Kernels: {native.DESCRIPTION}" in command("demo")
 
 
+def tensorflow() -> None:
+    """It has a libjpeg of its own, which must not disturb ours."""
+    import recordkit.tensorflow as rktf
+
+    split, steps = rk.open("jpeg")["train"], [T.CenterCrop(16)]
+    (ours,) = rk.Loader(split, PHOTOS, transform=steps)
+    (theirs,) = rktf.load(split, PHOTOS, transform=steps)
+    assert np.array_equal(ours["image"], theirs["image"])
+
+
 def torch() -> None:
     import recordkit.torch as rkt
 
@@ -233,7 +243,7 @@ FURTHER = {
     check.__name__: check
     for check in (
         *(kernels, no_kernels, own_jpeg, no_tensorflow, coefficients),
-        *(stores, hdf5, dask, demo, torch, paddle),
+        *(stores, hdf5, dask, demo, tensorflow, torch, paddle),
     )
 }
 
