@@ -12,11 +12,21 @@ import simplejpeg
 
 from recordkit import buffers, native
 from recordkit.columns import Array
+from recordkit.errors import RecordkitError
 from recordkit.images import formats
 from recordkit.images.header import Header, ImageError
 from recordkit.images.jpeg_markers import Frame
 
 _UNUSUAL = "is a JPEG with an unusual sampling"
+_NEEDS_A_READER = (
+    'JPEG coefficients are needed for decode="dct" and "ycbcr" and to convert pairs of JPEG files, '
+    "and nothing here can read them.\nInstall recordkit from a wheel made by scripts/build-wheel, or "
+    "again with a C compiler and the headers of libjpeg-turbo. Or run: pip install jpeglib"
+)
+_NEEDS_JPEGLIB = (
+    "A JPEG file has a flaw that decoders pass over, and only jpeglib reads the coefficients of "
+    "such a file. Install it with: pip install jpeglib"
+)
 
 
 class NotJpegError(Exception):
@@ -83,7 +93,8 @@ def _colours(data: bytes) -> str:
 def _library() -> Any:
     """jpeglib's Python side keeps global state, so threads cannot share it. This function keeps none."""
     spec = find_spec("jpeglib")
-    assert spec and spec.origin
+    if not (spec and spec.origin):  # It has no wheel for Linux on ARM.
+        raise RecordkitError(_NEEDS_JPEGLIB if native.read_coefficients else _NEEDS_A_READER)
     (file,) = Path(spec.origin).parent.glob("cjpeglib/cjpeglib_turbo210.*")
     return ctypes.CDLL(str(file)).read_jpeg_dct
 
