@@ -42,7 +42,7 @@ def object_array(items: list[Any]) -> Array:
     return np.fromiter(items, object, len(items))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # Lightning casts a batch by setting its parts, and refuses a frozen one.
 class Ragged:
     """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
@@ -70,8 +70,10 @@ class Ragged:
             edges = self.offsets[start : max(start, stop) + 1]
             return Ragged(self.values[edges[0] : edges[-1]], edges - edges[0])
         if isinstance(index, slice) or np.ndim(index):
-            starts, lengths = self.offsets[:-1][index], self.lengths[index]
-            return Ragged(self.values[run_numbers(starts, lengths)], offsets_of(lengths))
+            offsets, index = _as_array(self.offsets), _as_array(index)
+            starts, lengths = offsets[:-1][index], (offsets[1:] - offsets[:-1])[index]
+            rows = _like(self.offsets, run_numbers(starts, lengths))
+            return Ragged(self.values[rows], _like(self.offsets, offsets_of(lengths)))
         row = range(len(self))[operator.index(index)]
         return self.values[self.offsets[row] : self.offsets[row + 1]]
 
@@ -80,11 +82,9 @@ class Ragged:
 
         A row that is longer than `length` is cut. Lists of text need text for `value`.
         """
-        values: Any = self.values
-        if not isinstance(values, np.ndarray):  # A tensor of PyTorch or Paddle.
-            offsets: Any = self.offsets
-            array = Ragged(values.cpu().numpy(), offsets.cpu().numpy()).pad(value, length)
-            return getattr(values, "new_tensor", type(values))(array)  # type: ignore[no-any-return]
+        if _is_tensor(self.values):
+            arrays = Ragged(_as_array(self.values), _as_array(self.offsets))
+            return _like(self.values, arrays.pad(value, length))  # type: ignore[no-any-return]
         width = self.lengths.max(initial=0) if length is None else whole_number("length", length)
         dtype, kept = self.values.dtype, np.minimum(self.lengths, width)
         try:
@@ -98,7 +98,39 @@ class Ragged:
 
     def copy(self) -> "Ragged":
         """Return the same rows in memory of their own."""
-        return Ragged(self.values.copy(), self.offsets.copy())
+        parts: Any = self.values, self.offsets
+        return Ragged(*(part.clone() if _is_tensor(part) else part.copy() for part in parts))
+
+    def to(self, device: Any, non_blocking: bool = False) -> "Ragged":
+        """Return the rows on a device, as a tensor's `to` does. Text and NumPy arrays stay put."""
+        if not _is_tensor(self.values):
+            return self
+        parts: Any = self.values, self.offsets
+        values = parts[0].to(device, non_blocking=non_blocking)
+        return Ragged(values, parts[1].to(values.device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "Ragged":
+        """Return the rows in page-locked tensors. Text and NumPy arrays stay put."""
+        parts: Any = self.values, self.offsets
+        return Ragged(*(part.pin_memory() if _is_tensor(part) else part for part in parts))
+
+
+def _is_tensor(value: object) -> bool:
+    """Say whether this is a tensor of PyTorch or Paddle."""
+    return hasattr(value, "cpu")
+
+
+def _as_array(value: Any) -> Any:
+    """Return a tensor as a NumPy array, and anything else as it is."""
+    if not _is_tensor(value):
+        return value
+    # NumPy has no bfloat16, to which a trainer may have cast the batch.
+    return (value.float() if "bfloat16" in str(value.dtype) else value).cpu().numpy()
+
+
+def _like(model: Any, array: Array) -> Any:
+    """Return an array as a tensor if `model` is one."""
+    return getattr(model, "new_tensor", type(model))(array) if _is_tensor(model) else array
 
 
 def count_rows(batch: Batch) -> int:

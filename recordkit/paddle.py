@@ -107,5 +107,5 @@ class _DataLoader(Resumable, paddle.io.DataLoader):  # type: ignore[misc]
         self._batches, self._targets, self._threads = iterations.batches, targets, workers
 
     def __iter__(self) -> Iterator[Any]:
-        batches = self._batches(partial(read_blocks, self._threads))
-        return (self._targets(as_tensors(batch, _to_tensor)) for batch in batches)
+        read = partial(read_blocks, self._threads)
+        return self._batches(read, lambda batch: self._targets(as_tensors(batch, _to_tensor)))

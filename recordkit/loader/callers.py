@@ -1,12 +1,19 @@
 """Tell which training framework is calling, where it needs another answer than a plain loop."""
 
+import functools
+import logging
 import sys
 import traceback
+from collections.abc import Iterator
 from types import FrameType
+from typing import Any
+
+log = logging.getLogger("recordkit")
 
 LIGHTNING = ("lightning", "lightning_fabric", "pytorch_lightning")
 
-# Keras takes batches here only to learn their shapes, and then starts again.
+# Keras takes batches here only to learn their shapes, and then starts again. The names are
+# private, so `keras_is_looking` checks them against what is public.
 _KERAS_LOOKS = ("_symbolic_build", "_maybe_symbolic_build", "get_tf_dataset")
 
 
@@ -25,13 +32,59 @@ def inside_a_trainer() -> bool:
     return any(_package(frame) in trainers for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
+def calling_lightning_trainer() -> Any:
+    """Return the Lightning `Trainer` that is among the callers, or None. Fabric has none."""
+    modules = (sys.modules.get(name) for name in ("lightning.pytorch", "pytorch_lightning"))
+    classes = tuple(module.Trainer for module in modules if module)
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if _package(frame) in LIGHTNING and isinstance(frame.f_locals.get("self"), classes):
+            return frame.f_locals["self"]
+    return None
+
+
 def keras_is_looking() -> bool:
     """Say whether Keras, in any thread, is waiting for a batch to build a model from.
 
-    Its look may prefetch several batches, so counting them cannot tell it from a short epoch.
+    Its look may prefetch several batches, so counting them cannot tell it from a short epoch,
+    and it calls no hook. If this Keras looks from functions of other names, a warning says so.
     """
-    return "keras" in sys.modules and any(
-        frame.f_code.co_name in _KERAS_LOOKS and _package(frame) == "keras"
+    if not (keras := sys.modules.get("keras")):
+        return False
+    frames = [
+        frame
         for innermost in sys._current_frames().values()
         for frame, _ in traceback.walk_stack(innermost)
+        if _package(frame) == "keras"
+    ]
+    if any(frame.f_code.co_name in _KERAS_LOOKS for frame in frames):
+        return True
+    loops = [frame.f_locals for frame in frames if frame.f_code.co_name in ("fit", "evaluate")]
+    looking = any(_has_not_begun(keras, variables) for variables in loops)
+    if looking or (loops and not _has_known_names(keras)):
+        _warn_of_unknown_keras(keras.__version__)
+    return looking
+
+
+def _has_not_begun(keras: Any, variables: dict[str, Any]) -> bool:
+    """Say whether a `fit` or `evaluate` has yet to make its callbacks, as it does before step 1."""
+    return (
+        isinstance(variables.get("self"), keras.Model)
+        and not isinstance(variables.get("x"), Iterator)  # Keras keeps what it takes from one.
+        and not any(isinstance(each, keras.callbacks.CallbackList) for each in variables.values())
+    )
+
+
+def _has_known_names(keras: Any) -> bool:
+    needed = _KERAS_LOOKS[: 2 if keras.backend.backend() == "tensorflow" else 1]
+    return all(hasattr(keras.Model, name) for name in needed)
+
+
+@functools.cache
+def _warn_of_unknown_keras(version: str) -> None:
+    log.warning(
+        "Keras %s takes its first batches in a way that recordkit does not know, so it may skip "
+        "or repeat an epoch. To be sure of the order, load with epochs=None, and pass "
+        "steps_per_epoch to fit. Give recordkit.tensorflow.load a state= as well; for a PyTorch "
+        "loader, pass iter(loader) to fit. Or install keras==3.16.0, which is known to work.",
+        version,
     )

@@ -29,6 +29,13 @@ class Iteration:
         return Span(block.epoch, position if self.count else block.start, self.span.until)
 
     @property
+    def from_last_batch(self) -> Span:
+        """What would be left of it if its latest batch had not been delivered."""
+        block = self.block
+        position = self.plan.schedule(block.start).position(block.step + self.count - 1)
+        return Span(block.epoch, position, self.span.until)
+
+    @property
     def is_over(self) -> bool:
         epoch, position, until = self.rest
         return position == self.plan.schedule().length and epoch + 1 == until

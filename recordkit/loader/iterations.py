@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -74,6 +74,11 @@ class Iterations:
             iterations.restore(arguments["state"])
         return iterations
 
+    def unshuffled(self) -> "Iterations":
+        """Return new iterations over the same split, in its stored order."""
+        pipeline = self.pipeline
+        return Iterations(pipeline.split, replace(pipeline.options, shuffle=False), self._ranks)
+
     @property
     def pipeline(self) -> Pipeline:
         options = vars(self._pipeline.options)
@@ -90,19 +95,27 @@ class Iterations:
         return steps
 
     def batches(
-        self, read: Callable[[Reader, Span], Iterator[Part]] | None = None
-    ) -> Iterator[Batch]:
-        """Return the next iteration. `read` gives its blocks in order, and may read ahead."""
+        self,
+        read: Callable[[Reader, Span], Iterator[Part]] | None = None,
+        convert: Callable[[Batch], Any] | None = None,
+    ) -> Iterator[Any]:
+        """Return the next iteration. `read` gives its blocks in order, and may read ahead.
 
-        def blocks(pipeline: Pipeline, span: Span) -> Iterator[tuple[Block, Iterable[Batch]]]:
+        A batch counts as delivered only after `convert`, which may fail or be interrupted.
+        """
+
+        def blocks(pipeline: Pipeline, span: Span) -> Iterator[tuple[Block, Iterable[Any]]]:
+            def cut(part: Part) -> Iterable[Any]:
+                return map(convert, pipeline.batches(part)) if convert else pipeline.batches(part)
+
             # The reader stops first, so that no thread of `parts` goes on waiting for a store.
             reader = reader_for(pipeline, span.until)
             parts = (read or partial(read_blocks, 0))(reader, span)
             with reader:
                 for part in parts:
-                    yield part.block, pipeline.batches(part)
+                    yield part.block, cut(part)
                     for rest in part.rest:
-                        yield rest, pipeline.batches(reader.read(rest, whole=True))
+                        yield rest, cut(reader.read(rest, whole=True))
 
         return self._counted(blocks)
 
@@ -130,8 +143,9 @@ class Iterations:
                     cursor.deliver(iteration, block, count)
                     yield step
             finished = True
-        except Exception:
-            if iteration.count:  # It was asked for another batch, so it is no look.
+        except BaseException as error:
+            # It failed, or Ctrl-C came, after it was asked for another batch. So it is no look.
+            if iteration.count and not isinstance(error, GeneratorExit):
                 cursor.enter(iteration, iteration.block.epoch)
             raise
         finally:

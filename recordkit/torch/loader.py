@@ -1,20 +1,26 @@
 """The DataLoader, and what Lightning, Accelerate and Keras expect of one."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.utils.data import BatchSampler, DistributedSampler
+from torch.utils.data import BatchSampler, DistributedSampler, SequentialSampler
 
+from recordkit.columns import Batch
 from recordkit.errors import OptionError
 from recordkit.loader.blocks import Block
-from recordkit.loader.callers import LIGHTNING, direct_caller, inside_a_trainer
+from recordkit.loader.callers import (
+    LIGHTNING,
+    calling_lightning_trainer,
+    direct_caller,
+    inside_a_trainer,
+)
 from recordkit.loader.iterations import Iterations
 from recordkit.loader.loader import Resumable
 from recordkit.loader.pipeline import Pipeline
 from recordkit.loader.read_ahead import ProcessReader
 from recordkit.loader.targets import Targets, as_tensors
+from recordkit.torch.accelerate import WAY_ROUND, accelerated, on_device
 from recordkit.torch.lightning import LightningEpochs
 from recordkit.torch.workers import Workers
 
@@ -43,6 +49,11 @@ class Batches:
         return self.__getitems__(request)
 
     def __getitems__(self, request: tuple[Pipeline, Block]) -> Any:
+        if not isinstance(request, tuple):
+            raise OptionError(
+                "Something rebuilt a recordkit loader with a sampler of its own, and the loader "
+                f"reads only in its own order. For another sampler, use the Split. {WAY_ROUND}"
+            )
         pipeline, block = request
         (batch,) = pipeline.batches(self._reader.read(pipeline, block))
         return self.targets(as_tensors(batch, torch.from_numpy))
@@ -66,9 +77,11 @@ class Steps(DistributedSampler, BatchSampler):  # type: ignore[misc]
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next iteration start at this epoch. A restored position within it is kept."""
-        if (caller := direct_caller()) in LIGHTNING:
-            self.lightning.set_epoch(epoch)
-        elif caller != "keras":  # It counts its own look as an epoch, and from 0 in each `fit`.
+        caller = direct_caller()
+        if caller in LIGHTNING and (trainer := calling_lightning_trainer()):
+            self.lightning.set_epoch(epoch, trainer)
+        # Keras and Fabric count looks as epochs, and start from 0 again after a resume.
+        elif caller not in ("keras", *LIGHTNING):
             self._iterations.set_epoch(epoch)
 
     @property
@@ -76,7 +89,7 @@ class Steps(DistributedSampler, BatchSampler):  # type: ignore[misc]
         """Whoever asks a sampler for this is about to deal its batches out to ranks again."""
         raise OptionError(
             "A recordkit loader deals records to ranks by itself, so its sampler cannot be "
-            "sharded again. With Accelerate, pass the loader to Accelerator.prepare."
+            f"sharded again. With Accelerate, pass the loader to Accelerator.prepare. {WAY_ROUND}"
         )
 
 
@@ -94,6 +107,11 @@ class DataLoader(Resumable, torch.utils.data.DataLoader):  # type: ignore[misc]
     _accelerated = False
 
     def __init__(self, dataset: Batches, **options: Any) -> None:
+        # That is how Lightning's `overfit_batches` turns shuffling off.
+        in_order = isinstance(options.get("sampler"), SequentialSampler)
+        if in_order and dataset.iterations.pipeline.options.shuffle:
+            workers = options.get("num_workers", 0)
+            dataset = Batches(dataset.iterations.unshuffled(), dataset.targets, workers)
         Resumable.__init__(self, dataset.iterations)
         persistent = options.get("num_workers", 0) > 0
         ours = {"batch_size": None, "collate_fn": _unchanged, "persistent_workers": persistent}
@@ -108,20 +126,26 @@ class DataLoader(Resumable, torch.utils.data.DataLoader):  # type: ignore[misc]
         return super().__len__()
 
     def __iter__(self) -> Iterator[Any]:
-        iterations, dataset = self.dataset.iterations, self.dataset
-        batches = iterations.batches(dataset.workers.read if self.num_workers else None)
+        self.sampler.lightning.begin()
+        iterations, dataset, moves = self.dataset.iterations, self.dataset, self._accelerated
         to_tensor = _pinned if self.pin_memory and torch.cuda.is_available() else torch.from_numpy
-        tensors = (dataset.targets(as_tensors(batch, to_tensor)) for batch in batches)
-        return self._for_accelerate(tensors) if self._accelerated else tensors
+
+        def convert(batch: Batch) -> Any:
+            tensors = dataset.targets(as_tensors(batch, to_tensor))
+            return on_device(tensors) if moves else tensors
+
+        batches = iterations.batches(dataset.workers.read if self.num_workers else None, convert)
+        yield from accelerated(batches, iterations.cursor) if moves else batches
 
     def state_dict(self, batches: int | None = None) -> dict[str, Any]:
         """Return the state after the batches delivered, whatever the workers have read ahead."""
-        return super().state_dict(batches) | dict(self.sampler.lightning.state())
+        by_lightning = direct_caller() in LIGHTNING
+        return dict(self.sampler.lightning.state(super().state_dict(batches), by_lightning))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration the rest of the saved one."""
         super().load_state_dict(state)
-        self.sampler.lightning.restore(state, direct_caller() in LIGHTNING)
+        self.sampler.lightning.restore(state)
 
     @property
     def _is_accelerate_prepared(self) -> bool:
@@ -136,21 +160,12 @@ class DataLoader(Resumable, torch.utils.data.DataLoader):  # type: ignore[misc]
     def _is_accelerate_prepared(self, prepared: bool) -> None:
         self._accelerated = prepared
 
-    def _for_accelerate(self, batches: Iterator[Any]) -> Iterator[Any]:
-        """Do as that wrapper does: move batches to the device, and mark the last for `accumulate`."""
-        accelerate = sys.modules["accelerate"]
-        gradients, device = accelerate.state.GradientState(), accelerate.PartialState().device
-        gradients._add_dataloader(progress := _Progress())
-        try:
-            for batch in batches:
-                running = self.dataset.iterations.cursor.running
-                progress.end_of_dataloader = bool(running and running.is_over)
-                yield accelerate.utils.send_to_device(batch, device)
-        finally:
-            gradients._remove_dataloader(progress)
+    @property
+    def batch_size(self) -> None:
+        """None, since the dataset gives batches. Accelerate reads it to wrap a loader."""
+        if not self._accelerated and direct_caller() == "accelerate":
+            raise OptionError(f"Accelerate cannot wrap a recordkit loader. {WAY_ROUND}")
 
-
-class _Progress:
-    """What Accelerate reads of the loader that is being consumed. No record is there twice."""
-
-    end_of_dataloader, remainder = False, 0
+    @batch_size.setter
+    def batch_size(self, size: None) -> None:
+        vars(self)["batch_size"] = size  # Lightning and Fabric copy a loader from its `vars`.

@@ -1,4 +1,5 @@
 import importlib.metadata
+import json
 import os
 import re
 import subprocess
@@ -36,6 +37,38 @@ def test_the_recipe_learns_and_is_the_one_in_the_manual(digits, tmp_path, framew
     for _ in "from the start", "from its checkpoint":
         assert float(run_python(example, digits, cwd=tmp_path).split()[-1]) > 0.9
         assert list(tmp_path.iterdir())
+
+
+INTERRUPTED = """
+import contextlib, json, runpy, sys, transformers
+sys.argv, seen, step = sys.argv[1:], {}, transformers.Trainer.training_step
+
+def recorded(trainer, model, batch, *others):
+    if trainer.state.global_step == stop:
+        raise KeyboardInterrupt
+    seen[trainer.state.global_step] = batch["label"].tolist()
+    return step(trainer, model, batch, *others)
+
+transformers.Trainer.training_step = recorded
+for stop in 105, 205, None:
+    with contextlib.suppress(KeyboardInterrupt):
+        runpy.run_path(sys.argv[0])
+    print("\\nsteps", json.dumps(seen))
+    seen.clear()
+"""
+
+
+@pytest.mark.slow
+def test_the_hugging_face_recipe_learns_and_resumes_in_mid_epoch(digits, tmp_path):
+    example = ROOT / "examples" / "mlp_transformers.py"
+    assert example.read_text() in (ROOT / "docs" / "training-loops.md").read_text()
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    printed = run_python("-c", INTERRUPTED, example, digits, cwd=tmp_path, env=offline)
+    loader = rk.Loader(rk.open(digits)["train"], 64, shuffle=True, epochs=3, fields=["label"])
+    whole = [(str(step), batch["label"].tolist()) for step, batch in enumerate(loader)]
+    runs = [list(json.loads(run).items()) for run in re.findall("^steps (.*)", printed, re.M)]
+    assert runs == [whole[:105], whole[100:205], whole[200:]]
+    assert float(re.findall(r"accuracy (\S+)", printed)[-1]) > 0.9
 
 
 @pytest.mark.slow

@@ -69,3 +69,44 @@ def test_padding_warns_and_its_remedy_gives_the_true_scores(tmp_path, caplog):
     model.compile("adam", "sparse_categorical_crossentropy", weighted_metrics=["accuracy"])
     kept = model.evaluate(rktf.load(split, 64, x="x", y="y"), verbose=0)
     assert model.evaluate(padded, verbose=0)[1] == kept[1] == 0.5
+
+
+RENAMED = """
+import importlib.machinery, json, logging, sys
+loading = importlib.machinery.SourceFileLoader
+get_code = loading.get_code
+
+def renamed(self, name):
+    if name.startswith("keras.") and name.endswith(("trainer", "adapter")):
+        source = self.get_source(name).replace("_symbolic_build", "_build_from_data")
+        return compile(source.replace("get_tf_dataset", "as_dataset"), self.path, "exec")
+    return get_code(self, name)
+
+loading.get_code = renamed
+import keras, recordkit as rk, recordkit.tensorflow as rktf, recordkit.torch as rkt
+assert not hasattr(keras.Model, "_symbolic_build")
+split, said = rk.open(sys.argv[1])["train"], []
+logging.getLogger("recordkit").addFilter(lambda record: said.append(record.getMessage()))
+
+def totals(data):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="zeros")])
+    model.compile(keras.optimizers.SGD(0.0), "mae", run_eagerly=True)
+    return model.fit(data, shuffle=False, verbose=0, steps_per_epoch=2, epochs=2).history["loss"]
+
+options = dict(shuffle=True, epochs=None, x="x", y="y")
+state = rk.Loader(split, 8, shuffle=True).state_dict()
+found = [totals(rkt.load(split, 8, **options))]  # Keras takes two batches of it for their shapes.
+found += [totals(iter(rkt.load(split, 8, **options))), totals(rktf.load(split, 8, state=state, **options))]
+print(json.dumps([found, said]))
+"""
+
+
+@pytest.mark.slow
+def test_a_keras_with_other_names_warns_once_and_its_ways_round_work(tmp_path):
+    values = np.arange(80, dtype="f4")[:, None] ** 2
+    split = rk.convert({"x": values, "y": values}, tmp_path, split="train=1")["train"]
+    means = [batch["y"].mean() for batch in rk.Loader(split, 8, shuffle=True)]
+    printed = run_python("-c", RENAMED, tmp_path, env={"KERAS_BACKEND": "tensorflow"})
+    found, (warning,) = json.loads(printed.splitlines()[-1])
+    assert "steps_per_epoch" in warning
+    np.testing.assert_allclose(found, [[np.mean(means[:2]), np.mean(means[2:4])]] * 3, rtol=1e-5)

@@ -112,3 +112,36 @@ def test_lists_are_padded_as_tensors(tmp_path):
     split = rk.convert(rk.sources.Records(rows), tmp_path, split="train=1", shuffle=False)["train"]
     padded = next(iter(rkt.load(split, 2)))["tokens"].pad(-1)
     assert torch.equal(padded, torch.tensor([[5, 6, 7], [8, -1, -1]]))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_lists_of_tensors_keep_every_method_and_move(tmp_path, monkeypatch, workers):
+    rows = [{"tokens": list(range(n % 4)), "words": ["w"] * (n % 3)} for n in range(8)]
+    split = rk.convert(rk.sources.Records(rows), tmp_path, split="train=1", shuffle=False)["train"]
+    _, batch = rkt.load(split, 4, num_workers=workers)
+    tokens, words = batch["tokens"], batch["words"]
+    for index in [3, 1], torch.tensor([3, 1]), slice(3, 0, -2):
+        assert tokens[index].to("cpu").pad(-1).tolist() == [[0, 1, 2], [0, -1, -1]]
+    tokens.copy().values.zero_()
+    assert [row.tolist() for row in tokens] == [row["tokens"] for row in rows[4:]]
+    moved = tokens.to("meta", non_blocking=True)
+    assert (moved.values.is_meta, moved.offsets.is_meta, len(moved)) == (True, True, 4)
+    assert not tokens.values.is_meta
+    assert tokens.to(torch.float16).offsets.dtype == torch.int64
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor.to("meta"))  # No GPU.
+    pinned = torch.utils.data._utils.pin_memory.pin_memory(batch)
+    assert (pinned["tokens"].values.is_meta, pinned["tokens"].offsets.is_meta) == (True, True)
+    for text in words.to("meta"), pinned["words"]:
+        assert [list(row) for row in text] == [row["words"] for row in rows[4:]]
+
+
+def test_a_batch_that_is_interrupted_on_its_way_to_tensors_is_not_counted(numbered, monkeypatch):
+    def interrupt(array):
+        raise KeyboardInterrupt
+
+    batches = iter(loader := rkt.load(numbered(40), 8))
+    next(batches)
+    monkeypatch.setattr("recordkit.torch.loader.as_tensors", lambda batch, _: interrupt(batch))
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    assert loader.state_dict()["position"] == 8

@@ -258,3 +258,22 @@ def test_ignore_errors_ends(tmp_path, engine, width, damage):
     found = ids(dataset.ignore_errors())
     assert found == sorted(set(found))
     assert 502 not in found
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+@pytest.mark.parametrize("load", [rk.Loader, rkt.load])
+@pytest.mark.parametrize("delivered", [0, 1, 2])
+def test_ctrl_c_while_waiting_for_a_batch_keeps_what_was_delivered(
+    numbered, load, threads, delivered
+):
+    def interrupt(record, rng):
+        if armed and record["id"] >= 8 * delivered:
+            raise KeyboardInterrupt
+        return record
+
+    armed, seen = False, []
+    loader, armed = load(numbered(64), 8, transform=interrupt, threads=threads), True
+    with pytest.raises(KeyboardInterrupt):
+        seen.extend(loader)
+    assert bool(seen) == bool(delivered)
+    assert loader.state_dict()["position"] == 8 * len(seen)
