@@ -41,30 +41,33 @@ def _warn_of_unknown_lightning(reason: str) -> None:
 class LightningEpochs:
     """What a loader does when the Trainer restores it, sets its epoch, reads it and saves it."""
 
+    _epoch_is_new = False  # Older pickles lack it.
+
     def __init__(self, iterations: Iterations) -> None:
         self._iterations = iterations
-        self._just_restored = self._epoch_is_new = False
+        self._restored = False
         # Checkpoints of release 0.4.0 may count more epochs than were read. They say by how many,
         # and whether Lightning was about to leave an epoch after one batch.
-        self._lead, self._cut_short = 0, False
+        self._lead, self._saved_after_one_batch = 0, False
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._lead, self._cut_short = state.get(_KEY, (0, False))
+        self._lead, self._saved_after_one_batch = state.get(_KEY, (0, False))
         if trainer := calling_lightning_trainer():
-            self._just_restored = True
+            self._restored = True
             with _private_counts():
                 _forget_unfinished_step(trainer.fit_loop.epoch_loop.batch_progress)
 
     def set_epoch(self, number: int, trainer: Any) -> None:
         epoch, position, _ = self._iterations.cursor.next
-        unfinished = self._cut_short and position < len(self._iterations.pipeline.split)
-        if goes_on := unfinished and number - self._lead > epoch:
+        unfinished = position < len(self._iterations.pipeline.split)
+        if goes_on := self._saved_after_one_batch and unfinished and number - self._lead > epoch:
             self._lead = number - epoch
         self._iterations.set_epoch(max(0, number - self._lead))
-        if self._just_restored and (goes_on or not self._iterations.cursor.next.position):
+        if self._restored and (goes_on or not self._iterations.cursor.next.position):
             with _private_counts():
                 _forget_finished_epoch(trainer.fit_loop)
-        self._just_restored, self._cut_short, self._epoch_is_new = False, False, True
+        self._restored = self._saved_after_one_batch = False
+        self._epoch_is_new = True
 
     def begin(self) -> None:
         """Note that the first batch of an iteration is wanted."""
@@ -81,7 +84,7 @@ class LightningEpochs:
                 batches = trainer.fit_loop.epoch_loop.batch_progress.current
                 if batches.ready > batches.processed:  # Saved within a step, which it will redo.
                     state = dump_state(self._iterations.pipeline, running.from_last_batch)
-        saved = [self._lead, self._cut_short]
+        saved = [self._lead, self._saved_after_one_batch]
         return state | ({_KEY: saved} if any(saved) else {})
 
 

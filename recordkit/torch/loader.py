@@ -168,4 +168,4 @@ class DataLoader(Resumable, torch.utils.data.DataLoader):  # type: ignore[misc]
 
     @batch_size.setter
     def batch_size(self, size: None) -> None:
-        vars(self)["batch_size"] = size  # Lightning and Fabric copy a loader from its `vars`.
+        self.__dict__.update(batch_size=size)  # Lightning and Fabric copy a loader from there.
