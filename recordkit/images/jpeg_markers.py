@@ -8,7 +8,8 @@ from typing import NamedTuple
 START_OF_SCAN, END_OF_IMAGE = 0xDA, 0xD9
 
 # Decoders pass over fill bytes, stray bytes and restart markers between two segments.
-_SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+_MARKERS = frozenset([*range(0xC0, 0xD0), *range(0xD9, 0xFF)])
+_SEGMENT = re.compile(b"\xff[%b]" % bytes(sorted(_MARKERS)))
 _FRAME = struct.Struct(">BHHB")
 _PROCESSES = {
     **dict.fromkeys([0xC0, 0xC1, 0xC9], "sequential"),
@@ -47,12 +48,19 @@ class Frame(NamedTuple):
     @classmethod
     def of(cls, data: bytes) -> "Frame | None":
         """Return the frame that a decoder would use, or None if there is no whole one."""
-        for marker, start, _ in segments(data) if data.startswith(b"\xff\xd8") else ():
-            if marker in _PROCESSES and start + _FRAME.size <= len(data):
-                frame = cls(marker, start, *_FRAME.unpack_from(data, start))
-                return frame if start + _FRAME.size + 3 * frame.channels <= len(data) else None
-            if marker == START_OF_SCAN:
+        # This runs for each image of an epoch, so it searches only where there is a gap.
+        at, last = 2 if data.startswith(b"\xff\xd8") else len(data), len(data) - 10
+        while at <= last:
+            marker = data[at + 1]
+            if data[at] != 0xFF or marker not in _MARKERS:
+                at = found.start() if (found := _SEGMENT.search(data, at)) else len(data)
+            elif marker in _PROCESSES:
+                whole = at + 3 * data[at + 9] <= last
+                return cls(marker, at + 4, *_FRAME.unpack_from(data, at + 4)) if whole else None
+            elif marker in (START_OF_SCAN, END_OF_IMAGE):
                 break
+            else:
+                at += 2 + (data[at + 2] << 8 | data[at + 3])
         return None
 
     @property

@@ -35,10 +35,11 @@ def taken(source, tmp_path):
         ("Csv", {"encoding": "utf-8"}, ROWS + b"\xff", b"x", "line 502: the text is not utf-8"),
         ("Csv", {}, ROWS + b'1,"', b"x\n", "line 502: the quote in column 2 goes on for over"),
         ("Csv", {}, b'a,b\n1,"', b"x" * 49_999 + b"\n", "line 2: the quote in column 2 goes on"),
+        ("Csv", {}, ROWS + b'1,"', b'long\n","', "line 502: the quote in column \\d+ goes on"),
         ("Jsonl", {}, b'{"a": "b"}\n{"a": "', b"x", "line 2 has over"),
         ("Images", {}, b"a.png 1\r\nb.png 2\r\n", b"x", "line 3 is too long"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_long_row_is_never_held(tmp_path, source, options, start, unit, words):
     (file := tmp_path / "long.gz").write_bytes(gzip.compress(start + unit * (LONG // len(unit)), 1))

@@ -162,19 +162,19 @@ def tokenize(
             yield Row(start, line, [part.strip(SPACES) for part in parts])
             continue
         cells: list[str] = []
-        at, problem = 0, None
+        at, problem, room = 0, None, LONGEST_ROW + 1 - len(text)
         while match := pattern.match(text, at):
             quoted, closed, rest, more = match.groups()
             if quoted is not None and not closed:
                 # Go on to a line that could close the quote, so that a long value is matched once.
-                added, count = _up_to_a_quote(lines, LONGEST_ROW + 1 - len(text))
+                added, count = _up_to_a_quote(lines, room)
                 if not added:
                     never = "is never closed"
                     late = f"goes on for over {LONGEST_ROW:,} characters, the limit, unclosed"
                     problem = f"the quote in column {len(cells) + 1} {late if count else never}"
                     yield Row(start, line + count, cells, problem)
                     return
-                text, line = text + added, line + count
+                text, at, line, room = text[at:] + added, 0, line + count, room - len(added)
                 continue
             if quoted is not None and rest.strip(SPACES):
                 problem = problem or f"text follows the closing quote in column {len(cells) + 1}"
