@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from recordkit.errors import InputError, OptionError, StoreError
-from recordkit.storage.hub import Hub
+from recordkit.storage.hub import Hub, follow_proxies
 
 Result = TypeVar("Result")
 
@@ -137,7 +137,10 @@ def _client(store: str) -> Any:
     """Return a client that this process made under the present settings. It equals no other."""
     connect, owner = _connected[-1], (os.getpid(), *_settings(store))
     shared = connect(store, *owner)
-    if shared.async_impl or isinstance(shared, Hub):
+    if isinstance(shared, Hub):
+        follow_proxies()
+        return shared
+    if shared.async_impl:
         return shared
     return connect(store, *owner, threading.get_ident())  # It may hold just one connection.
 

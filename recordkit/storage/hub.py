@@ -1,10 +1,24 @@
 """The Hugging Face Hub's fsspec client, made to ask anew for what may have changed."""
 
+import os
 import posixpath
 import sys
 from typing import Any
 
 _PAGE = 1000  # The entries that one request lists.
+
+_proxies: dict[str, str] = {}  # The variables as they last were.
+
+
+def follow_proxies() -> None:
+    """Close the library's one session if it may have been made under other proxies."""
+    now = {name: os.environ[name] for name in os.environ if name.lower().endswith("_proxy")}
+    if now != _proxies:
+        from huggingface_hub import close_session
+
+        _proxies.clear()
+        _proxies.update(now)
+        close_session()  # The next request opens another.
 
 
 class Hub:

@@ -350,13 +350,18 @@ def test_a_client_follows_the_variables(place, tmp_path, monkeypatch):
 
 
 @on("s3")
-def test_a_client_follows_a_proxy_and_a_file_of_credentials(place, tmp_path, monkeypatch):
+def test_a_client_follows_a_file_of_credentials(place, tmp_path, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file := tmp_path / "credentials"))
     for user in "first", "second":
         file.write_text(f"[default]\naws_access_key_id={user}\naws_secret_access_key=made-up\n")
         place.file.stat()
         assert f"Credential={user}/" in place.store.log[-1].headers["authorization"]
+
+
+@on("s3", "hf")
+def test_a_client_follows_a_proxy(place, tmp_path, monkeypatch):
+    place.file.stat()
     with mock_stores.Web(tmp_path) as proxy:
         proxy.spoil = lambda _: "403"
         monkeypatch.setenv("NO_PROXY", "")
