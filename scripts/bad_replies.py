@@ -98,12 +98,16 @@ def by_number(at: str, scratch: Path) -> object:
     return repr([split[row] for row in (0, 31, 59)])
 
 
-def _spoiler(chance: random.Random, counts: Counter[str]) -> Callable[[Asked], str | None]:
+def _spoiler(
+    chance: random.Random, counts: Counter[str], store: MockStore
+) -> Callable[[Asked], str | None]:
     """Spoil a share of the replies, in one way or in all."""
     faults, share = chance.choice([FAULTS, [chance.choice(FAULTS)]]), chance.choice([0.1, 0.2, 0.4])
 
-    def spoil(_: Asked) -> str | None:
+    def spoil(asked: Asked) -> str | None:
         fault = chance.choice(faults) if chance.random() < share else None
+        if (asked.method, fault, store.honours_ranges) == ("HEAD", "empty, true length", False):
+            fault = "empty, no length"  # Or it would answer just as it does for an empty file.
         counts["spoiled replies" if fault else "good replies"] += 1
         return fault
 
@@ -134,7 +138,7 @@ def run_trials(root: Path, trials: int, seed: int) -> Counter[str]:
                 right[name] = _outcome(jobs[name], str(folder), root)
             chance = random.Random(f"{seed} {trial}")
             store.reset(folder)
-            store.spoil = _spoiler(chance, counts)
+            store.spoil = _spoiler(chance, counts, store)
             store.honours_ranges = isinstance(store, S3) or chance.random() < 0.75
             try:
                 got = _outcome(jobs[name], store.url, root)

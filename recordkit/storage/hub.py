@@ -63,10 +63,6 @@ class Hub:
         self._resolved(at)
         return self._system.find(at, detail=detail, refresh=True)
 
-    def glob(self, pattern: str, detail: bool) -> Any:
-        self._resolved(pattern)
-        return self._system.glob(pattern, detail=detail, refresh=True)
-
     def cat_file(self, at: str, start: int, end: int) -> Any:
         self._resolved(at)
         # With a size of its own, the file does not end where an old listing says.

@@ -4,19 +4,24 @@ Each function makes one attempt with an fsspec client. A bad reply is a `Connect
 which `client.call` tries again.
 """
 
+import hashlib
 import re
+from html.parser import HTMLParser
 from typing import Any, NamedTuple
+from urllib.parse import urldefrag, urljoin
 
 from recordkit.errors import InputError
 from recordkit.storage.client import status_of
 
 _PAGE_TYPES = "text/html", "application/xhtml+xml"
+_ETAG_OF_NOTHING = hashlib.md5(usedforsecurity=False).hexdigest()
 
 
 class _Reply(NamedTuple):
     data: bytes
     is_part: bool | None = None  # False if the range was ignored. Only a web server's client tells.
     file_size: int | None = None
+    is_past_end: bool = False
 
 
 def cut_off() -> ConnectionError:
@@ -53,7 +58,7 @@ def _ask(system: Any, at: str, start: int, size: int, **options: object) -> _Rep
     except Exception as error:
         if status_of(error) != 416 and "satisfiable" not in f"{error} {error.__cause__}".lower():
             raise
-        return _Reply(b"")  # The range starts past the end.
+        return _Reply(b"", is_past_end=True)
     if not answers:
         return _Reply(data)
     span = re.fullmatch(
@@ -67,7 +72,7 @@ def _ask(system: Any, at: str, start: int, size: int, **options: object) -> _Rep
 
 def checked_range(system: Any, at: str, start: int, size: int, **options: object) -> bytes:
     """Return `size` bytes; fewer, only if the store confirms that the file ends there."""
-    data, is_part, file_size = _ask(system, at, start, size, **options)
+    data, is_part, file_size, _ = _ask(system, at, start, size, **options)
     if len(data) == size and (is_part is not False or not start):
         return data
     file_size = file_size or size_in(checked_info(system, at))
@@ -88,12 +93,20 @@ def checked_content(system: Any, at: str, size: int | None) -> bytes:
     if size >= 0:  # One byte more shows a file that has grown.
         data = _ask(system, at, 0, size + 1).data
         is_whole = len(data) == size
-    else:  # Nothing says where it ends, but two replies are not cut at the same byte.
-        data = system.cat_file(at)
-        is_whole = bool(data) and data == system.cat_file(at)
+    else:
+        data = system.cat_file(at, **({"raise_for_status": _check_framed} if is_web(at) else {}))
+        is_whole = bool(data)
     if not is_whole:
         raise cut_off()
     return data
+
+
+async def _check_framed(answer: Any) -> None:
+    """Refuse a reply that ends with its connection, since nothing would show a cut."""
+    marks = "Content-Length", "Transfer-Encoding", "Content-Encoding"
+    if answer.ok and not any(name in answer.headers for name in marks):
+        answer.close()
+        raise ConnectionError("the answer has no length, so it may be cut off")
 
 
 def checked_info(system: Any, at: str) -> dict[str, Any]:
@@ -105,9 +118,17 @@ def checked_info(system: Any, at: str) -> dict[str, Any]:
         return info
     if is_web(at) and _is_page(system, at, info):
         return info | {"type": "directory"}
-    if size_in(info) == 0 and _ask(system, at, 0, 1).data:
+    if size_in(info) == 0 and not _is_empty(system, at, info):
         raise ConnectionError("the server calls the file empty, though it is not")
     return info
+
+
+def _is_empty(system: Any, at: str, info: dict[str, Any]) -> bool:
+    """An empty reply to HEAD gives the size 0, so a read must agree."""
+    reply = _ask(system, at, 0, 1)
+    if reply.is_past_end or is_web(at):
+        return not reply.data and not reply.file_size
+    return not reply.data and _ETAG_OF_NOTHING in (info.get("ETag") or _ETAG_OF_NOTHING)
 
 
 def _is_page(system: Any, at: str, info: dict[str, Any]) -> bool:
@@ -116,9 +137,33 @@ def _is_page(system: Any, at: str, info: dict[str, Any]) -> bool:
     if kind not in _PAGE_TYPES and (kind or not info.get("url", "").endswith("/")):
         return False
     start = _ask(system, at, 0, 256).data
-    if len(start) < min(256, size_in(info)):
+    if not start or len(start) < min(256, size_in(info)):
         raise cut_off()
     return start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
+
+
+class _Links(HTMLParser):
+    def __init__(self, page: bytes) -> None:
+        super().__init__()
+        self.targets: list[str] = []
+        self.feed(page.decode(errors="replace"))
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self.targets += [value for name, value in attrs if (tag, name) == ("a", "href") and value]
+
+
+def checked_links(system: Any, at: str) -> list[dict[str, Any]]:
+    """List a web page as a folder. fsspec's own listing takes a cut page for a whole one."""
+    if (info := checked_info(system, at))["type"] != "directory":
+        return []
+    page, kinds = checked_content(system, at, size_in(info)), {}
+    folder = info.get("url", at).partition("?")[0].rstrip("/") + "/"  # After any redirection.
+    for target in _Links(page).targets:
+        link = urldefrag(urljoin(folder, target)).url
+        name, slash, _ = link.removeprefix(folder).partition("/")
+        if link.startswith(folder) and name and "?" not in link:
+            kinds[name] = "directory" if slash else "file"
+    return [{"name": f"{at}/{name}", "type": kind} for name, kind in kinds.items()]
 
 
 def sends_parts(system: Any, at: str) -> bool:

@@ -6,7 +6,6 @@ size: with blocks of 16 MB it fetches 16 MB for a header, where this fetches 64 
 """
 
 import errno
-import glob
 import hashlib
 import io
 import posixpath
@@ -16,6 +15,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
@@ -23,10 +24,12 @@ from recordkit.errors import InputError, OptionError, SourceChangedError
 from recordkit.storage import replies
 from recordkit.storage.client import RefusedError, call
 from recordkit.storage.signed import read_signed
+from recordkit.threads import ordered_map
 
 Result = TypeVar("Result")
 
 RANGE_BYTES = 16_000_000
+_LISTINGS_AT_ONCE = 8
 _SLOW_SECONDS = 10  # For each megabyte. A request that takes longer is made once more.
 
 # Protocols, a path, and then a query or the rest of a chain such as zip://a.csv::s3://b/c.zip.
@@ -174,17 +177,13 @@ class Url:
                     found.append(Url(self.protocol, path, self.tail, status if known else None))
             return sorted(found)
 
-        def twice(system: Any, at: str) -> list["Url"]:
-            # Nothing else shows that a page of links was cut off.
-            if (found := request(system, at)) != request(system, at):
-                raise replies.cut_off()
-            return found
-
         with suppress(FileNotFoundError):
-            return self._call("list", twice if self.is_on_web_server else request)
+            return self._call("list", request)
         return []
 
     def iterdir(self) -> list["Url"]:
+        if self.is_on_web_server:
+            return self._below(replies.checked_links)
         return self._below(lambda system, at: system.ls(at, detail=True))
 
     def files_below(self) -> list["Url"]:
@@ -197,9 +196,20 @@ class Url:
         return self._below(lambda system, at: system.find(at, detail=True).values())
 
     def glob(self, pattern: str) -> list["Url"]:
-        return self._below(
-            lambda system, at: system.glob(f"{glob.escape(at)}/{pattern}", detail=True).values()
-        )
+        """Return what matches. fsspec's own search passes over a folder whose listing fails."""
+        first, _, rest = pattern.partition("/")
+        if first == "**" and not self.is_on_web_server:
+            from fsspec.utils import glob_translate
+
+            matches, start = re.compile(glob_translate(pattern)).match, len((self / "").path)
+            return [file for file in self.files_below() if matches(file.path[start:])]
+        entries = [entry for entry in self.iterdir() if fnmatchcase(entry.name, first)]
+        if first != "**" and not rest:
+            return entries
+        here, below = (self.glob(rest or "*"), pattern) if first == "**" else ([], rest)
+        folders = [entry for entry in entries if entry.is_dir()]
+        found = ordered_map(lambda folder: folder.glob(below), folders, _LISTINGS_AT_ONCE)
+        return sorted(chain(here, *found))
 
     def read_range(self, start: int, size: int) -> bytes:
         """Return `size` bytes; fewer, only if the file ends. A reply that lacks any is retried."""

@@ -1,5 +1,6 @@
 """What every medium promises: local files, a web server, S3, GCS and the Hub, with their real clients."""
 
+import glob
 import multiprocessing
 import os
 from collections import Counter
@@ -233,12 +234,37 @@ def test_a_server_that_ignores_ranges_gives_the_right_part(place, fault):
 
 @on("http", "s3")
 def test_an_empty_reply_makes_no_file_empty(place):
-    faults = iter(["empty, true length"])
+    faults = iter(["empty, true length"] * 5)
     place.store.spoil = lambda _: next(faults, None)
     assert place.file.stat().st_size == len(DATA)
 
 
-@on("http", "s3", "gs", "hf")
+@everywhere
+@pytest.mark.parametrize(
+    "pattern", ["*/*.csv", "**/*.csv", "a/**", "[ab]/1.cs[uv]", "*/deep/**/2.*"]
+)
+def test_a_pattern_matches_as_on_a_disk(place, pattern):
+    for name in "0.csv", "a/1.csv", "a/deep/2.csv", "a/deep/er/2.txt", "b/1.csv", "c/1.csv":
+        (place.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (place.folder / name).write_text("x")
+    right = glob.glob(pattern, root_dir=place.folder, recursive=True)
+    found = {str(file) for file in find_inputs(f"{place.url}/{pattern}").files}
+    assert found == {f"{place.url}/{name}" for name in right if (place.folder / name).is_file()}
+
+
+@on("http", "s3")
+@pytest.mark.parametrize("fault", ["500", "cut, no length", "empty, true length"])
+def test_a_folder_that_cannot_be_listed_is_not_passed_over(place, fault, monkeypatch):
+    monkeypatch.setattr(client, "ATTEMPTS", 2)
+    for name in "good", "bad":
+        (place.folder / name).mkdir()
+        (place.folder / name / "1.csv").write_text("x")
+    place.store.spoil = lambda r: fault if "bad" in f"{r.path} {r.query}" else None
+    with pytest.raises(StoreError, match="bad"):
+        find_inputs(f"{place.url}/*/*.csv")
+
+
+@remotely
 @pytest.mark.parametrize("fault", ["empty, true length", "cut, no length"])
 def test_a_short_reply_takes_no_file_from_a_listing(place, fault):
     for number in range(60):
