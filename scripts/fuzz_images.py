@@ -29,7 +29,7 @@ import recordkit as rk
 from recordkit import native
 from recordkit.columns import object_array
 from recordkit.errors import BadRecordError
-from recordkit.images import formats
+from recordkit.images import formats, header
 from recordkit.images.jpeg_markers import segments
 from recordkit.transforms import CenterCrop, Resize
 from recordkit.transforms.transformer import Transformer
@@ -37,6 +37,7 @@ from scripts.fuzz import SECONDS, cap_memory, mutated
 from tests.jpeg_kinds import jpeg_kinds
 from tests.pictures import photo, saved, turned
 
+MAX_PIXELS = 5_000_000  # An image at the real limit may rightly take more than the cap on memory.
 EDGES = 0, 1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 0x22, 0x41, 0x7F, 0x80, 0xFF
 OPTIONS = {}, {"upright": True, "background": "white"}, {"shorter_side": 8, "upright": True}
 DECODES = {
@@ -68,6 +69,7 @@ def other_formats() -> dict[str, bytes]:
         "tiff planes": tiff(np.moveaxis(bands, 2, 0).copy(), planarconfig="separate"),
         "tiff tiles": tiff(bands.astype("f4"), tile=(16, 16), compression="lzw"),
         "bigtiff": tiff(bands, bigtiff=True),
+        "tiff jpeg alpha": saved(picture.convert("RGBA"), "tiff", compression="jpeg"),
     }
 
 
@@ -140,6 +142,7 @@ def run_trials(trials: range, seed: int, path: Path, parent: Connection) -> None
     warnings.simplefilter("ignore")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # libjpeg and libtiff print their complaints.
     groups = list(jpeg_kinds().values()), list(other_formats().values())
+    header.MAX_PIXELS = MAX_PIXELS
     cap_memory()
     for trial in trials:
         chance, outcomes = random.Random(f"{seed} {trial}"), []

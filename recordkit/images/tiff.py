@@ -13,6 +13,7 @@ from recordkit.schema import MAX_RECORD_BYTES, NUMBERS
 
 _SUBFILE, _WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC = 254, 256, 257, 258, 259, 262
 _ORIENTATION, _SAMPLES, _PLANAR, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 274, 277, 284, 338, 339
+_STRIPS, _STRIP_ROWS, _TILE_WIDTH, _TILE_HEIGHT, _TILES = 273, 278, 322, 323, 324
 _COLOURS = {1: 1, 2: 3}  # The channels of grey and of RGB, by photometric interpretation.
 _NUMBERS = {1: "uint", 2: "int", 3: "float"}
 _OVERVIEW_OR_MASK = 0b101
@@ -54,9 +55,23 @@ def _extra_bands(tags: Any) -> int:
     return 0 if is_alpha else max(0, int(samples - colours))
 
 
+def _check_pieces(tags: Any) -> None:
+    """Refuse an image that its strips or tiles do not cover. Pillow would leave the rest black."""
+    height, width = tags[_HEIGHT] or 1, tags[_WIDTH] or 1
+    tall = tags.get(_TILE_HEIGHT) or tags.get(_STRIP_ROWS) or height
+    planes = tags.get(_SAMPLES, 1) if tags.get(_PLANAR) == 2 else 1
+    needed = -(-height // tall) * -(-width // (tags.get(_TILE_WIDTH) or width)) * planes
+    found = len(tags.get(_STRIPS) or tags.get(_TILES) or ())
+    if 0 < found < needed and tags.get(_COMPRESSION) != _JPEG[0]:  # Old JPEG has its own tags.
+        raise ImageError(
+            f"its TIFF data is damaged (it has {found:,} of {needed:,} strips or tiles)"
+        )
+
+
 def probe(data: bytes) -> Header | None:
     """Return the header, or None for an ordinary picture of 8 bits or fewer."""
     tags = _first_page(data)
+    _check_pieces(tags)
     depths, numbers = {*tags.get(_BITS, (1,))}, {*tags.get(_SAMPLE_FORMAT, (1,))}
     if max(depths) <= 8 and numbers == {1} and not _extra_bands(tags):
         return None

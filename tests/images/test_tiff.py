@@ -1,6 +1,7 @@
 """TIFF with many bands keeps every value, and a file's other pages are not lost in silence."""
 
 import io
+import re
 
 import imagecodecs
 import numpy as np
@@ -163,3 +164,14 @@ def test_further_pages_are_a_warning_and_overviews_are_not(convert, dtype):
     pyramid = saved(page, "tiff", save_all=True, append_images=[small], tiffinfo={254: 1})
     assert Image.open(io.BytesIO(pyramid)).n_frames == 2
     assert convert([pyramid], "pyramid", {"strict": True})[0]["image"].shape == (20, 24, 1)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize("layout", [{"rowsperstrip": 16}, {"tile": (16, 16)}], ids=str)
+def test_rows_that_the_file_lacks_are_not_made_up(dtype, layout):
+    pixels = tile(1, dtype, (32, 24))
+    data = bytearray(imagecodecs.tiff_encode(pixels[..., 0], **layout))
+    assert np.array_equal(formats.decode(bytes(data))[1], pixels)
+    data[re.search(rb"\x01\x01[\3\4]\0\x01\0\0\0 ", data).end() - 1] = 48  # The height.
+    with pytest.raises(ImageError, match=r"it has [24] of [36] strips or tiles"):
+        formats.decode(bytes(data))
