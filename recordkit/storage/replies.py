@@ -111,9 +111,7 @@ async def _check_framed(answer: Any) -> None:
 
 def checked_info(system: Any, at: str) -> dict[str, Any]:
     """Return fsspec's `info`, in which a web page counts as a folder."""
-    info: dict[str, Any] = system.info(at)
-    if info["type"] != "directory" and info.get("size") is None:  # One reply may lack its length.
-        info = system.info(at)
+    info: dict[str, Any] = _web_info(system, at) if is_web(at) else system.info(at)
     if info["type"] == "directory":
         return info
     if is_web(at) and _is_page(system, at, info):
@@ -121,6 +119,25 @@ def checked_info(system: Any, at: str) -> dict[str, Any]:
     if size_in(info) == 0 and not _is_empty(system, at, info):
         raise ConnectionError("the server calls the file empty, though it is not")
     return info
+
+
+def _web_info(system: Any, at: str) -> dict[str, Any]:
+    """Where HEAD gives no size, fsspec takes that of a reply to GET, which may have been cut."""
+    answers = []
+
+    async def note(answer: Any) -> None:
+        answers.append(answer)
+
+    info: dict[str, Any] = system.info(at, raise_for_status=note)
+    if info["size"] is None:  # One reply may lack its length.
+        info = system.info(at, raise_for_status=note)
+    last = answers[-1]
+    if last.method == "HEAD" or last.headers.get("Content-Encoding", "identity") != "identity":
+        return info
+    reply = _ask(system, at, 0, 1)
+    if reply.is_part is False and info["size"] not in (None, len(reply.data)):
+        raise cut_off()
+    return info | {"size": reply.file_size or info["size"]}
 
 
 def _is_empty(system: Any, at: str, info: dict[str, Any]) -> bool:

@@ -232,6 +232,14 @@ def test_a_server_that_ignores_ranges_gives_the_right_part(place, fault):
     assert not place.file.honours_ranges()
 
 
+@on("http")
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_a_cut_reply_gives_no_size_where_head_fails(place, honours_ranges):
+    faults, place.store.honours_ranges = iter(["500", "cut, true length"]), honours_ranges
+    place.store.spoil = lambda _: next(faults, None)
+    assert place.file.stat().st_size == len(DATA)
+
+
 @on("http", "s3")
 def test_an_empty_reply_makes_no_file_empty(place):
     faults = iter(["empty, true length"] * 5)
