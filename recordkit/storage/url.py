@@ -23,7 +23,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 from recordkit.errors import InputError, OptionError, SourceChangedError
 from recordkit.storage import replies
 from recordkit.storage.client import RefusedError, call
-from recordkit.storage.signed import read_signed
+from recordkit.storage.s3_ranges import s3_ranges
 from recordkit.threads import ordered_map
 
 Result = TypeVar("Result")
@@ -217,15 +217,15 @@ class Url:
             return b""
         return self._call("read", lambda system, at: replies.checked_range(system, at, start, size))
 
-    def read_exactly(self, start: int, size: int) -> bytes:
+    def read_exactly(self, start: int, size: int) -> bytes | memoryview:
         """Return `size` bytes. A slow or short answer is retried; a short file is an `EOFError`."""
         limits = iter([{"timeout": _SLOW_SECONDS * max(1, size / 1e6)}])
 
-        def request(system: Any, at: str) -> bytes:
+        def request(system: Any, at: str) -> bytes | memoryview:
             # Only the first attempt has a deadline: a slow network must still get there.
             limit = next(limits, {}) if system.async_impl else {}
-            if limit and (signed := read_signed(system, at, start, size, limit["timeout"])):
-                return signed
+            if ranges := s3_ranges(system, at):
+                return ranges.read(at, start, size, **limit)
             if len(data := replies.checked_range(system, at, start, size, **limit)) < size:
                 raise EOFError
             return data
