@@ -18,8 +18,13 @@ from recordkit.columns import Array
 from recordkit.errors import InputError
 from recordkit.storage.cache import Copy, cache_cap, reserve
 
+Content = bytes | memoryview
+
 PAGE = 8192
 _ENTRY = np.dtype("<u8")
+# Neighbouring ranges share a page. If just one page in this many is there, fetching it again costs
+# less than joining it to the others.
+_FEW = 16
 _PRESENT = 1 << 32  # A hole in the table reads as zero.
 
 
@@ -56,7 +61,7 @@ class PageCache:
             yield descriptor
 
     def read(
-        self, ranges: Sequence[range], download: Callable[[int, int], bytes], honoured: bool
+        self, ranges: Sequence[range], download: Callable[[int, int], Content], honoured: bool
     ) -> Iterator[Array]:
         """Yield the bytes of each range. Unless ranges are `honoured`, download all or nothing."""
         content = None
@@ -93,7 +98,7 @@ class PageCache:
         table, wanted = np.zeros(count, _ENTRY), slice(part.start - start, part.stop - start)
         with suppress(OSError):
             os.preadv(descriptor, [table.data], self._copy.size + first * _ENTRY.itemsize)
-        if not table.any():
+        if np.count_nonzero(table) * _FEW <= count:
             return missing(start, end)[wanted]
         data = np.zeros(end - start, np.uint8)
         with suppress(OSError):
@@ -103,7 +108,7 @@ class PageCache:
             data[a:b] = missing(start + a, min(start + b, end))
         return data[wanted]
 
-    def _kept(self, descriptor: int | None, start: int, content: bytes) -> Array:
+    def _kept(self, descriptor: int | None, start: int, content: Content) -> Array:
         data = np.frombuffer(content, np.uint8)
         if descriptor is not None:
             with suppress(OSError):

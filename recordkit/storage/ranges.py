@@ -15,7 +15,7 @@ from recordkit.errors import StoreError
 from recordkit.storage.cache import Copy
 from recordkit.storage.client import CONNECTIONS
 from recordkit.storage.nearby import merge_nearby
-from recordkit.storage.pages import PageCache
+from recordkit.storage.pages import Content, PageCache
 from recordkit.storage.url import Status
 from recordkit.threads import ordered_map
 
@@ -87,7 +87,7 @@ def fetch_spans(
     each([partial(file.pages, stop) for file in files if not file.version])
     pages, asked = {file: file.pages(stop) for file in files}, set()
 
-    def download(file: RangedFile, start: int, end: int) -> bytes:
+    def download(file: RangedFile, start: int, end: int) -> Content:
         asked.add(file)
         with _blaming_a_change(file, stop):
             return replace(file.copy.url, stop=stop).read_exactly(start, end - start)

@@ -4,7 +4,6 @@ s3fs still finds the endpoint, the region and the credentials, so both clients a
 of the two reads a file's ranges follows from the settings, and never from a failure.
 """
 
-import importlib.util
 import math
 import multiprocessing
 import os
@@ -16,15 +15,17 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
+from recordkit.storage import replies
 from recordkit.storage.client import status_of
 
 # With any other option, such as a key for SSE-C, s3fs reads the ranges.
 _KEYS = "aws_access_key_id", "aws_secret_access_key", "aws_session_token"
 _CLIENT_OPTIONS = {"endpoint_url", "region_name", "use_ssl", *_KEYS}
 _CONFIG_OPTIONS = {"max_pool_connections", "region_name", "retries", "s3"}
+_READ_ARGUMENTS = {"SSECustomerKey", "ExpectedBucketOwner", "RequestPayer", "IfMatch"}
 _S3_OPTIONS = {"addressing_style": "path"}.items()
 # Variables that only one of the clients obeys.
-_ONE_SIDED = re.compile(r"(AWS|REQUESTS)_CA_BUNDLE|AWS_(PROXY_|S3_EXPRESS|SERVER_SIDE_|SSE_)")
+_ONE_SIDED = re.compile(r"AWS_(PROXY_|S3_EXPRESS|SERVER_SIDE_|SSE_)")
 _AMAZON = re.compile(r"https://s3(\.[a-z]+(-[a-z]+)+-\d+)?\.amazonaws\.com")
 # Access points and directory buckets have rules of their own, and obstore refuses some names.
 _PLAIN_PATH = re.compile(r"(?!.*--)[a-z0-9.-]+(/(?!\.\.?(/|$))[^/?\x00-\x1f\x7f]+)+")
@@ -59,7 +60,7 @@ class S3Ranges:
     _lock: Any = field(default_factory=threading.Lock)
 
     def read(self, path: str, start: int, size: int, timeout: float = _NO_DEADLINE) -> memoryview:
-        """Return exactly `size` bytes, with one request. A short file is an `EOFError`."""
+        """Return exactly `size` bytes. A short file is an `EOFError`."""
         from obstore import exceptions
 
         store = self._store(_DEADLINE_STEP * math.ceil(timeout / _DEADLINE_STEP))
@@ -70,9 +71,12 @@ class S3Ranges:
         except exceptions.GenericError as error:
             if _REFUSAL.search(str(error)):
                 raise PermissionError(_complaint(error)) from None
-            if "416 Range Not Satisfiable" not in str(error):
+            if "non-partial response" in str(error):  # HTTP allows that, and obstore does not.
+                data = memoryview(replies.checked_range(self.system, path, start, size))
+            elif "416 Range Not Satisfiable" in str(error):
+                data = memoryview(b"")
+            else:
                 raise ConnectionError(_complaint(error)) from None
-            data = memoryview(b"")
         if len(data) == size:
             return data
         if self.system.size(path) < start + size:
@@ -126,10 +130,10 @@ def s3_ranges(system: Any, path: str) -> S3Ranges | None:
     """Return obstore's reader for a file, or None if its ranges are for the fsspec client to read."""
     if _inherited or "s3" not in system.protocol or not _PLAIN_PATH.fullmatch(path):
         return None
-    if not importlib.util.find_spec("obstore"):
+    try:
+        import obstore  # noqa: F401  From here on, a forked child never takes the lock.
+    except ModuleNotFoundError:
         return None
-    import obstore  # noqa: F401  From here on, a forked child never takes the lock.
-
     bucket = path.partition("/")[0]
     with _lock:
         # Kept on the client, so that a reader ends with the settings and the process that made it.
@@ -147,15 +151,15 @@ def _suits_obstore(system: Any) -> bool:
     client = system.s3.meta
     endpoint = client.endpoint_url
     style = (client.config.s3 or {}).items() - {("us_east_1_regional_endpoint", "regional")}
+    authority = system.session.get_config_variable("ca_bundle") or os.getenv("REQUESTS_CA_BUNDLE")
     return bool(
-        not (system.s3_additional_kwargs.keys() & {"SSECustomerKey", "ExpectedBucketOwner"})
-        and "RequestPayer" not in system.s3_additional_kwargs
+        not system.s3_additional_kwargs.keys() & _READ_ARGUMENTS
         and "session" not in system.storage_options
         and system.client_kwargs.keys() <= _CLIENT_OPTIONS
         and system.config_kwargs.keys() <= _CONFIG_OPTIONS
         and style <= _S3_OPTIONS
         and client.config.signature_version not in ("s3", "s3v4a")
-        and not system.session.get_config_variable("ca_bundle")
+        and not (authority and endpoint.startswith("https"))
         and not any(map(_ONE_SIDED.match, os.environ))
         and os.environ.get("AWS_ENDPOINT_URL_S3", endpoint) == endpoint
         and (".amazonaws." not in endpoint or _AMAZON.fullmatch(endpoint))

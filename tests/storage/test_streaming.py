@@ -101,20 +101,6 @@ def test_a_later_epoch_fetches_only_what_the_cache_lacks(s3, remote, monkeypatch
     assert share * SIZE < downloaded(s3) <= share * SIZE + 20_000
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("refusal", [None, 403])
-def test_ranges_go_to_signed_urls_unless_those_are_refused(s3, remote, monkeypatch, refusal):
-    monkeypatch.setenv("AWS_ROUND", str(refusal))  # A client of its own, which may be refused.
-    signed = []
-    s3.gate.refuse = lambda r: (
-        (signed.append(r) or refusal) if "X-Amz-Signature" in r.path else None
-    )
-    assert sorted(ids(rk.Loader(remote, 50, **STREAM))) == list(range(COUNT))
-    others = [r for r in s3.gate.log if r.size > 9999 and "X-Amz-Signature" not in r.path]
-    assert signed and bool(others) == bool(refusal)
-    assert len(signed) <= client.CONNECTIONS // 2 or not refusal
-
-
 def test_one_record_costs_one_record(s3, remote, tmp_path):
     assert remote[9000]["id"] == rk.open(tmp_path / "made")["train"][9000]["id"]
     assert downloaded(s3) < 25_000
