@@ -29,16 +29,30 @@ from recordkit import native
 
 ROWS = [(n, n / 4, f"café {n} €") for n in range(200)]
 PHOTOS = 12
+PREFIX = re.compile(r"^((/download)?/storage/v1/b/bucket/o|/bucket|/datasets/a/b/resolve/main)?/")
+
+
+def hub_answer(path: str) -> object:
+    """Return what the Hub says of a repository, or of a folder in it."""
+    if "/tree/main" not in path:
+        return {"id": "a/b"}
+    return [
+        {"type": "file" if entry.is_file() else "directory", "path": str(entry)}
+        | {"size": entry.stat().st_size, "oid": str(entry.stat().st_mtime_ns)}
+        for entry in Path(path.partition("/tree/main")[2].strip("/")).glob("*")
+    ]
 
 
 class Files(BaseHTTPRequestHandler):
-    """Serves the working folder as a web server, and as a bucket of S3 and GCS that is not listed."""
+    """Serves the working folder as a web server, an unlisted bucket of S3 and GCS, and the Hub."""
 
     protocol_version = "HTTP/1.1"
 
     def do_GET(self) -> None:
         url = urlsplit(self.path)
-        name = re.sub(r"^(/download)?/storage/v1/b/bucket/o/|^/bucket/|^/", "", unquote(url.path))
+        if url.path.startswith("/api/"):
+            return self.reply(200, dumps(hub_answer(unquote(url.path))).encode())
+        name = PREFIX.sub("", unquote(url.path))
         if not (file := Path(name)).is_file():
             return self.reply(403 if name.endswith(("bucket", "/o")) or not name else 404, b"{}")
         data, tag = file.read_bytes(), str(file.stat().st_mtime_ns)
@@ -74,7 +88,7 @@ def serve() -> str:
     threading.Thread(target=server.serve_forever, daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
     for name in list(os.environ):
-        if name.startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy"):
+        if name.startswith(("AWS_", "FSSPEC_", "HF_")) or name.lower().endswith("_proxy"):
             del os.environ[name]
     os.environ |= {
         "AWS_ACCESS_KEY_ID": "key",
@@ -85,6 +99,9 @@ def serve() -> str:
         "FSSPEC_GS_TOKEN": "anon",
         "FSSPEC_GCS_TOKEN": "anon",
         "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+        "HF_ENDPOINT": address,
+        "HF_HOME": str(Path("hub").resolve()),
+        "HF_HUB_DISABLE_TELEMETRY": "1",
         "NO_GCE_CHECK": "true",
         "STORAGE_EMULATOR_HOST": address,
     }
@@ -156,6 +173,7 @@ def from_url(base: str, out: str) -> None:
 def stores() -> None:
     from_url("s3://bucket", "from-s3")
     from_url("gs://bucket", "from-gcs")
+    from_url("hf://datasets/a/b", "from-hub")
 
 
 def kernels() -> None:
