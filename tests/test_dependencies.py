@@ -25,7 +25,7 @@ PACKAGE_OF = {
     "paddle": "paddlepaddle",
 }
 # fsspec finds the stores' clients by a URL, Paddle needs setuptools, and jpeglib is loaded by ctypes.
-NEVER_IMPORTED = {"s3fs", "gcsfs", "huggingface_hub", "setuptools", "jpeglib"}
+NEVER_IMPORTED = {"s3fs", "gcsfs", "setuptools", "jpeglib"}
 
 
 def test_the_table_has_each_dependency_with_its_extra():

@@ -56,8 +56,15 @@ class Hub:
             return False
 
     def ls(self, at: str, detail: bool = True) -> Any:
+        from huggingface_hub.errors import EntryNotFoundError
+
         self._resolved(at)
-        return self._system.ls(at, detail=detail, refresh=True)
+        try:
+            return self._system.ls(at, detail=detail, refresh=True)
+        except (
+            EntryNotFoundError
+        ) as error:  # Older clients let it out if the parent is missing too.
+            raise FileNotFoundError(at) from error
 
     def find(self, at: str, detail: bool) -> Any:
         self._resolved(at)
