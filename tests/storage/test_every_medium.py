@@ -1,5 +1,6 @@
 """What every medium promises: local files, a web server, S3, GCS and the Hub, with their real clients."""
 
+import gc
 import glob
 import multiprocessing
 import os
@@ -15,6 +16,7 @@ import recordkit as rk
 from recordkit.dataset.dataset import seal_of
 from recordkit.errors import StoreError
 from recordkit.native.crc import crc32c
+from recordkit.sources.hdf5.datasets import opened_file
 from recordkit.storage import client, hub
 from recordkit.storage.cache import Copy
 from recordkit.storage.finding import find_inputs
@@ -340,6 +342,16 @@ def test_a_tfds_folder_needs_no_listing_but_ours_needs_its_manifest(place):
 def test_a_page_of_links_is_no_input(place, source, tmp_path):
     with pytest.raises(rk.InputError, match="is a web page"):
         rk.convert(source(f"{place.url}/"), tmp_path / "out")
+
+
+@on("http")
+def test_no_garbage_is_collected_while_h5py_may_wait_for_a_reply(place, inputs):
+    file = InputFile.of(f"{serving(place, inputs)}/a.h5")
+    with opened_file(file):
+        with opened_file(file) as opened:
+            assert opened["x"][0, 0] == 1
+        assert not gc.isenabled()
+    assert gc.isenabled()
 
 
 @on("gs")

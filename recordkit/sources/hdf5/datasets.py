@@ -6,13 +6,14 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from recordkit.columns import Array, Ints
 from recordkit.errors import InputError, RecordkitError
+from recordkit.sources.hdf5.collector import collector_paused
 from recordkit.sources.hdf5.filters import missing_filter
 from recordkit.sources.hdf5.items import ItemTable
 from recordkit.storage.input_file import InputFile
@@ -59,7 +60,8 @@ def opened_file(file: InputFile, name: str = "") -> Iterator[Any]:
         import h5py
     except ImportError:
         raise RecordkitError("Reading HDF5 needs h5py. Install it with: pip install h5py") from None
-    with reading(file.path), file.open() as stream:
+    pause = collector_paused() if file.medium.has_latency else nullcontext()
+    with pause, reading(file.path), file.open() as stream:
         try:
             with _opened(h5py, file, stream) as opened:
                 yield opened
