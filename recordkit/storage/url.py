@@ -191,7 +191,8 @@ class Url:
         if self.is_on_web_server:
             raise InputError(
                 f"{self} is a web page, not a file. Give the URLs of the files themselves, or a "
-                f"pattern for the page's links, such as {self / '*.csv'}."
+                f"pattern for the page's links, such as {self / '*.csv'}. For images, give the URL "
+                "of a text file beside them that lists their names."
             )
         return self._below(lambda system, at: system.find(at, detail=True).values())
 

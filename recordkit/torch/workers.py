@@ -1,6 +1,7 @@
 """Reading blocks in worker processes, which outlive an iteration but serve one at a time."""
 
 import signal
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -47,6 +48,12 @@ def _shared(part: Part) -> Part:
     return part._replace(columns=columns)
 
 
+def _unshared(part: Part) -> Part:
+    """Each shared tensor holds a descriptor, which a batch that is kept should not."""
+    own = {n: c.numpy().copy() if torch.is_tensor(c) else c for n, c in part.columns.items()}
+    return part._replace(columns=own)
+
+
 def _ignore_ctrl_c(worker: int) -> None:
     """A terminal sends it to the workers too, and the main process may want to go on."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -58,6 +65,10 @@ class Workers:
     def __init__(self, count: int) -> None:
         self._count = count
         self._idle: Any = None
+        # A trainer holds its loader in a cycle. Collected with that, a pool's queues would close
+        # before its workers are told to stop, and PyTorch would wait five seconds for each.
+        self._pools: set[Any] = set()
+        weakref.finalize(self, self._pools.clear).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Workers, (self._count,)
@@ -70,6 +81,7 @@ class Workers:
         yield from map(reader.read, islice(pipeline.plan.blocks(span), 1))
         pool, self._idle = self._idle, None
         if pool is None or pool.sampler.pipeline is not pipeline:
+            self._pools.discard(pool)
             pool = torch.utils.data.DataLoader(
                 _Blocks(pipeline),
                 batch_size=None,
@@ -80,11 +92,12 @@ class Workers:
                 persistent_workers=True,
             )
         pool.sampler.span = span
-        # After an error or an interrupt inside PyTorch, the pool's queues are not to be trusted.
-        with suppress(GeneratorExit):
-            for part in pool:
-                # Each shared tensor holds a descriptor, which a batch that is kept should not.
-                columns = part.columns.items()
-                own = {n: c.numpy().copy() if torch.is_tensor(c) else c for n, c in columns}
-                yield part._replace(columns=own)
+        self._pools.add(pool)
+        try:
+            with suppress(GeneratorExit):
+                yield from map(_unshared, pool)
+        except BaseException:  # From inside PyTorch, after which the queues are not to be trusted.
+            self._pools.discard(pool)
+            raise
+        self._pools.discard(self._idle)
         self._idle = pool

@@ -1,5 +1,9 @@
+import gc
 import json
+import multiprocessing
 from functools import partial
+from itertools import islice
+from multiprocessing.process import BaseProcess
 
 import numpy as np
 import pytest
@@ -145,3 +149,19 @@ def test_a_batch_that_is_interrupted_on_its_way_to_tensors_is_not_counted(number
     with pytest.raises(KeyboardInterrupt):
         next(batches)
     assert loader.state_dict()["position"] == 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("batches", [3, 99])
+def test_workers_of_a_loader_in_a_cycle_stop_by_themselves(numbered, batches, monkeypatch):
+    killed, terminate = [], BaseProcess.terminate
+    monkeypatch.setattr(BaseProcess, "terminate", lambda p: killed.append(p) or terminate(p))
+    before = {*multiprocessing.active_children()}
+    loader = rkt.load(numbered(60_000), 10_000, num_workers=2)
+    cycle = [loader, iteration := iter(loader), [*islice(iteration, batches)]]
+    cycle.append(cycle)
+    workers = {*multiprocessing.active_children()} - before
+    del loader, iteration, cycle
+    gc.collect()
+    assert [worker.exitcode for worker in workers] == [0, 0]
+    assert not {*killed} & workers

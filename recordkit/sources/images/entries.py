@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, takewhile
 
-from recordkit.account import Account, total
+from recordkit.account import Account, left_out, total
 from recordkit.dataset.split_names import Splits, words_in
 from recordkit.errors import InputError, OptionError
 from recordkit.format.manifest import check_split_name
@@ -85,7 +85,7 @@ def _unlisted(roots: Sequence[Location], entries: list[Entry]) -> tuple[list[Pat
             listing = list_images(folder, by_content=False)
         except (InputError, RefusedError):  # The folders may not be the user's to list.
             accounts.append(
-                left_out_files("or folder that cannot be searched for images", [folder])
+                left_out("folder", "that could not be searched for other images", [str(folder)])
             )
             continue
         walked.append(name)
