@@ -100,7 +100,7 @@ class InputFile(NamedTuple):
         # One request gives one version of an object, so a second to check it would add little.
         wanted = self.size and min(size, self.size) + (size >= self.size)
         try:
-            data = Url.parse(self.path).read_range(0, wanted)
+            data = Url.parse(self.path).read_range(0, wanted, self.size)
         except FileNotFoundError:
             raise SourceChangedError(self.path) from None
         if len(data) != min(size, self.size):

@@ -70,10 +70,12 @@ def _ask(system: Any, at: str, start: int, size: int, **options: object) -> _Rep
     return _Reply(data, bool(span) or answers[-1].status == 206, file_size)
 
 
-def checked_range(system: Any, at: str, start: int, size: int, **options: object) -> bytes:
-    """Return `size` bytes; fewer, only if the store confirms that the file ends there."""
+def checked_range(
+    system: Any, at: str, start: int, size: int, end: int | None = None, **options: object
+) -> bytes:
+    """Return `size` bytes; fewer, only at the file's known `end`, or one that the store confirms."""
     data, is_part, file_size, _ = _ask(system, at, start, size, **options)
-    if len(data) == size and (is_part is not False or not start):
+    if (len(data) == size or start + len(data) == end) and (is_part is not False or not start):
         return data
     file_size = file_size or size_in(checked_info(system, at))
     if len(data) == file_size and not is_part:

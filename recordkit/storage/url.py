@@ -212,11 +212,16 @@ class Url:
         found = ordered_map(lambda folder: folder.glob(below), folders, _LISTINGS_AT_ONCE)
         return sorted(chain(here, *found))
 
-    def read_range(self, start: int, size: int) -> bytes:
-        """Return `size` bytes; fewer, only if the file ends. A reply that lacks any is retried."""
+    def read_range(self, start: int, size: int, end: int | None = None) -> bytes:
+        """Return `size` bytes; fewer, only if the file ends. A reply that lacks any is retried.
+
+        Knowing the file's `end` saves the request that would confirm it.
+        """
         if size <= 0:
             return b""
-        return self._call("read", lambda system, at: replies.checked_range(system, at, start, size))
+        return self._call(
+            "read", lambda system, at: replies.checked_range(system, at, start, size, end)
+        )
 
     def read_exactly(self, start: int, size: int) -> bytes | memoryview:
         """Return `size` bytes. A slow or short answer is retried; a short file is an `EOFError`."""
@@ -227,7 +232,7 @@ class Url:
             limit = next(limits, {}) if system.async_impl else {}
             if ranges := s3_ranges(system, at):
                 return ranges.read(at, start, size, **limit)
-            if len(data := replies.checked_range(system, at, start, size, **limit)) < size:
+            if len(data := replies.checked_range(system, at, start, size, None, **limit)) < size:
                 raise EOFError
             return data
 

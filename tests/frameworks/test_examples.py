@@ -72,9 +72,10 @@ def test_the_hugging_face_recipe_learns_and_resumes_in_mid_epoch(digits, tmp_pat
 
 
 @pytest.mark.slow
-def test_the_torch_example_needs_only_the_packages_of_the_recipe(digits, tmp_path):
+def test_the_torch_example_needs_only_the_packages_of_the_light_install(digits, tmp_path):
     """Link just those packages, and what they require, into an empty environment."""
-    wanted, linked = re.search(r"^pip install (torch .*)", PAGE, re.MULTILINE)[1].split(), set()
+    listed = run_python(ROOT / "scripts" / "requirements.py", "light", "torch").splitlines()
+    wanted, linked = [re.match(r"[\w.-]+", line)[0] for line in listed], set()
     while wanted:
         try:
             package = importlib.metadata.distribution(wanted.pop())
