@@ -16,7 +16,7 @@ from recordkit.transforms.pairs import unpair
 from recordkit.verify import verify
 from recordkit.write.convert import convert
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # TensorFlow imports requests, which before 2.33 warns of the chardet that we bring, and works with it.
 _warnings.filterwarnings(
