@@ -82,6 +82,7 @@ CASES = [
 BY_NAME = {case.name: case for case in CASES}
 
 # Patterns in ../shared/data, and the words that convert each match.
+MISREAD = {"int96_from_spark.parquet"}  # Release 0.4.0 wraps its far dates. It is refused now.
 REAL_FILES = [
     ("csv/*.csv", "csv {}", None),
     ("csv/penguins_raw.csv", "csv {} --label Species", ("Species", "studyName")),
@@ -294,8 +295,8 @@ def read(folder: Path) -> dict[str, list[str]]:
 
     assert not (damage := rk.verify(folder)), damage
     dataset = rk.open(folder)
-    fields = [
-        repr((name, f.dtype, tuple(f.shape), tuple(f.classes or ()), f.optional, f.encoding))
+    fields = [  # Release 0.4.0 keeps the classes of a list, but does not show them in its field.
+        repr((name, f.dtype, tuple(f.shape), () if f.shape else f.classes, f.optional, f.encoding))
         for name, f in dataset.schema.items()
     ]
     records = {name: [*map(as_text, rk.Loader(split, 1))] for name, split in dataset.items()}
@@ -614,7 +615,7 @@ class Checks:
     def real_bytes(self) -> Iterator[Check]:
         data = ROOT.parent / "shared/data"
         for pattern, words, fields in REAL_FILES:
-            for path in sorted(data.glob(pattern)):
+            for path in sorted(p for p in data.glob(pattern) if p.name not in MISREAD):
                 case = Case(words.replace("{}", str(path.relative_to(data))), words, *fields or ())
                 for way, options in (ways_to_convert(case) if fields else {"defaults": {}}).items():
                     check = partial(self._same_real_bytes, case, path, options)

@@ -75,7 +75,9 @@ def checked_range(
 ) -> bytes:
     """Return `size` bytes; fewer, only at the file's known `end`, or one that the store confirms."""
     data, is_part, file_size, _ = _ask(system, at, start, size, **options)
-    if (len(data) == size or start + len(data) == end) and (is_part is not False or not start):
+    if (len(data) == size or (len(data) < size and start + len(data) == end)) and (
+        is_part is not False or not start
+    ):
         return data
     file_size = file_size or size_in(checked_info(system, at))
     if len(data) == file_size and not is_part:

@@ -8,6 +8,7 @@ import random
 import shutil
 import threading
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ import pytest
 import recordkit as rk
 from recordkit.demo import data
 from recordkit.storage import client
+from recordkit.storage.input_file import InputFile
 from recordkit.write.scatter import stages
 from scripts import servers
 from tests.oracles import every_kind, everything, folder_bytes
@@ -206,3 +208,14 @@ def test_a_secret_that_a_client_quotes_is_removed(monkeypatch):
     monkeypatch.setenv("AWS_SESSION_TOKEN", "abcdef")
     said = client.scrubbed(OSError("token abcdef at http://me:pw@host/x?Signature=1 failed"))
     assert said == "token *** at http://host/x failed"
+
+
+def test_the_start_of_a_file_is_no_longer_where_a_server_ignores_ranges(tmp_path):
+    (tmp_path / "a.bin").write_bytes(b"0123456789")
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        file = InputFile.of(f"http://127.0.0.1:{server.server_port}/a.bin")
+        found = [file.start(size) for size in (4, 10, 99)]
+        server.shutdown()
+    assert found == [b"0123", b"0123456789", b"0123456789"]
