@@ -1,6 +1,7 @@
 """Tell which training framework is calling, where it needs another answer than a plain loop."""
 
 import functools
+import gc
 import logging
 import sys
 import traceback
@@ -42,6 +43,18 @@ def calling_lightning_trainer() -> Any:
     return None
 
 
+def _innermost_frames() -> list[FrameType]:
+    """Python 3.11 holds its list of threads locked here, and a collection may want that lock too."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        frames = sys._current_frames()
+    finally:
+        if was_enabled:
+            gc.enable()
+    return list(frames.values())
+
+
 def keras_is_looking() -> bool:
     """Say whether Keras, in any thread, is waiting for a batch to build a model from.
 
@@ -52,7 +65,7 @@ def keras_is_looking() -> bool:
         return False
     frames = [
         frame
-        for innermost in sys._current_frames().values()
+        for innermost in _innermost_frames()
         for frame, _ in traceback.walk_stack(innermost)
         if _package(frame) == "keras"
     ]

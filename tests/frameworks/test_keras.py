@@ -1,6 +1,8 @@
 """`fit` sees the Loader's batches on each back end, though Keras looks at some first."""
 
+import gc
 import json
+import sys
 
 import keras
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 
 import recordkit as rk
 import recordkit.tensorflow as rktf
+from recordkit.loader import callers
 from tests.oracles import run_python
 
 SCRIPT = """
@@ -110,3 +113,9 @@ def test_a_keras_with_other_names_warns_once_and_its_ways_round_work(tmp_path):
     found, (warning,) = json.loads(printed.splitlines()[-1])
     assert "steps_per_epoch" in warning
     np.testing.assert_allclose(found, [[np.mean(means[:2]), np.mean(means[2:4])]] * 3, rtol=1e-5)
+
+
+def test_no_collection_can_run_while_the_threads_are_listed(monkeypatch):
+    collecting = []
+    monkeypatch.setattr(sys, "_current_frames", lambda: collecting.append(gc.isenabled()) or {})
+    assert callers._innermost_frames() == [] and collecting == [False] and gc.isenabled()
