@@ -1,7 +1,8 @@
 """Packed bits to float32, inside the graph."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import keras
@@ -10,6 +11,8 @@ import tensorflow as tf
 
 from recordkit.columns import check_packed_size
 from recordkit.native.reference import BYTE_TO_FLOATS
+
+_COMPILED_FROM = 32_768  # Bits in a value. For fewer, compiling costs more than it saves.
 
 
 def unpack_bits(packed: Any, shape: Sequence[int]) -> Any:
@@ -27,6 +30,15 @@ def unpack_bits(packed: Any, shape: Sequence[int]) -> Any:
     bits = tf.reshape(bits, tf.concat([leading, np.array(shape, np.int32)], 0))
     bits.set_shape(packed.shape[:-1].concatenate(shape))
     return bits
+
+
+def unpacker(shape: Sequence[int]) -> Callable[[Any], Any]:
+    """Return `unpack_bits` for this shape, in the form that is fastest inside tf.data."""
+    unpack = partial(unpack_bits, shape=shape)
+    if math.prod(shape) < _COMPILED_FROM:
+        return unpack
+    compiled: Callable[[Any], Any] = tf.function(unpack, jit_compile=True, autograph=False)
+    return compiled
 
 
 @keras.saving.register_keras_serializable("recordkit")

@@ -1,7 +1,6 @@
 """One vectorized parse for a batch of serialized records."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -11,12 +10,11 @@ from recordkit.format.layout import in_one_value
 from recordkit.images.resize import parse_image_size
 from recordkit.kinds import kind_of
 from recordkit.schema import Field, Schema, fixed_shape, is_list, value_bytes, value_count
-from recordkit.tensorflow.bits import unpack_bits
+from recordkit.tensorflow.bits import unpack_bits, unpacker
 from recordkit.tensorflow.image_ops import decoded
 
 _LIST_DTYPES = {"float_list": tf.float32, "int64_list": tf.int64}
 _SIGNED_TWINS = {"uint32": tf.int32, "uint64": tf.int64}  # decode_raw has no such unsigned types.
-_COMPILED_FROM = 32_768  # Bits in a value. For fewer, compiling costs more than it saves.
 
 
 def parser(
@@ -35,7 +33,9 @@ def parser(
     chosen = {name: schema[name] for name in names}
     size = parse_image_size("image_size", image_size)
     specs = {name: _spec(field) for name, field in chosen.items() if field.encoding != "record"}
-    unpackers = {n: _unpacker(f) for n, f in chosen.items() if kind_of(f).stays_packed and unpack}
+    unpackers = {
+        n: unpacker(fixed_shape(f)) for n, f in chosen.items() if kind_of(f).stays_packed and unpack
+    }
 
     def parse(serialized: Any) -> Batch:
         serialized = tf.convert_to_tensor(serialized, tf.string)
@@ -64,14 +64,6 @@ def parser(
     # Mapping would otherwise have AutoGraph read and rewrite this source, to no purpose.
     plain: Callable[[Any], Batch] = tf.autograph.experimental.do_not_convert(parse)
     return plain
-
-
-def _unpacker(field: Field) -> Callable[[Any], Any]:
-    unpack = partial(unpack_bits, shape=fixed_shape(field))
-    if value_count(field) < _COMPILED_FROM:
-        return unpack
-    compiled: Callable[[Any], Any] = tf.function(unpack, jit_compile=True, autograph=False)
-    return compiled
 
 
 def _spec(field: Field) -> Any:
