@@ -50,11 +50,19 @@ def isolated(build: Callable[[], Contenders], settings: Mapping[str, str]) -> It
 
 
 @contextmanager
+def under_each_allocator(*sides: Callable[[], Contenders]) -> Iterator[Contenders]:
+    """Yield each side's contenders with both sets of settings, which end their names."""
+    with ExitStack() as stack:
+        yield {
+            f"{name}, {allocator}": measure
+            for side in sides
+            for allocator, settings in ALLOCATORS.items()
+            for name, measure in stack.enter_context(isolated(side, settings)).items()
+        }
+
+
+@contextmanager
 def race(ours: Callable[[], Contenders], peers: Callable[[], Contenders]) -> Iterator[Contenders]:
     """Yield ours with the allocator's defaults, and each peer with both sets of settings."""
-    with ExitStack() as stack:
-        contenders = stack.enter_context(isolated(ours, {}))
-        for allocator, settings in ALLOCATORS.items():
-            found = stack.enter_context(isolated(peers, settings))
-            contenders |= {f"{name}, {allocator}": measure for name, measure in found.items()}
-        yield contenders
+    with isolated(ours, {}) as mine, under_each_allocator(peers) as theirs:
+        yield mine | theirs

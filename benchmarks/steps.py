@@ -6,9 +6,9 @@ from functools import partial
 import recordkit as rk
 import recordkit.tensorflow as rktf
 from benchmarks import inputs
+from benchmarks.bitmaps import fastest_unpacking
 from benchmarks.harness import Row, Setting, row, take_turns, timed
 from benchmarks.isolated import Contenders, race
-from benchmarks.reading import float_bitmaps, tuned
 from recordkit.train.learner import Learner
 from recordkit.train.models import Recipe, make_recipe
 from recordkit.train.objective import try_model
@@ -31,10 +31,11 @@ def _ours(dataset: rk.Dataset) -> Contenders:
 
 
 def _theirs(dataset: rk.Dataset) -> Contenders:
+    batches = fastest_unpacking(dataset["train"])[1]["tuned tf.data, 2 calls"]
+
     def stock(xla: bool) -> Callable[[], float]:
         _, recipe = _recipe(dataset)
         recipe.model.compile(recipe.optimizer, "binary_crossentropy", jit_compile=xla)
-        batches = tuned(dataset["train"], BATCH, 1000, float_bitmaps)["tuned tf.data, 2 calls"]
         options = {"steps_per_epoch": STEPS, "verbose": 0, "shuffle": False}
         return lambda: timed(lambda: recipe.model.fit(batches, **options), STEPS * BATCH)
 

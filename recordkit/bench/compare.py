@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from recordkit.bench.pipelines import INDEXED, LIMIT, LOADER, PIPELINES, Work, build, recipes
+from recordkit.bench.pipelines import INDEXED, LIMIT, LOADER, PIPELINES, TUNED, Work, build, recipes
 from recordkit.bench.trial import Trial, drop_from_cache, run_trial, watching_memory
+from recordkit.bench.unpacking import UNPACKINGS
 from recordkit.columns import Ragged
 from recordkit.dataset.split import Split, view_of
 from recordkit.errors import RecordkitError
@@ -43,6 +44,7 @@ class Result:
     first_batch_seconds: float
     p99_batch_seconds: float
     peak_memory_bytes: int | None
+    unpacking: str | None  # The fastest way of the tuned pipeline, where there are bits.
 
 
 Results = dict[int, dict[str, Result]]  # By batch size, then by pipeline.
@@ -65,6 +67,8 @@ def compare(
     )
 
     def measure(work: Work) -> dict[str, Result]:
+        if TUNED in names and work.bit_fields:
+            work = _fastest_unpacking(work, seconds)
         warm = {} if cold else {name: build(name, work) for name in names}
 
         def trial(name: str) -> Trial:
@@ -85,6 +89,11 @@ def compare(
         names += recipes(split.schema)
         with _silenced():
             return {size: measure(Work(split, size, shuffle)) for size in dict.fromkeys(sizes)}
+
+
+def _fastest_unpacking(work: Work, seconds: float) -> Work:
+    tunings = (replace(work, unpacking=name) for name in UNPACKINGS)
+    return max(tunings, key=lambda one: run_trial(build(TUNED, one), seconds).records_per_second)
 
 
 @contextmanager
@@ -130,6 +139,7 @@ def _result(name: str, work: Work, trials: Sequence[Trial], peak: int | None) ->
         statistics.median(trial.first_batch for trial in trials),
         float(np.percentile(np.concatenate([trial.batch_times for trial in trials]), 99)),
         peak,
+        work.unpacking if name == TUNED and work.bit_fields else None,
     )
 
 

@@ -9,11 +9,12 @@ from typing import Any
 import tensorflow as tf
 
 from recordkit import transforms as T
+from recordkit.bench.unpacking import UNPACKINGS, unpacker
 from recordkit.columns import Batch
 from recordkit.dataset.split import Split, view_of
 from recordkit.kinds import kind_of
 from recordkit.loader.loader import Loader
-from recordkit.schema import Schema
+from recordkit.schema import Schema, fixed_shape
 from recordkit.tensorflow import load, parser
 from recordkit.tensorflow.graph import SHUFFLE_BYTES
 from recordkit.tensorflow.indexed import plain
@@ -34,6 +35,11 @@ class Work:
     split: Split
     batch_size: int
     shuffle: bool | str
+    unpacking: str = next(iter(UNPACKINGS))  # How the tuned pipeline unpacks `bit_fields`.
+
+    @property
+    def bit_fields(self) -> list[str]:
+        return [name for name, field in self.split.schema.items() if kind_of(field).stays_packed]
 
     @property
     def image_size(self) -> int | None:
@@ -57,18 +63,26 @@ def _engine(engine: str, work: Work) -> Any:
 def _records(work: Work) -> Any:
     shards = view_of(work.split).store
     files = [os.fsencode(path) for path in work.split.files]
-    records = tf.data.TFRecordDataset(
-        files, (shards.shards[0].info.compression or "").upper(), 1 << 20
-    )
+    compression = (shards.shards[0].info.compression or "").upper()
+    # A read buffer only copies a large record once more.
+    read_buffer = 1 << 20 if shards.mean_record_bytes < 32_000 else 0
+    records = tf.data.TFRecordDataset(files, compression, read_buffer)
     room = max(2, min(10_000, SHUFFLE_BYTES // shards.mean_record_bytes))
     return records.shuffle(room) if work.shuffle else records
 
 
 def _tuned(work: Work) -> Any:
     """Shuffle, batch, one `parse_example` for each batch in a parallel map, and prefetch."""
-    parse = parser(work.split.schema, image_size=work.image_size)
+    schema = work.split.schema
+    unpackers = {n: unpacker(work.unpacking, fixed_shape(schema[n])) for n in work.bit_fields}
+    parse_packed = parser(schema, unpack=False, image_size=work.image_size)
+
+    def parse(serialized: Any) -> Batch:
+        batch = parse_packed(serialized)
+        return batch | {name: unpack(batch[name]) for name, unpack in unpackers.items()}
+
     batches = _records(work).batch(work.batch_size).repeat()
-    return batches.map(parse, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+    return batches.map(plain(parse), tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
 
 
 def _singly(work: Work) -> Any:

@@ -59,6 +59,8 @@ def advice(split: Split, results: Results, cold: bool, stream: bool) -> Iterator
         yield "These shards are compressed. `convert tfrecord` gives plain ones, which read faster."
     if any(kind.stays_packed for kind in kinds):
         yield "Bits were unpacked here. With unpack=False, batches of them are 32 times smaller."
+    if TUNED in group and (unpacking := group[TUNED].unpacking):
+        yield f"Tuned tf.data unpacked them with {unpacking}, which was its fastest way."
     if any(kind.holds_files for kind in kinds):
         mixed = any(kind.varies_in_size for kind in kinds)
         cure = (

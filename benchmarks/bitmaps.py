@@ -1,0 +1,154 @@
+"""Both engines on the bitmap job, beside tf.data at its best, under each allocator setting."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import recordkit as rk
+import recordkit.tensorflow as rktf
+from benchmarks import inputs
+from benchmarks.harness import Row, Setting, row, take_turns
+from benchmarks.isolated import ALLOCATORS, Contenders, under_each_allocator
+from benchmarks.limits import MEMSET, memset
+from benchmarks.reading import AUTO, TUNED, digits, lasting, tuned
+from recordkit.bench.unpacking import UNPACKINGS, unpacker
+from scripts.make_bitmaps import LAYOUT, RECORD
+
+BATCH, SHAPE, BUFFER = 32, (80, 80, 80), 1000
+BEST, GENERATOR = "tf.data at its best", "`from_generator`"
+DEFAULT = "default malloc"
+_SECONDS, _TRIAL_SECONDS = 1.0, 0.3
+
+Rates = Mapping[str, list[float]]
+
+
+def packed_bitmaps(serialized: Any) -> Any:
+    spec = {
+        "features": tf.io.FixedLenFeature([14], tf.float32),
+        "label": tf.io.FixedLenFeature([], tf.string),
+    }
+    example = tf.io.parse_example(serialized, spec)
+    return example["features"], tf.io.decode_raw(example["label"], tf.uint8)
+
+
+def float_bitmaps(unpacking: str) -> Callable[[Any], Any]:
+    unpack = unpacker(unpacking, SHAPE)
+
+    def parse(serialized: Any) -> Any:
+        features, packed = packed_bitmaps(serialized)
+        return features, unpack(packed)
+
+    return parse
+
+
+def fastest(pipelines: Mapping[str, Any], batch_size: int = BATCH) -> str:
+    """Return the name of the pipeline that wins short trials. Those far behind get only one."""
+    trials = {name: lasting(p, batch_size, _TRIAL_SECONDS) for name, p in pipelines.items()}
+    rates = {name: trial() for name, trial in trials.items()}
+    close = [name for name, rate in rates.items() if rate > 0.7 * max(rates.values())]
+    return max(close, key=lambda name: rates[name] + trials[name]()) if close[1:] else close[0]
+
+
+def fastest_unpacking(split: rk.Split) -> tuple[str, dict[str, Any]]:
+    """Return the fastest way to unpack, and the tunings of the pipeline around it."""
+    tunings = {way: tuned(split, BATCH, BUFFER, float_bitmaps(way)) for way in UNPACKINGS}
+    way = fastest({way: pipelines[f"{TUNED}, 2 calls"] for way, pipelines in tunings.items()})
+    return way, tunings[way]
+
+
+def best_as_floats(split: rk.Split) -> Contenders:
+    way, pipelines = fastest_unpacking(split)
+    return _best(pipelines, BATCH, f", {way}")
+
+
+def _best(pipelines: Mapping[str, Any], batch_size: int, more: str = "") -> Contenders:
+    name = fastest(pipelines, batch_size)
+    return {name.replace(TUNED, BEST) + more: lasting(pipelines[name], batch_size, _SECONDS)}
+
+
+def _generated(raw: Path) -> Any:
+    """Return the pipeline that people write first: Python unpacks each record of the raw file."""
+    records = np.memmap(raw, RECORD, "r")
+
+    def examples() -> Iterator[Any]:
+        for record in (records[i] for i in np.random.permutation(len(records))):
+            bits = np.unpackbits(record["label"]).astype(np.float32)
+            yield record["features"], bits.reshape(SHAPE)
+
+    signature = tf.TensorSpec([14]), tf.TensorSpec(SHAPE)
+    singly = tf.data.Dataset.from_generator(examples, output_signature=signature)
+    return singly.repeat().batch(BATCH).prefetch(AUTO)
+
+
+def our_rate(split: rk.Split, batch_size: int = BATCH, **options: Any) -> Callable[[], float]:
+    batches = rktf.load(split, batch_size, shuffle=True, epochs=None, **options)
+    return lasting(batches, batch_size, _SECONDS)
+
+
+def _ours(split: rk.Split, engines: tuple[str, ...], **options: Any) -> Contenders:
+    return {engine: our_rate(split, engine=engine, **options) for engine in engines}
+
+
+def _their_floats(split: rk.Split, raw: Path) -> Contenders:
+    return best_as_floats(split) | {GENERATOR: lasting(_generated(raw), BATCH, _SECONDS)}
+
+
+def _theirs(split: rk.Split, size: int, buffer: int, parse: Callable[[Any], Any]) -> Contenders:
+    return _best(tuned(split, size, buffer, parse), size)
+
+
+def rates_of(setting: Setting, *sides: Callable[[], Contenders], limit: int = 0) -> Rates:
+    """Time the sides under each allocator setting, and `memset` on records of `limit` bytes."""
+    with under_each_allocator(*sides) as contenders:
+        print(*(name for name in contenders if name.startswith(BEST)), sep="\n", file=sys.stderr)
+        return take_turns(contenders | ({MEMSET: memset(limit)} if limit else {}), setting.repeats)
+
+
+def alike(work: str, rates: Rates, engine: str, target: float | None = None) -> Iterator[Row]:
+    """Yield a row for each allocator setting, which both sides have."""
+    for allocator in ALLOCATORS:
+        found = {name: rate for name, rate in rates.items() if name.endswith(allocator)}
+        yield row(
+            f"{work}, {allocator} on both sides", found, BEST, target, f"{engine}, {allocator}"
+        )
+
+
+def _random_bitmaps(setting: Setting) -> tuple[rk.Split, Path]:
+    files = inputs.collection(setting, 16_000)
+    source = rk.sources.Binary(files, layout=LAYOUT)
+    dataset = rk.convert(source, setting.fresh("written"), split="train=1", progress=False)
+    return dataset["train"], files[0]
+
+
+def read_bitmaps(setting: Setting) -> Iterator[Row]:
+    split, raw = _random_bitmaps(setting)
+    ours = partial(_ours, split, ("indexed", "graph"))
+    rates = rates_of(setting, ours, partial(_their_floats, split, raw), limit=RECORD.itemsize * 32)
+    indexed = f"indexed, {DEFAULT}"
+    yield row("indexed engine, bitmaps as float32, batch 32", rates, BEST, 1.8, indexed)
+    yield row("the same", rates, MEMSET, 0.6, indexed)
+    yield row("the same", rates, GENERATOR, 6, indexed)
+    yield from alike("the same", rates, "indexed")
+    yield from alike("graph engine, bitmaps as float32", rates, "graph", 1)
+
+
+def read_packed_bitmaps(setting: Setting) -> Iterator[Row]:
+    split, _ = _random_bitmaps(setting)
+    ours = partial(_ours, split, ("indexed", "graph"), unpack=False)
+    theirs = partial(_theirs, split, BATCH, BUFFER, packed_bitmaps)
+    rates, indexed = rates_of(setting, ours, theirs, limit=RECORD.itemsize), f"indexed, {DEFAULT}"
+    yield row("indexed engine, packed bitmaps, batch 32", rates, BEST, 3.5, indexed)
+    yield row("the same", rates, MEMSET, None, indexed)
+    yield from alike("graph engine, packed bitmaps", rates, "graph", 1)
+
+
+def read_mnist_graph(setting: Setting) -> Iterator[Row]:
+    split = inputs.mnist(setting)
+    ours = partial(_ours, split, ("graph",), batch_size=256, as_float="image")
+    rates = rates_of(setting, ours, partial(_theirs, split, 256, 10_000, digits))
+    yield from alike("graph engine, MNIST as float32, batch 256", rates, "graph", 1.3)
