@@ -74,7 +74,7 @@ def reader(
     kinds = kinds_of(schema).values()
     large = any(kind.is_image or kind.stays_packed for kind in kinds)
     mixed = any(kind.varies_in_size for kind in kinds)
-    size = min(64 if large else 1024, BLOCK_BYTES // store.mean_record_bytes)
+    size = min(64 if large else 1024, BLOCK_BYTES // store.mean_read_bytes)
     loader = Loader(split, 1 if mixed else max(1, size), fields=fields, shuffle=shuffle, seed=seed)
 
     def read() -> Iterator[tuple[Any, ...]]:

@@ -50,6 +50,7 @@ class Field:
     dimension makes a variable-length list. `classes` names the values 0, 1, ... of an integer,
     or of those in a list, which may also hold numbers with no name.
     `encoding` says how the Example holds the value; by default it follows from dtype and shape.
+    With `compressed`, the bytes of an array of one shape are stored as a zlib stream.
     """
 
     # `kind_of` keeps its answer in the slot, since readers ask again for every block.
@@ -60,6 +61,7 @@ class Field:
     classes: tuple[str, ...] | None
     optional: bool
     encoding: str
+    compressed: bool = False
 
     def __init__(
         self,
@@ -69,6 +71,7 @@ class Field:
         classes: Iterable[str] | None = None,
         optional: bool = False,
         encoding: str | None = None,
+        compressed: bool = False,
     ) -> None:
         name = _dtype_name(dtype)
         sizes = shape if isinstance(shape, Iterable) else (shape,)
@@ -78,13 +81,20 @@ class Field:
             shape=dims,
             classes=None if classes is None else tuple(map(str, classes)),
             optional=bool(optional),
-            encoding=encoding or _default_encoding(name, dims),
+            encoding=encoding or _default_encoding(name, dims, compressed),
+            compressed=bool(compressed),
         )
         _check_shape(self)
         _check_classes(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)  # Without the slot, which other releases do not have.
+
+    def __repr__(self) -> str:
+        # Fingerprints are made of this, so a field that an earlier release could have keeps its text.
+        names = "dtype", "shape", "classes", "optional", "encoding"
+        given = (*names, "compressed") if self.compressed else names
+        return f"Field({', '.join(f'{name}={getattr(self, name)!r}' for name in given)})"
 
     def __str__(self) -> str:
         dims = ",".join("?" if n is None else str(n) for n in self.shape)
@@ -105,8 +115,8 @@ def _dtype_name(dtype: Any) -> str:
     return str(name)
 
 
-def _default_encoding(dtype: str, shape: tuple[int | None, ...]) -> str:
-    if dtype == "float32":
+def _default_encoding(dtype: str, shape: tuple[int | None, ...], compressed: bool) -> str:
+    if dtype == "float32" and not compressed:
         return "float_list"
     if dtype in ENCODINGS["bytes_list"]:
         return "bytes_list"
@@ -134,6 +144,8 @@ def _check_shape(field: Field) -> None:
         raise OptionError(f"{field}: pixels have a height, a width and perhaps channels.")
     if encoding == "record" and (shape or field.optional):
         raise OptionError("An opaque record is one bytes value that is always there.")
+    if field.compressed and (encoding.endswith("_list") or not can_compress(field)):
+        raise OptionError(f"{field} as {encoding} cannot be compressed: it is no array of bytes.")
     if value_bytes(field) > MAX_RECORD_BYTES:
         raise OptionError(
             f"{field} takes {value_bytes(field):,} bytes; a record holds under 2 GiB."
@@ -156,10 +168,34 @@ def _can_have_classes(field: Field) -> bool:
 
 
 def with_classes(field: Field, classes: Iterable[str]) -> Field:
-    encoding = field.encoding if field.shape else None
-    return Field(
-        field.dtype, field.shape, classes=classes, optional=field.optional, encoding=encoding
-    )
+    if field.shape:
+        return replace(field, classes=tuple(classes))
+    return Field(field.dtype, classes=classes, optional=field.optional)
+
+
+def can_compress(field: Field) -> bool:
+    """Say whether a value is numbers or bits of one shape, so that it inflates to a known size."""
+    is_array = bool(field.shape) and None not in field.shape
+    return is_array and field.encoding not in ("bytes_list", "image")
+
+
+def as_compressed(field: Field) -> Field:
+    """Return a field that `can_compress`, with its numbers as the bytes of one zlib stream."""
+    in_bytes = "packed" if field.dtype == "bool" else "raw"
+    encoding = in_bytes if field.encoding.endswith("_list") else field.encoding
+    return replace(field, encoding=encoding, compressed=True)
+
+
+def uncompressed(fields: Mapping[str, Field]) -> "Schema":
+    return Schema({name: replace(field, compressed=False) for name, field in fields.items()})
+
+
+def compressed_names(fields: Mapping[str, Field]) -> list[str]:
+    return [name for name, field in fields.items() if field.compressed]
+
+
+def stored_as(field: Field) -> str:
+    return f"{field.encoding}, compressed" if field.compressed else field.encoding
 
 
 def label_classes(field: Field) -> tuple[str, ...]:
@@ -288,7 +324,8 @@ def described(schema: Schema, name: str) -> str:
     field, note = schema[name], notes_of(schema).get(name, {})
     kind = note.get("type") or note.get("version")
     classes = f" with the classes {some(field.classes)}" if field.classes else ""
-    return f"{'optional ' * field.optional}{field} ({kind or field.encoding}){classes}"
+    kind = f"{kind}{', compressed' * field.compressed}" if kind else stored_as(field)
+    return f"{'optional ' * field.optional}{field} ({kind}){classes}"
 
 
 def layout_items(text: str) -> list[tuple[str, str]]:
@@ -330,6 +367,7 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
         name: {"dtype": field.dtype, "shape": list(field.shape), "encoding": field.encoding}
         | ({"classes": list(field.classes)} if field.classes else {})
         | ({"optional": True} if field.optional else {})
+        | ({"compressed": True} if field.compressed else {})
         for name, field in without_list_classes(schema).items()
     }
 

@@ -21,6 +21,7 @@ from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location, Paths, name_within
 from recordkit.write.workspace import RECIPE
 
+_INFLATED_BYTES = 16_000_000  # Of the records that are decoded at once.
 _PERHAPS_COPIED = (
     "its records are intact, so it may be from another conversion or an unfinished copy"
 )
@@ -194,6 +195,9 @@ def _check_records(
 
 def misfit(layout: Layout, frames: Ragged) -> tuple[int, str] | None:
     """Return the number of an intact frame that does not fit the schema, and why."""
+    if len(frames) > (most := max(1, _INFLATED_BYTES // max(1, layout.inflated_bytes))):
+        parts = ((at, misfit(layout, frames[at : at + most])) for at in range(0, len(frames), most))
+        return next(((at + fault[0], fault[1]) for at, fault in parts if fault), None)
     names = list(layout.schema)
     if layout.fixed:
         if spans.one_length(frames) != layout.frame_size:

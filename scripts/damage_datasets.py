@@ -28,12 +28,12 @@ def datasets(root: Path) -> list[rk.Dataset]:
         [b"%d" % n + framed(b"inner") + framed(b"frames") + b"end" for n in range(24)], object
     )
     nested = Columns({"record": rk.Field("bytes", encoding="record")}, {"record": inner})
-    options = [(fixed, None), (general, None), (nested, None), (fixed, "gzip"), (general, "gzip")]
+    gzip = {"compression": "gzip"}
+    cases = [(fixed, {}), (general, {}), (nested, {}), (fixed, gzip), (general, gzip)]
+    cases += [(fixed, {"compress": "x"})]
     return [
-        rk.convert(
-            source, root / str(n), shards=2, split="train=0.75,eval=0.25", compression=compression
-        )
-        for n, (source, compression) in enumerate(options)
+        rk.convert(source, root / str(n), shards=2, split="train=0.75,eval=0.25", **options)
+        for n, (source, options) in enumerate(cases)
     ]
 
 

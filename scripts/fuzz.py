@@ -90,6 +90,15 @@ def resealed(content: bytes, chance: random.Random) -> bytes:
     return body + b' "crc32c": "%08x"\n}\n' % crc32c(body)
 
 
+def reframed(content: bytes, chance: random.Random) -> bytes:
+    """Change bytes of the first record and give it a valid checksum, so that it is decoded."""
+    (size,) = struct.unpack_from("<Q", content)
+    payload = bytearray(content[12 : 12 + size])
+    for _ in range(chance.randint(1, 3)):
+        payload[chance.randrange(size)] = chance.randrange(256)
+    return framed(bytes(payload)) + content[size + 16 :]
+
+
 def take_all(source: rk.sources.Source) -> None:
     source.take(np.arange(len(source)))
 
@@ -120,6 +129,10 @@ def targets(root: Path) -> dict[str, tuple[Path, Callable, Callable[[], object]]
         (root / name).write_bytes(content)
     rk.convert(every_kind(6), root / "general")
     rk.convert({"x": np.arange(9), "name": list("abcdefghi")}, root / "fixed")
+    zipped = {"x": np.arange(9)[:, None] // np.arange(1, 60)}
+    stream = rk.convert(zipped, root / "compressed", compress="x", split="train=1")["train"].files[
+        0
+    ]
     table = pa.table({"n": [1, None], "lists": [["a"], []], "struct": [{"x": 0.5}] * 2})
     pq.write_table(table, root / "a.parquet", compression="none")
     (root / "a.jsonl").write_text("\n".join(map(json.dumps, table.to_pylist())))
@@ -162,7 +175,8 @@ def targets(root: Path) -> dict[str, tuple[Path, Callable, Callable[[], object]]
     for kind in sources.Parquet, sources.Jsonl, sources.Tar:
         file = root / f"a.{kind.__name__.lower()}"
         found[file.name] = file, mutated, lambda kind=kind, file=file: take_all(kind(file))
-    for name in "fixed", "general", "appended":
+    found["zlib"] = Path(stream), reframed, lambda: read_all(root / "compressed")
+    for name in "fixed", "general", "appended", "compressed":
         found[f"{name} manifest"] = (
             root / name / "manifest.json",
             resealed,

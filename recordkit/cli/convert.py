@@ -14,6 +14,7 @@ from recordkit.cli.kinds import Kinds, with_hint
 from recordkit.cli.printing import NOTES, quoted, scheduler_option, schema_table, split_table
 from recordkit.cli.source_options import (
     image_options,
+    listed,
     paths_by_split,
     photo_options,
     pixel_options,
@@ -51,6 +52,13 @@ _OPTIONS = [
         "--compression",
         type=click.Choice(["none", "gzip"], case_sensitive=False),
         help="gzip is smaller, and slower to read.",
+    ),
+    click.option(
+        "--compress",
+        multiple=True,
+        metavar="FIELD",
+        callback=lambda context, option, given: listed(context, option, given) if given else None,
+        help="Store this array, or these bits, as zlib inside each record.",
     ),
     click.option("--text-index", is_flag=True, help="Also write .idx files for DALI and tfrecord."),
     click.option("--workers", type=int, metavar="N", help="Threads. They never change the bytes."),

@@ -19,7 +19,7 @@ from recordkit.dataset.opening import open_dataset
 from recordkit.dataset.split import view_of
 from recordkit.format import tfds
 from recordkit.format.manifest import Manifest
-from recordkit.schema import schema_to_json
+from recordkit.schema import compressed_names, schema_to_json
 from recordkit.text import plural, printable, table
 
 
@@ -63,6 +63,11 @@ def info(path: tuple[str, ...], as_code: bool, as_json: bool) -> None:
             click.echo(f"The records are opaque: {printable(contents.why_opaque)}.")
         if skipped:
             click.echo(f"The conversion skipped {plural(len(skipped), 'bad input')}: see --json.")
+        for name in compressed_names(dataset.schema):
+            click.echo(
+                f'TensorFlow reads {name!r} with tf.io.decode_compressed(parsed[{name!r}], "ZLIB"). '
+                "--snippet prints the whole reader."
+            )
         if no_tfds:
             click.echo(f"TFDS cannot read this dataset: {no_tfds}.")
 

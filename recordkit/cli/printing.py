@@ -14,7 +14,7 @@ import click
 from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.errors import RecordkitError
 from recordkit.parallel.progress import Bar
-from recordkit.schema import Schema, notes_of
+from recordkit.schema import Schema, notes_of, stored_as
 from recordkit.text import format_size, plural, printable, some, table
 
 paths_argument = click.argument("path", nargs=-1, required=True)
@@ -87,7 +87,8 @@ def split_table(dataset: Dataset) -> str:
 
 def schema_table(schema: Schema) -> str:
     rows = [
-        [name, str(field), field.encoding, _remarks(schema, name)] for name, field in schema.items()
+        [name, str(field), stored_as(field), _remarks(schema, name)]
+        for name, field in schema.items()
     ]
     return table([["field", "type", "stored as", ""], *rows], left=4)
 

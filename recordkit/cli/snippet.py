@@ -129,6 +129,7 @@ def _columns(name: str, field: Field) -> dict[str, str]:
 
 def _items(field: Field, values: str, count: str) -> str:
     kind = kind_of(field)
+    values = f'tf.io.decode_compressed({values}, "ZLIB")' if field.compressed else values
     if kind.holds_files:
         size = None if None in field.shape else field.shape[:2]
         return f"decode_images({values}, {field.shape[2]}, tf.{field.dtype}, {size})"

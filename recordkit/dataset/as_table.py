@@ -45,6 +45,7 @@ def arrow_tables(view: View, categorical: bool = False) -> Iterator[Any]:
     schema = view.store.layout.schema
     # What the shards do not show: bits take a byte each on the way, and a missing array its size.
     hidden = sum(value_count(f) for f in schema.values() if f.optional or kind_of(f).stays_packed)
+    hidden += view.store.mean_read_bytes - view.store.mean_record_bytes
     for start in range(0, max(1, len(view)), _TABLE_ROWS):
         records = np.arange(start, min(start + _TABLE_ROWS, len(view)))
         tables = np.cumsum(view.sizes(records) + hidden) // _TABLE_BYTES

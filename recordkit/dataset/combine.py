@@ -54,7 +54,7 @@ def _checked(splits: Iterable[Split]) -> list[Split]:
     if not sum([len(view_of(part)) for part in parts]):
         raise OptionError("The Splits have no records, and a view needs at least one.")
     try:
-        common_schema([part.schema for part in parts])
+        common_schema([part.schema for part in parts], read_apart=True)
     except Mismatch as error:
         found = error.told(f"Split {error.one}", f"Split {error.other}")
         raise OptionError(f"The Splits must have one schema, but {found}.") from None

@@ -1,6 +1,7 @@
 """The shards of a split, as one table of records."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from recordkit.errors import BadRecordError, DamagedDatasetError
 from recordkit.format.decode import SlotColumns, decode_others
 from recordkit.format.layout import Layout, common_layout
 from recordkit.permutation import inverse
-from recordkit.schema import Schema
+from recordkit.schema import Schema, compressed_names
 
 _PIECE_BYTES = 2_100_000
 
@@ -51,6 +52,12 @@ class ShardSet:
         self.compressed = any(shard.info.compression for shard in shards)
         self.cached = any(shard.is_remote for shard in shards)
         self.mean_record_bytes = sum(shard.info.raw_bytes for shard in shards) // len(self)
+        # What a record takes in memory once it is read. Work is cut into pieces by this.
+        self.mean_read_bytes = self.mean_record_bytes + max(k.inflated_bytes for k in self._kinds)
+        # Whether one parser of the schema reads every shard.
+        self.stored_alike = all(
+            {*compressed_names(k.schema)} == {*compressed_names(schema)} for k in self._kinds
+        )
         self.fetcher, self.range_fetcher = fetchers_for(self._list)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -142,7 +149,7 @@ def united(stores: Sequence[ShardSet]) -> ShardSet:
     layouts = [layout for store in stores for layout in store.layouts]
     shards = [shard for store in stores for shard in store.shards]
     in_order = any(store.in_source_order for store in stores)
-    schema = common_schema([store.layout.schema for store in stores])
+    schema = common_schema([store.layout.schema for store in stores], read_apart=True)
     grouped_by = next((store.grouped_by for store in stores if store.grouped_by), None)
     return ShardSet(layouts, shards, schema, in_order, (united, (stores,)), grouped_by)
 
@@ -154,10 +161,19 @@ def _kinds(common: Layout, layouts: Sequence[Layout]) -> tuple[list[Layout], Int
     fixed places, and records that are walked through are checked against the schema of them all.
     """
     kinds = {layout.geometry: layout for layout in layouts}
+    kinds |= {key: _walked(common, own) for key, own in kinds.items() if not own.fixed}
     if common.geometry in kinds:
         kinds[common.geometry] = common
     numbers = {geometry: number for number, geometry in enumerate(kinds)}
     return [*kinds.values()], np.array([numbers[layout.geometry] for layout in layouts])
+
+
+def _walked(common: Layout, own: Layout) -> Layout:
+    """Return a layout with the classes of all the shards, whose fields are stored as in one."""
+    if own.geometry == common.geometry:
+        return common
+    fields = {n: replace(f, classes=common.schema[n].classes) for n, f in own.schema.items()}
+    return Layout(Schema(fields), False)
 
 
 def fetchers_for(shards: ShardList) -> tuple[Fetcher, Fetcher]:

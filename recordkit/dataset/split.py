@@ -73,7 +73,7 @@ class Split:
         return self._batch(index)
 
     def __iter__(self) -> Iterator[Batch]:
-        step = max(1, min(64, BLOCK_BYTES // self._view.store.mean_record_bytes))
+        step = max(1, min(64, BLOCK_BYTES // self._view.store.mean_read_bytes))
         for start in range(0, len(self), step):
             rows = range(len(self))[start : start + step]
             yield from records_of(self.schema, self._batch(rows, in_order=True))

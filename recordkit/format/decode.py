@@ -9,6 +9,7 @@ from recordkit import buffers, native
 from recordkit.columns import Array, Batch, Ints, Ragged, blank, presence
 from recordkit.errors import BadRecordError
 from recordkit.format import framing, spans, wire
+from recordkit.format.deflate import inflated
 from recordkit.format.features import Features
 from recordkit.format.layout import Layout, in_one_value, varint_width
 from recordkit.kinds import kind_of
@@ -124,6 +125,8 @@ def _items(field: Field, values: Ragged | Array, offsets: Ints) -> tuple[Array, 
         return spans.to_objects(values), offsets
     elif field.encoding == "bytes_list":
         typed = spans.to_objects(values, field.dtype == "string")
+    elif field.compressed:
+        return kind_of(field).from_bytes(inflated(values, value_bytes(field))), offsets
     else:
         size = value_bytes(field)
         wrong = values.lengths % size != 0 if is_list(field) else values.lengths != size

@@ -9,6 +9,7 @@ from recordkit import buffers, native
 from recordkit.columns import Array, Batch, Ragged, count_rows, offsets_of, presence
 from recordkit.errors import BadRecordError, InputError
 from recordkit.format import framing, spans, wire
+from recordkit.format.deflate import deflated
 from recordkit.format.layout import (
     PADDING_HEADER,
     PADDING_TAG,
@@ -122,8 +123,22 @@ def _slot_pieces(slots: Slots, batch: Batch, count: int) -> Iterator[Array]:
         yield _constant(slots.prefixes[name])
         if kind.stays_packed and value_count(field) % 8:  # The spare bits are stored as 0.
             yield from [values[:, :-1]] if size > 1 else []
-            values = values[:, -1:] & (0xFF00 >> value_count(field) % 8 & 0xFF)
+            values = _last_byte(field, values)
         yield values
+
+
+def _row_matrix(field: Field, values: Array, count: int) -> Array:
+    """Return the bytes of each value, with any spare bits as 0."""
+    kind = kind_of(field)
+    rows = _little_endian(kind.packed(values)).reshape(count, value_bytes(field))
+    if kind.stays_packed and value_count(field) % 8:
+        rows = np.column_stack([rows[:, :-1], _last_byte(field, rows)])
+    return rows
+
+
+def _last_byte(field: Field, rows: Array) -> Array:
+    last: Array = rows[:, -1:] & (0xFF00 >> value_count(field) % 8 & 0xFF)
+    return last
 
 
 def _integers(column: Array) -> Array:
@@ -183,6 +198,8 @@ def _list_content(field: Field, column: Any, count: int) -> list[Ragged]:
     if field.encoding == "int64_list":
         items = wire.varints(_integers(values))
         content = Ragged(items.values, items.offsets[rows * value_count(field)])
+    elif field.compressed:
+        content = deflated(_row_matrix(field, values, count))
     else:
         content = Ragged(_little_endian(kind_of(field).packed(values)), rows * value_bytes(field))
     head, _ = _wrap(wire.FIRST, [content])

@@ -7,7 +7,14 @@ from functools import cached_property
 from recordkit.errors import OptionError
 from recordkit.format import framing, wire
 from recordkit.kinds import kind_of
-from recordkit.schema import MAX_RECORD_BYTES, Field, Schema, value_bytes, value_count
+from recordkit.schema import (
+    MAX_RECORD_BYTES,
+    Field,
+    Schema,
+    compressed_names,
+    value_bytes,
+    value_count,
+)
 
 # Example has no field 15, so every reader passes over it. A length of two bytes follows.
 PADDING_TAG = 0x7A
@@ -20,7 +27,7 @@ SHORT_STRINGS = 512
 def has_slot(field: Field) -> bool:
     """Say whether every value of the field takes the same number of bytes."""
     sized = not kind_of(field).stored_type().dtype.hasobject
-    return sized and None not in field.shape
+    return sized and None not in field.shape and not field.compressed
 
 
 def in_one_value(field: Field) -> bool:
@@ -102,10 +109,17 @@ class Layout:
         return {n: f for n, f in self.schema.items() if n not in self.slots.fields}
 
     @cached_property
+    def inflated_bytes(self) -> int:
+        """What the compressed values of a record take once they are read."""
+        return sum(value_bytes(field) for field in self.schema.values() if field.compressed)
+
+    @cached_property
     def geometry(self) -> tuple[object, ...]:
-        """Equal for layouts of like fields whose values lie in the same places."""
+        """Equal for layouts of like fields whose values lie in the same places, in the same way."""
+        if not self.fixed:
+            return tuple(sorted((n, f.encoding, f.compressed) for n, f in self.schema.items()))
         places = ((name, place.start, place.stop) for name, place in self.slots.places.items())
-        return (*places, self.frame_size, self.string_bytes) if self.fixed else ()
+        return (*places, self.frame_size, self.string_bytes)
 
     @cached_property
     def features_size(self) -> int:
@@ -144,6 +158,8 @@ def common_layout(schema: Schema, layouts: Sequence[Layout]) -> Layout:
     """Return a layout that the records of all these have. `schema` may name more classes."""
     if all(each is layouts[0] for each in layouts) and layouts[0].schema is schema:
         return layouts[0]
+    if compressed_names(schema):
+        return Layout(schema, False)
     same = Layout(schema, layouts[0].fixed, layouts[0].string_bytes)
     return (
         same if all(each.geometry == same.geometry for each in layouts) else Layout(schema, False)

@@ -10,10 +10,12 @@ from typing import Any
 
 from recordkit.errors import DamagedDatasetError, InputError, OptionError, one_of, whole_number
 from recordkit.format import framing, wire
+from recordkit.format.deflate import MOST_RATIO
 from recordkit.format.layout import Layout, common_layout
 from recordkit.kinds import kind_of
 from recordkit.schema import (
     MAX_RECORD_BYTES,
+    compressed_names,
     label_classes,
     notes_of,
     notes_to_json,
@@ -25,7 +27,7 @@ from recordkit.schema import (
 )
 from recordkit.storage.paths import Location, reading
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The newest. A dataset states the oldest that can express it.
 MANIFEST = "manifest.json"
 WORK_FOLDER = ".recordkit"  # Present only while a conversion is running or unfinished.
 OUR_FILE = re.compile(
@@ -41,7 +43,6 @@ MAX_RECORDS = 2**40
 _CLOSING = b' "crc32c": "%08x"\n}\n'
 _CLOSING_SIZE = len(_CLOSING % 0)
 _MAX_UNSEEN_VALUES = 16_000_000
-_DEFLATE_RATIO = 1032  # The most that deflate can compress.
 
 
 @dataclass(frozen=True)
@@ -217,9 +218,9 @@ def shard_from_json(shard: dict[str, Any]) -> ShardInfo:
 def dump_manifest(manifest: Manifest) -> bytes:
     """Return the file's bytes. The last member is the CRC32C of all the lines before it."""
     layout = manifest.layout
-    content = {
+    content: dict[str, Any] = {
         "format": "recordkit",
-        "format_version": FORMAT_VERSION,
+        "format_version": 2 if compressed_names(layout.schema) else 1,
         "schema": schema_to_json(layout.schema),
         "layout": {"fixed": layout.fixed, "string_bytes": layout.string_bytes},
         "options": manifest.options,
@@ -315,7 +316,8 @@ def _checked(content: dict[str, Any]) -> Manifest:
     # A missing value is read as zeros, so its size is not borne out by any file.
     room = max(_MAX_UNSEEN_VALUES, *(8 * shard.raw_bytes for shard in manifest.shards))
     for name, each in manifest.layout.schema.items():
-        if not kind_of(each).holds_files and value_count(each) > room:
+        most = room * (MOST_RATIO if each.compressed else 1)
+        if not kind_of(each).holds_files and value_count(each) > most:
             raise OptionError(f"{name!r} is {each}, far more than any shard holds")
     return manifest
 
@@ -348,7 +350,7 @@ def _check_shard(shard: ShardInfo, layout: Layout) -> None:
         and len(bytes.fromhex(shard.tail)) == TAIL_BYTES
         and raw <= min(records * MAX_RECORD_BYTES, 2**56)
         and shard.compression in (None, "gzip")
-        and (raw <= shard.bytes * _DEFLATE_RATIO if shard.compression else raw == shard.bytes)
+        and (raw <= shard.bytes * MOST_RATIO if shard.compression else raw == shard.bytes)
         and (not layout.fixed or shard.record_bytes == layout.frame_size)
     ):
         raise OptionError(f"the sizes of {shard.name} do not agree with each other")

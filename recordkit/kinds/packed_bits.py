@@ -9,7 +9,7 @@ from recordkit import buffers, native
 from recordkit.columns import Array, Batch
 from recordkit.images.display import as_rgb
 from recordkit.images.resize import Resizing
-from recordkit.kinds.plain import LEAST_SIDE, Kind, ValueType, tfds_tensor
+from recordkit.kinds.plain import LEAST_SIDE, Kind, ValueType
 from recordkit.schema import Field, fixed_shape, value_bytes, value_count
 
 
@@ -37,8 +37,7 @@ class BoolArray(Kind):
         return [_fullest_slice(name, value, axis) for axis in range(3)]
 
     def tfds_feature(self) -> tuple[str, dict[str, Any]]:
-        content = tfds_tensor("uint8", (value_bytes(self.field),)) | {"encoding": "bytes"}
-        return "tensor_feature.Tensor", {"tensor": content}
+        return self._tfds_tensor("uint8", (value_bytes(self.field),))
 
 
 class Bits(BoolArray):

@@ -229,8 +229,12 @@ class Kind:
         """Return the class that TFDS reads the field with, and the member that describes it."""
         stored = self.stored_type()
         dtype = "string" if stored.dtype.hasobject else stored.dtype.name
-        encoding = "none" if self.field.encoding.endswith("_list") else "bytes"
-        content = tfds_tensor(dtype, self.field.shape) | {"encoding": encoding}
+        return self._tfds_tensor(dtype, self.field.shape)
+
+    def _tfds_tensor(self, dtype: str, shape: tuple[int | None, ...]) -> tuple[str, dict[str, Any]]:
+        in_bytes = "zlib" if self.field.compressed else "bytes"
+        encoding = "none" if self.field.encoding.endswith("_list") else in_bytes
+        content = tfds_tensor(dtype, shape) | {"encoding": encoding}
         return "tensor_feature.Tensor", {"tensor": content}
 
 

@@ -21,14 +21,16 @@ from recordkit.loader.blocks import Block, BlockPlan
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.orders import choose_order
 from recordkit.loader.targets import listed
-from recordkit.schema import Schema, array_dtype
+from recordkit.schema import Schema, array_dtype, compressed_names
 from recordkit.storage.cache import cache_cap
+from recordkit.threads import usable_cores
 from recordkit.transforms.check_steps import JPEG_DTYPES
 from recordkit.transforms.transformer import Transformer
 
 log = logging.getLogger("recordkit")
 
 _BLOCK_RECORDS = 16_384
+_MOST_INFLATING = 4  # Threads, unless more are asked for.
 _RECORDS_AHEAD = 2048
 _USUAL_SIDE = 512  # Of an image whose size is not known.
 _UNEVEN = 4  # A block that takes this many times its planned bytes is read in parts.
@@ -67,7 +69,10 @@ class Pipeline:
         has_files = any(kind.holds_files for kind in kinds)
         # Blocks under way beside the one awaited. One more keeps the decoding threads busy.
         heavy = has_files or options.transform or size
-        self.blocks_ahead = 0 if options.threads == 0 else 2 if heavy else options.threads or 0
+        inflating = min(usable_cores(), _MOST_INFLATING) if compressed_names(self.schema) else 0
+        self.blocks_ahead = (
+            0 if options.threads == 0 else 2 if heavy else options.threads or inflating
+        )
         self.order = choose_order(self.view, options)
         self.view = self.order.view  # The same records, perhaps in an order that suits it better.
         self.streams = self.view.store.cached and self.order.in_runs  # Shards are then not copied.
@@ -142,9 +147,7 @@ class Pipeline:
                 delivered += values * (4 if floats else 1)
         if self.view.store.cached and not self.streams:  # Blocks must not evict each other.
             most_bytes = min(most_bytes, cache_cap() // 16)
-        records = min(
-            _BLOCK_RECORDS, most_bytes // max(self.view.store.mean_record_bytes, delivered)
-        )
+        records = min(_BLOCK_RECORDS, most_bytes // max(self.view.store.mean_read_bytes, delivered))
         return 1 if self.varying else max(1, records // options.batch_size)
 
     def positions(self, block: Block) -> Ints:

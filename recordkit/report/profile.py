@@ -16,7 +16,7 @@ from recordkit.format.encode import encode
 from recordkit.format.layout import Layout
 from recordkit.kinds import kind_of
 from recordkit.parallel.runner import Runner
-from recordkit.schema import Field, Schema, label_classes
+from recordkit.schema import Field, Schema, label_classes, uncompressed
 from recordkit.text import plural, some
 
 _SAMPLE_VALUES = 200_000
@@ -67,8 +67,10 @@ class _Pass:
         schema, shards, count = self.split.schema, view_of(self.split).store, len(self.split)
         figures, hashes = {name: Figures() for name in schema}, []
         # Encoding anew gives one spelling, whatever order a writer put the features in.
-        canonical = Layout(Schema({name: schema[name] for name in _identifying(schema)}), False)
-        step = max(1, BLOCK_BYTES // shards.mean_record_bytes)
+        canonical = Layout(
+            uncompressed({name: schema[name] for name in _identifying(schema)}), False
+        )
+        step = max(1, BLOCK_BYTES // shards.mean_read_bytes)
         for start in range(0, count, step):
             rows = np.arange(start, min(start + step, count))
             batch = shards.columns(rows, list(schema))
@@ -104,7 +106,7 @@ def _thinned(values: Array, most: int) -> Array:
 def _add(figures: Figures, name: str, field: Field, batch: Batch, most: int) -> None:
     column = batch[name]
     if figures.constant:
-        frames = encode(Layout(Schema({name: field}), False), batch)
+        frames = encode(Layout(uncompressed({name: field}), False), batch)
         figures.first = figures.first or frames[0].tobytes()
         figures.constant = frames.values.tobytes() == figures.first * len(frames)
     if field.optional:

@@ -68,7 +68,7 @@ class Frames:
             layout=self.layout,
             is_spooled=True,
             slow_to_seek=self.slow_to_seek,
-            record_bytes=self.record_bytes,
+            record_bytes=self.record_bytes + self.layout.inflated_bytes,
         )
 
     def take(self, rows: Ints) -> Ragged:

@@ -26,7 +26,7 @@ class SplitSource(Source):
             grouped_by=store.grouped_by,
             longest=string_rooms(store.layouts),
             slow_to_seek=small or store.compressed or store.cached,
-            record_bytes=store.mean_record_bytes,
+            record_bytes=store.mean_read_bytes,
         )
 
     def __len__(self) -> int:

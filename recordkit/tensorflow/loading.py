@@ -136,6 +136,8 @@ def _graph_obstacle(pipeline: Pipeline) -> str | None:
         return "transform and decode need engine='indexed'."
     if pipeline.view.store.cached:
         return "The graph engine reads local files only. For a URL, pass engine='indexed'."
+    if not pipeline.view.store.stored_alike:
+        return "The datasets of this view compress different fields. Use engine='indexed'."
     if options.shuffle == "stream":
         return "shuffle='stream' needs engine='indexed'. The graph engine has its own order."
     if span is None or span.step != 1:

@@ -78,6 +78,8 @@ def _typed(field: Field, values: Any, count: Any, size: tuple[int, int] | None =
     shape, kind = fixed_shape(field), kind_of(field)
     if kind.holds_files:
         return decoded(field, values, size)
+    if field.compressed:
+        values = _inflated(field, values)
     if field.encoding == "packed":
         # An explicit count, since -1 would turn values of the wrong size into extra rows.
         packed = tf.reshape(tf.io.decode_raw(values, tf.uint8), [count, value_bytes(field)])
@@ -92,6 +94,18 @@ def _typed(field: Field, values: Any, count: Any, size: tuple[int, int] | None =
             values = tf.identity(narrow)
     values = tf.reshape(values, [count, *shape])
     return decoded(field, values, size)
+
+
+def _inflated(field: Field, streams: Any) -> Any:
+    """No stock op takes a limit, so a stream that is longer than its value needs is not begun."""
+    size = value_bytes(field)
+    reason = [f"DamagedDatasetError: a value of {field} is not a zlib stream of {size:,} bytes."]
+    short = tf.reduce_all(tf.strings.length(streams) <= min(size + size // 8 + 64, 2**31 - 1))
+    with tf.control_dependencies([tf.Assert(short, reason)]):
+        values = tf.io.decode_compressed(streams, "ZLIB")
+    whole = tf.reduce_all(tf.strings.length(values) == size)
+    with tf.control_dependencies([tf.Assert(whole, reason)]):
+        return tf.identity(values)
 
 
 def _list(field: Field, parsed: Any) -> Any:

@@ -7,6 +7,7 @@ from recordkit.columns import Ints
 from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.dataset.split_names import spelled_as_in
 from recordkit.errors import OptionError
+from recordkit.schema import compressed_names
 from recordkit.sources.fit_to_dataset import Fitted
 from recordkit.sources.source import Source
 from recordkit.write.options import Options
@@ -28,6 +29,12 @@ def inherited(options: Options, dataset: Dataset, source: Source) -> Options:
     first, grouped = manifest.shards[0], manifest.group_by
     if options.compression not in (None, first.compression):
         raise OptionError(f"{dataset.path} is not compressed, and all its shards must be alike.")
+    if others := {*(options.compress or ())} - {*compressed_names(dataset.schema)}:
+        raise OptionError(
+            f"{dataset.path} was made without --compress {min(others)}, and all its records must "
+            "be alike. Leave that out: an append takes the dataset's."
+        )
+    options = replace(options, compress=None)
     if grouped and (options.stratify or options.group_by not in (None, grouped)):
         given = (
             f"--stratify {options.stratify}"

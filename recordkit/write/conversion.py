@@ -20,6 +20,7 @@ from recordkit.write.advice import warnings_of
 from recordkit.write.append import fitted, inherited
 from recordkit.write.call import ConvertCall
 from recordkit.write.commit import Earlier, drafted, publish
+from recordkit.write.compress import suggestion, with_compressed
 from recordkit.write.mend import check_same, mend
 from recordkit.write.options import Options
 from recordkit.write.plan import Plan, make_plan
@@ -157,6 +158,8 @@ class Conversion:
         if earlier:
             count = sum(shard.records for shards in staged.shards.values() for shard in shards)
             notes.append(f"Added {plural(count, 'record')}, as version {draft.manifest.version}.")
+        else:
+            notes += suggestion(plan)
         for note in notes:
             log.info(note)
 
@@ -173,6 +176,8 @@ def planned(
     if dataset:
         source = fitted(source, dataset, options, rows)
         options = inherited(options, dataset, source)
+    else:
+        source = with_compressed(source, options.compress)
     with shared_with_workers(runner, work, source) if work else nullcontext():
         return make_plan(source, options, runner, dataset)
 

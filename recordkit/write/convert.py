@@ -1,6 +1,6 @@
 """`recordkit.convert`: from a source to a finished dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
@@ -25,6 +25,7 @@ def convert(
     shards: int | None = None,
     shard_size: str | int | None = None,
     compression: str | None = None,
+    compress: str | Sequence[str] | None = None,
     text_index: bool = False,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -51,6 +52,7 @@ def convert(
 
     `append` adds the records to the dataset in `output`, as a new version. `update` adds only the
     image files that it does not have yet, and converts as usual if there is no dataset.
+    `compress` names arrays or bits to store as a zlib stream inside each record.
     `strict` turns each warning about the input into an `InputError`, and then nothing is changed.
     """
     options = {name: value for name, value in locals().items() if name != "source"}

@@ -22,11 +22,14 @@ class Options:
     text_index: bool
     on_error: str
     limit: int | None
+    compress: tuple[str, ...] | None = None  # None leaves the fields as the source has them.
 
     def to_json(self) -> dict[str, Any]:
         """Return the options as the manifest holds them."""
         split = self.split and [[name, str(share or "rest")] for name, share in self.split.items()]
-        return asdict(self) | {"split": split, "order_version": ORDER_VERSION}
+        options = asdict(self) | {"split": split, "order_version": ORDER_VERSION}
+        del options["compress"]
+        return options if self.compress is None else options | {"compress": [*self.compress]}
 
 
 def check_options(
@@ -39,6 +42,8 @@ def check_options(
     rest |= {n: whole_number(n, rest[n], 1) for n in ("shards", "limit") if rest[n] is not None}
     rest |= {"seed": whole_number("seed", rest["seed"]), "shuffle": bool(rest["shuffle"])}
     rest["text_index"] = bool(rest["text_index"])
+    if (names := rest["compress"]) is not None:
+        rest["compress"] = tuple(sorted({names} if isinstance(names, str) else {*map(str, names)}))
     if rest["shards"] is not None and shard_size is not None:
         raise OptionError("Give --shards or --shard-size, not both.")
     if rest["stratify"] is not None and rest["group_by"] is not None:

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from recordkit.columns import Ints, Ragged
 from recordkit.dataset.dataset import Dataset
 from recordkit.errors import InputError, OptionError
+from recordkit.format.encode import encode
 from recordkit.format.layout import Layout
 from recordkit.format.manifest import DIGEST, GIVEN_GROUPS, GIVEN_SPLITS
 from recordkit.parallel.runner import Runner
+from recordkit.schema import uncompressed
 from recordkit.sources.source import Source, layout_of
 from recordkit.write.digest import Digest
 from recordkit.write.divide import Divider, Division, Pool, own_splits, source_rows
@@ -41,7 +44,7 @@ class Plan:
     layout: Layout
     division: Division
     shards: tuple[ShardSpec, ...]
-    record_bytes: int  # Exact for the fixed layout; otherwise the mean of a sample.
+    record_bytes: int  # Exact for the fixed layout; otherwise a sample's mean, inflated.
     warnings: tuple[str, ...]  # About the options. Those about the input are the division's.
 
     @property
@@ -93,17 +96,25 @@ def _shards(
 
 
 def _sample_size(source: Source, layout: Layout, options: Options) -> int:
-    if source._traits.record_bytes:
+    """Shards and chunks are planned by the size before any field is compressed."""
+    if source._traits.record_bytes and not layout.inflated_bytes:
         return source._traits.record_bytes
+    plain = Layout(uncompressed(layout.schema), False)
+
+    def frame(row: Ints) -> Ragged:
+        if layout.inflated_bytes:
+            return encode(plain, source.take(row))
+        return source._frames(layout, row)[0]
+
     ranges = [*own_splits(source, options.limit).values()] or [range(len(source))[: options.limit]]
     members = np.unique(np.linspace(0, sum(map(len, ranges)) - 1, 32).astype(np.int64))
     sizes = []
     for row in source_rows(ranges, members):
         try:
-            sizes.append(len(source._frames(layout, np.array([row]))[0].values))
+            sizes.append(len(frame(np.array([row])).values))
         except InputError:
             continue  # The task that meets the record reports it, or skips it.
-    return sum(sizes) // len(sizes) if sizes else 1024
+    return sum(sizes) // len(sizes) if sizes else 1024 + layout.inflated_bytes
 
 
 def _shard_count(size: int, largest: int, record_bytes: int, options: Options) -> int:

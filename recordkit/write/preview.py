@@ -16,6 +16,7 @@ from recordkit.storage.paths import absolute
 from recordkit.transforms.whole_images import WholeImages
 from recordkit.write.advice import warnings_of
 from recordkit.write.call import ConvertCall
+from recordkit.write.compress import suggestion
 from recordkit.write.conversion import planned
 from recordkit.write.divide import source_rows
 from recordkit.write.plan import Plan
@@ -52,7 +53,11 @@ def preview(given: Any, call: ConvertCall) -> Preview | None:
         dict(records),
         Counter(spec.split for spec in plan.shards),
         {split: _first_records(plan, split) for split in records},
-        [*account_of(plan).notes(_NAMES), *notes_of_plan(plan)],
+        [
+            *account_of(plan).notes(_NAMES),
+            *notes_of_plan(plan),
+            *([] if dataset else suggestion(plan)),
+        ],
         [*said, *warnings_of(plan, dataset, _NAMES), *faults],
     )
 

@@ -13,6 +13,7 @@ from recordkit.format.manifest import MANIFEST, ShardInfo
 from recordkit.text import format_size, plural, some
 from recordkit.write.checks.findings import findings
 from recordkit.write.checks.sampled import joined
+from recordkit.write.compress import saving
 from recordkit.write.digest import Digest, merged
 from recordkit.write.plan import Plan
 from recordkit.write.run_tasks import Job
@@ -62,8 +63,10 @@ def _observations(receipts: Sequence[Receipt]) -> Batch:
 
 
 def _check_room(job: Job, records: int) -> None:
-    shards = 0 if job.plan.options.compression else records * job.plan.record_bytes
+    shrinks = job.plan.options.compression or job.plan.layout.inflated_bytes
+    shards = 0 if shrinks else records * job.plan.record_bytes
     runs = len(job.plan) * (job.plan.record_bytes + 16) if job.scatters and records else 0
+    runs -= len(job.plan) * job.plan.layout.inflated_bytes if runs else 0
     # Where sizes are only sampled, refuse only what is far beyond the room.
     needed = (shards + runs) // (1 if job.plan.layout.fixed else 2)
     free = job.workspace.free_bytes()
@@ -82,6 +85,7 @@ def summary_of(plan: Plan, staged: Staged) -> tuple[list[str], list[str]]:
     notes, warnings = traits.review(staged.observed) if traits.review and reviewed else ([], [])
     written = sum(shard.records for shards in staged.shards.values() for shard in shards)
     told = [*account_of(plan, written).notes(), *notes_of_plan(plan), *notes]
+    told += saving(plan, staged.shards)
     return told, [*warnings, *staged.findings, *_losses(plan, staged)]
 
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from recordkit.schema import can_compress
+from recordkit.sources.as_source import as_source
+
 WHOLE = "rows"  # The name of a part that is no split.
 _SHARES = {"train": 0.6, "eval": 0.2, "test": 0.2}
 
@@ -23,4 +26,16 @@ DIVIDINGS = {
     "named_files": Dividing({"split": {"train": 0.75, "eval": 0.25}}, {"train": 32, "test": 8}),
 }
 
-COMPRESSIONS = {"none": {}, "gzip": {"compression": "gzip"}}
+
+def _every_array(source):
+    names = [name for name, each in as_source(source()).schema.items() if can_compress(each)]
+    assert names, "The source has no array to compress."
+    return {"compress": names}
+
+
+# Each gives the options for the first source, which it can make.
+COMPRESSIONS = {
+    "none": lambda source: {},
+    "gzip": lambda source: {"compression": "gzip"},
+    "fields": _every_array,
+}

@@ -66,6 +66,7 @@ INEXPRESSIBLE = [
         "Its labels have no names.",
     ),
     Listed(f"source: {_UNNAMED}", "later: text_class", "Its labels have no names."),
+    Listed("compression: fields", f"schema: {but(SCHEMAS, 'fixed bands bits')}", "No array."),
     Listed("source: Mnist Stego", "dividing: group_by", "It has no column of groups."),
     Listed("source: Mnist Stego", "view outer: folds_by_group", "It has no column of groups."),
     Listed(

@@ -62,7 +62,7 @@ class World:
         self.source, self.schema = entries["source"], entries["schema"]
         self.classes, self.dividing = entries["classes"], entries["dividing"]
         self.columns = COMMON | self.schema.columns
-        self.options = self.dividing.options | entries["compression"]
+        self.options = dict(self.dividing.options)
         self.options |= {"seed": self.rng.randrange(100), "shards": self.rng.choice([1, 2, 3])}
         self.model = Model(self.source.key, self.options.get("group_by"))
         self.appending = {"append": True}
@@ -71,6 +71,7 @@ class World:
         self._ids, self._names = count(), count()
         self.path = self.new_path()
         self.first = self.batch(self.dividing.parts)
+        self.options |= entries["compression"](self.first.source)
         self.growing = self.first.parts  # The rows in the folder that an update looks at.
         self.copy = None  # The path and the model of a copy to read in place of the dataset.
 

@@ -9,7 +9,16 @@ from recordkit.dataset.agreement.agree import FieldMap, agree
 from recordkit.dataset.agreement.classes import class_names
 from recordkit.dataset.agreement.side import Disagreement, Side
 from recordkit.dataset.agreement.structs import Structs, shared_rules, structs_around
-from recordkit.schema import Field, Notes, Schema, described, notes_of, with_notes
+from recordkit.schema import (
+    Field,
+    Notes,
+    Schema,
+    as_compressed,
+    can_compress,
+    described,
+    notes_of,
+    with_notes,
+)
 
 log = logging.getLogger("recordkit")
 
@@ -31,10 +40,11 @@ class Mismatch(Exception):
         return f"{self.name!r} is {a} in {one}, and {b}{' with others' * (a == b)} in {other}"
 
 
-def common_schema(schemas: Sequence[Schema]) -> Schema:
+def common_schema(schemas: Sequence[Schema], read_apart: bool = False) -> Schema:
     """Return the schema in which the records of all these read right as they are stored.
 
-    They may differ in how far a list of classes goes, as the versions of one dataset do.
+    They may differ in how far a list of classes goes, as the versions of one dataset do. If each is
+    `read_apart` with its own layout, as in a view, they may also differ in what is compressed.
     """
     first = schemas[0]
     if all(schema is first for schema in schemas):
@@ -46,7 +56,7 @@ def common_schema(schemas: Sequence[Schema]) -> Schema:
     common = with_notes(fields, _with_shared_rules(notes, schemas))
     for number, schema in enumerate(schemas):
         try:
-            _check_as_stored(common, schema)
+            _check_as_stored(common, schema, read_apart)
         except Disagreement as error:
             other = number or next(
                 (n for n, s in enumerate(schemas) if s.get(error.name) is common.get(error.name)), 0
@@ -56,9 +66,14 @@ def common_schema(schemas: Sequence[Schema]) -> Schema:
     return common
 
 
-def _check_as_stored(common: Schema, schema: Schema) -> None:
+def _check_as_stored(common: Schema, schema: Schema, read_apart: bool) -> None:
     for name in {**common, **schema}:
-        if name not in common or name not in schema or _form(common[name]) != _form(schema[name]):
+        if name not in common or name not in schema:
+            raise Disagreement(name)
+        pair = common[name], schema[name]
+        if read_apart and any(f.compressed for f in pair) and all(map(can_compress, pair)):
+            pair = as_compressed(pair[0]), as_compressed(pair[1])
+        if _form(pair[0]) != _form(pair[1]):
             raise Disagreement(name)
         known, own = class_names(common, name), class_names(schema, name)
         types = {notes_of(each).get(name, {}).get("type") for each in (common, schema)}
@@ -88,7 +103,7 @@ def _with_shared_rules(notes: Notes, schemas: Sequence[Schema]) -> Notes:
 
 
 def _form(field: Field) -> tuple[object, ...]:
-    return field.dtype, field.shape, field.optional, field.encoding
+    return field.dtype, field.shape, field.optional, field.encoding, field.compressed
 
 
 def _unread(name: str, rows: Ints) -> Batch:

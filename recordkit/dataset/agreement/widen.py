@@ -1,6 +1,7 @@
 """Choosing a schema that several sides may agree with. `agree` then says whether they do."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -75,8 +76,10 @@ def shared_by(sides: Sequence[Side]) -> Schema:
         field = reduce(_holding_both, (side.schema[name] for side in typed))
         varies = any(is_list(side.schema[name]) for side in having) and field.shape
         shape = (None, *field.shape[1:]) if varies else field.shape
-        encoding = field.encoding if shape == field.shape else None
-        fields[name] = Field(field.dtype, shape, optional=optional, encoding=encoding)
+        as_it_is = (
+            replace(field, classes=None) if shape == field.shape else Field(field.dtype, shape)
+        )
+        fields[name] = replace(as_it_is, optional=optional)
         if any(side.schema[name].classes for side in typed):
             note["names"] = list(shared_classes([s for s in typed if s.schema[name].shape], name))
     for name, note in [*notes.items()]:
