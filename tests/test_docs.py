@@ -96,9 +96,8 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.slow
-def test_the_readme_model_learns_real_mnist(real_data, cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "path/to").mkdir(parents=True)
+def test_the_readme_model_learns_real_mnist(real_data, cli, tmp_path, inputs):
+    shutil.rmtree(tmp_path / "path/to/mnist")
     (tmp_path / "path/to/mnist").symlink_to(real_data / "mnist")
     accuracy = run_page(ROOT / "README.md", cli)["accuracy"]
     assert accuracy > 0.95
