@@ -1,13 +1,14 @@
 """Tell which training framework is calling, where it needs another answer than a plain loop."""
 
 import functools
-import gc
 import logging
 import sys
 import traceback
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
+
+from recordkit.collector import collector_paused
 
 log = logging.getLogger("recordkit")
 
@@ -43,16 +44,15 @@ def calling_lightning_trainer() -> Any:
     return None
 
 
-def _innermost_frames() -> list[FrameType]:
-    """Python 3.11 holds its list of threads locked here, and a collection may want that lock too."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        frames = sys._current_frames()
-    finally:
-        if was_enabled:
-            gc.enable()
-    return list(frames.values())
+def _keras_frames() -> list[FrameType]:
+    """Return Keras's frames in all threads.
+
+    No variable may hold the caller's own frame. That cycle would keep every thread's locals for the
+    collector, which hangs if it frees a tf.data iterator on one of that iterator's threads.
+    """
+    with collector_paused():  # Python 3.11 locks its list of threads here, as a collection may.
+        stacks = map(traceback.walk_stack, sys._current_frames().values())
+    return [frame for stack in stacks for frame, _ in stack if _package(frame) == "keras"]
 
 
 def keras_is_looking() -> bool:
@@ -63,12 +63,7 @@ def keras_is_looking() -> bool:
     """
     if not (keras := sys.modules.get("keras")):
         return False
-    frames = [
-        frame
-        for innermost in _innermost_frames()
-        for frame, _ in traceback.walk_stack(innermost)
-        if _package(frame) == "keras"
-    ]
+    frames = _keras_frames()
     if any(frame.f_code.co_name in _KERAS_LOOKS for frame in frames):
         return True
     loops = [frame.f_locals for frame in frames if frame.f_code.co_name in ("fit", "evaluate")]

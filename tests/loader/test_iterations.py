@@ -6,6 +6,7 @@ import os
 import pickle
 import random
 import signal
+import weakref
 from functools import partial
 from itertools import islice, zip_longest
 from multiprocessing import active_children
@@ -16,6 +17,7 @@ import pytest
 import recordkit as rk
 import recordkit.tensorflow as rktf
 import recordkit.torch as rkt
+from recordkit.collector import collector_paused
 from tests.oracles import VIEWS, flip, ids, labelled, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
@@ -277,3 +279,16 @@ def test_ctrl_c_while_waiting_for_a_batch_keeps_what_was_delivered(
         seen.extend(loader)
     assert bool(seen) == bool(delivered)
     assert loader.state_dict()["position"] == 8 * len(seen)
+
+
+@pytest.mark.parametrize("shuffle", [True, "stream"])
+def test_a_dropped_tensorflow_iterator_is_not_left_to_the_collector(numbered, shuffle):
+    """The collector may run on the iterator's own thread, which would then wait for itself."""
+
+    def look(dataset):
+        next(iterator := iter(dataset))
+        return weakref.ref(iterator)
+
+    dataset = rktf.load(numbered(100), 4, shuffle=shuffle)
+    with collector_paused():
+        assert look(dataset)() is None

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recordkit.collector import collector_paused
 from recordkit.columns import Array, Ints
 from recordkit.errors import InputError, RecordkitError
-from recordkit.sources.hdf5.collector import collector_paused
 from recordkit.sources.hdf5.filters import missing_filter
 from recordkit.sources.hdf5.items import ItemTable
 from recordkit.storage.input_file import InputFile
@@ -60,6 +60,8 @@ def opened_file(file: InputFile, name: str = "") -> Iterator[Any]:
         import h5py
     except ImportError:
         raise RecordkitError("Reading HDF5 needs h5py. Install it with: pip install h5py") from None
+    # h5py holds its one lock while it waits for a reply. If the client's thread then collects an
+    # h5py object, it waits for that lock, and the reply never comes.
     pause = collector_paused() if file.medium.has_latency else nullcontext()
     with pause, reading(file.path), file.open() as stream:
         try:

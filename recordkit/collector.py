@@ -1,8 +1,4 @@
-"""Keeping Python's garbage collector from stalling h5py while it reads from a store.
-
-h5py holds its one lock while it waits for a reply. If the client's thread then collects an h5py
-object, it waits for that lock, and the reply never comes.
-"""
+"""Keeping the garbage collector out of code that holds a lock which a collected object may want."""
 
 import gc
 import threading
