@@ -17,6 +17,7 @@ from benchmarks.isolated import ALLOCATORS, Contenders, under_each_allocator
 from benchmarks.limits import MEMSET, memset
 from benchmarks.reading import AUTO, TUNED, digits, lasting, tuned
 from recordkit.bench.unpacking import UNPACKINGS, unpacker
+from recordkit.dataset.split import view_of
 from scripts.make_bitmaps import LAYOUT, RECORD
 
 BATCH, SHAPE, BUFFER = 32, (80, 80, 80), 1000
@@ -57,7 +58,9 @@ def fastest(pipelines: Mapping[str, Any], batch_size: int = BATCH) -> str:
 def fastest_unpacking(split: rk.Split) -> tuple[str, dict[str, Any]]:
     """Return the fastest way to unpack, and the tunings of the pipeline around it."""
     tunings = {way: tuned(split, BATCH, BUFFER, float_bitmaps(way)) for way in UNPACKINGS}
-    way = fastest({way: pipelines[f"{TUNED}, 2 calls"] for way, pipelines in tunings.items()})
+    # One reader of gzip would hold every way to the same rate.
+    usual = f"{TUNED}, {'2 readers' if view_of(split).store.compressed else '2 calls'}"
+    way = fastest({way: pipelines[usual] for way, pipelines in tunings.items()})
     return way, tunings[way]
 
 
@@ -98,14 +101,22 @@ def _their_floats(split: rk.Split, raw: Path) -> Contenders:
     return best_as_floats(split) | {GENERATOR: lasting(_generated(raw), BATCH, _SECONDS)}
 
 
-def _theirs(split: rk.Split, size: int, buffer: int, parse: Callable[[Any], Any]) -> Contenders:
-    return _best(tuned(split, size, buffer, parse), size)
+def _their_packed(split: rk.Split) -> Contenders:
+    return _best(tuned(split, BATCH, BUFFER, packed_bitmaps), BATCH)
+
+
+def best_on_digits(split: rk.Split) -> Contenders:
+    return _best(tuned(split, 256, 10_000, digits), 256)
+
+
+def name_tunings(contenders: Contenders) -> None:
+    print(*(name for name in contenders if name.startswith(BEST)), sep="\n", file=sys.stderr)
 
 
 def rates_of(setting: Setting, *sides: Callable[[], Contenders], limit: int = 0) -> Rates:
     """Time the sides under each allocator setting, and `memset` on records of `limit` bytes."""
     with under_each_allocator(*sides) as contenders:
-        print(*(name for name in contenders if name.startswith(BEST)), sep="\n", file=sys.stderr)
+        name_tunings(contenders)
         return take_turns(contenders | ({MEMSET: memset(limit)} if limit else {}), setting.repeats)
 
 
@@ -140,7 +151,7 @@ def read_bitmaps(setting: Setting) -> Iterator[Row]:
 def read_packed_bitmaps(setting: Setting) -> Iterator[Row]:
     split, _ = _random_bitmaps(setting)
     ours = partial(_ours, split, ("indexed", "graph"), unpack=False)
-    theirs = partial(_theirs, split, BATCH, BUFFER, packed_bitmaps)
+    theirs = partial(_their_packed, split)
     rates, indexed = rates_of(setting, ours, theirs, limit=RECORD.itemsize), f"indexed, {DEFAULT}"
     yield row("indexed engine, packed bitmaps, batch 32", rates, BEST, 3.5, indexed)
     yield row("the same", rates, MEMSET, None, indexed)
@@ -150,5 +161,5 @@ def read_packed_bitmaps(setting: Setting) -> Iterator[Row]:
 def read_mnist_graph(setting: Setting) -> Iterator[Row]:
     split = inputs.mnist(setting)
     ours = partial(_ours, split, ("graph",), batch_size=256, as_float="image")
-    rates = rates_of(setting, ours, partial(_theirs, split, 256, 10_000, digits))
+    rates = rates_of(setting, ours, partial(best_on_digits, split))
     yield from alike("graph engine, MNIST as float32, batch 256", rates, "graph", 1.3)

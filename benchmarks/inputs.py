@@ -31,10 +31,31 @@ def collection(setting: Setting, records: int = 100_000) -> list[Path]:
     return sorted(folder.glob("*.bin"))
 
 
-def bitmaps(setting: Setting, count: int = 4096) -> rk.Split:
-    """Return records of 14 floats and 80x80x80 bits."""
-    raw = setting.work / "shapes.bin"
-    if not raw.exists() or raw.stat().st_size != count * RECORD.itemsize:
+def _is_written(raw: Path, count: int) -> bool:
+    return raw.exists() and raw.stat().st_size == count * RECORD.itemsize
+
+
+def shapes(setting: Setting, count: int) -> Path:
+    """Return a raw file of the demo's shapes: 14 floats and 80x80x80 bits."""
+    if not _is_written(raw := setting.work / f"shapes-{count}.bin", count):
         write_shapes(raw, count, 80, 0)
-    source = rk.sources.Binary(raw, layout=LAYOUT)
+    return raw
+
+
+def blobs(setting: Setting, count: int) -> Path:
+    """Return such a file of noise that is blurred by a Gaussian of 4 cells, and cut at zero."""
+    if not _is_written(raw := setting.work / f"blobs-{count}.bin", count):
+        random, cells = np.random.default_rng(0), np.arange(80, dtype="f4")
+        blur = np.exp(-(((cells[::4, None] - cells) / 4) ** 2) / 2)
+        with open(raw, "wb") as file:
+            for _ in range(count):
+                grid = random.standard_normal((len(blur),) * 3, "f4")
+                for _ in range(3):
+                    grid = np.tensordot(grid, blur, (0, 0))
+                file.write(random.random(14, "f4").tobytes() + np.packbits(grid > 0).tobytes())
+    return raw
+
+
+def bitmaps(setting: Setting) -> rk.Split:
+    source = rk.sources.Binary(shapes(setting, 4096), layout=LAYOUT)
     return rk.convert(source, setting.fresh("bitmaps"), split="train=1", progress=False)["train"]

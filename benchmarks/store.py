@@ -29,7 +29,7 @@ FASTEST = "the fastest of LitData, Mosaic Streaming and WebDataset"
 
 
 @contextmanager
-def _store(setting: Setting) -> Iterator[tuple[Any, Any]]:
+def delayed_store(setting: Setting) -> Iterator[tuple[Any, Any]]:
     """Yield a client that goes straight to the server, and the count of bytes that others fetch."""
     (folder := setting.fresh("s3")).mkdir()
     with servers.s3_server(folder) as port, delaying(port, DELAY) as (relay, sent):
@@ -40,15 +40,20 @@ def _store(setting: Setting) -> Iterator[tuple[Any, Any]]:
     shutil.rmtree(folder)
 
 
-def _upload(client: Any, folder: Path) -> None:
+def upload(client: Any, folder: Path) -> None:
     for file in (path for path in folder.rglob("*") if path.is_file()):
         client.put_file(str(file), f"{servers.BUCKET}/{folder.name}/{file.relative_to(folder)}")
 
 
-def _ours(setting: Setting, url: str, size: int, timing: str, **options: Any) -> float:
-    """Return the seconds from opening the URL, with an empty cache and no open connection."""
+def from_scratch(setting: Setting) -> Any:
+    """Return a context with an empty cache and no open connection."""
     settings = {"RECORDKIT_CACHE": str(setting.fresh("cache")), "AWS_ROUND": os.urandom(4).hex()}
-    with mock.patch.dict(os.environ, settings):
+    return mock.patch.dict(os.environ, settings)
+
+
+def _ours(setting: Setting, url: str, size: int, timing: str, **options: Any) -> float:
+    """Return the seconds from opening the URL."""
+    with from_scratch(setting):
         started = time.perf_counter()
         split = rk.open(url)["train"]
         loader = rk.Loader(split, size, shuffle="stream", **options)
@@ -66,8 +71,8 @@ def _race(setting: Setting, work: str, arrays: dict[str, Any], size: int) -> Ite
     count, name = len(arrays["id"]), work.split()[0]
     np.savez(file := setting.work / "arrays.npz", **arrays)
     dataset = rk.convert(arrays, setting.fresh(f"{name}-ours"), split="train=1", progress=False)
-    with _store(setting) as (client, sent), ExitStack() as stack:
-        _upload(client, dataset.path)
+    with delayed_store(setting) as (client, sent), ExitStack() as stack:
+        upload(client, dataset.path)
         ours = partial(_ours, setting, f"s3://{servers.BUCKET}/{name}-ours", size)
         tunings: dict[str, Callable[[str], Callable[[], float]]] = {}
         for peer, module in PEERS.items():
@@ -77,7 +82,7 @@ def _race(setting: Setting, work: str, arrays: dict[str, Any], size: int) -> Ite
             process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT)
             for tuning in json.loads(stack.enter_context(process).stdout.readline()):
                 tunings[f"{peer}, {tuning}"] = partial(_timing, process, tuning)
-            _upload(client, folder)
+            upload(client, folder)
         os.sync()
 
         def rates(timing: str, amount: int, peers: tuple[str, ...]) -> dict[str, list[float]]:
