@@ -1,24 +1,19 @@
 """The graph engine: stock TensorFlow ops only, so the pipeline can run where recordkit is not."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from recordkit.columns import MASK, Batch
-from recordkit.dataset.shard import REMEDY
-from recordkit.dataset.split import view_of
-from recordkit.errors import OptionError
 from recordkit.kinds import kind_of
 from recordkit.loader.pipeline import Pipeline
-from recordkit.permutation import Permutation
 from recordkit.schema import fixed_shape
-from recordkit.storage.paths import reading
-from recordkit.tensorflow.bits import unpack_bits
+from recordkit.tensorflow.bits import unpacker
 from recordkit.tensorflow.indexed import column_specs, plain, shaped
 from recordkit.tensorflow.parsing import parser
+from recordkit.tensorflow.stretches import Stretch, by_stretch, shard_files
+from recordkit.tensorflow.watching import checked, watched_runs
 from recordkit.threads import usable_cores
 
 SHUFFLE_BYTES = 128_000_000
@@ -27,8 +22,8 @@ _READ_BUFFER = 1 << 18
 # Each iterator costs about a microsecond an element, so small records travel in runs.
 _SMALL_RECORD, _RUN = 2048, 512
 _CHECKED_BYTES = 2_000_000  # Of larger records, between two looks at their file.
-_WATCHED_BYTES = 4096, 256_000  # At the start of a file: its first record, within these bounds.
 _OPEN_SHARDS = 8
+_ROOMS_IN_STRETCH = 4
 _WAITING_BYTES = 24_000_000
 _PARSED_BYTES = 2_000_000
 _UNBUFFERED_FROM = 32_000  # Bytes in a record. A buffer would only copy it once more.
@@ -37,7 +32,7 @@ _UNBUFFERED_FROM = 32_000  # Bytes in a record. A buffer would only copy it once
 def graph_batches(pipeline: Pipeline, select: Callable[[Batch], Any]) -> Any:
     """Return batches from TFRecordDataset, a shuffle buffer and one parse for each batch.
 
-    Each rank reads one stretch of the split, the same in every epoch.
+    Each rank reads one part of the split, the same in every epoch.
     """
     options = pipeline.options
     size, extra = divmod(len(pipeline.split), options.world_size)
@@ -62,23 +57,40 @@ def graph_batches(pipeline: Pipeline, select: Callable[[Batch], Any]) -> Any:
         and not options.image_size
     )
     packed = parser(schema, fields=pipeline.names, unpack=False) if early else None
-    batches = _records(pipeline, start, count, together * batch_size, packed)
-    if together == 1 and options.remainder == "drop":
-        batches = batches.take(steps)
-    elif not even and options.remainder == "pad":
-        batches = batches.concatenate(tf.data.Dataset.from_tensors(tf.constant([], tf.string)))
-    elif not even:  # Another rank has one record more, and so one step more: part the last batch.
-        batches = batches.enumerate().flat_map(_parting(steps - 2))
+    room = max(2, min(SHUFFLE_BYTES // shards.mean_record_bytes, SHUFFLE_RECORDS, count))
+    empty = tf.data.Dataset.from_tensors(tf.constant([], tf.string))
+
+    def read(stretch: Stretch) -> Any:
+        batches = _batches(pipeline, stretch, room, together * batch_size, packed)
+        if together == 1 and options.remainder == "drop":
+            return batches.take(tf.maximum(steps - stretch.step, 0))
+        if even:
+            return batches
+        # Another rank has one record more, and so one step more: add a batch, or part the last.
+        if options.remainder == "pad":
+            return batches.concatenate(empty.take(tf.cast(stretch.is_last, tf.int64)))
+        return batches.enumerate(stretch.step).flat_map(_parting(steps - 2))
+
+    if count:
+        files = shard_files(pipeline, start, count)
+        # A stretch has a cost of its own, and drains the shuffle buffer. So it fills that often.
+        enough = -(-_ROOMS_IN_STRETCH * room * len(files.path) // count)
+        least = _OPEN_SHARDS if options.shuffle else 1
+        batches = by_stretch(pipeline, files, max(least, enough), together * batch_size, read)
+    else:
+        batches = empty.take(steps).repeat(options.epochs)
 
     parse = parser(
         schema, fields=pipeline.names, unpack=options.unpack, image_size=options.image_size
     )
-    bits = [
-        name for name in pipeline.names if kind_of(schema[name]).stays_packed and options.unpack
-    ]
+    unpackers = {
+        name: unpacker(fixed_shape(schema[name]))
+        for name in pipeline.names
+        if kind_of(schema[name]).stays_packed and options.unpack
+    }
 
     def unpacked(batch: Batch) -> Batch:
-        return batch | {name: unpack_bits(batch[name], fixed_shape(schema[name])) for name in bits}
+        return batch | {name: unpack(batch[name]) for name, unpack in unpackers.items()}
 
     def finish(serialized: Any) -> Any:
         batch = unpacked(serialized) if early else parse(serialized)
@@ -96,147 +108,63 @@ def graph_batches(pipeline: Pipeline, select: Callable[[Batch], Any]) -> Any:
 
     # Reading goes on, into the next epoch too, while what is waiting is parsed.
     waiting = _WAITING_BYTES // (together * batch_size * shards.mean_record_bytes)
-    batches = batches.repeat(options.epochs).prefetch(max(1, min(waiting, 64)))
+    batches = batches.prefetch(max(1, min(waiting, 64)))
     parsed = batches.map(plain(finish), tf.data.AUTOTUNE, True).prefetch(2)
     return parsed.flat_map(plain(cut)) if together > 1 else parsed
 
 
-def _records(
-    pipeline: Pipeline, start: int, count: int, size: int, parse: Callable[[Any], Batch] | None
+def _batches(
+    pipeline: Pipeline,
+    stretch: Stretch,
+    room: int,
+    size: int,
+    parse: Callable[[Any], Batch] | None,
 ) -> Any:
-    """Return this rank's records, `size` at a time: serialized, or with `parse` as columns."""
-    options = pipeline.options
-    mine = view_of(pipeline.split[start : start + count])
-    if not count:
-        return tf.data.Dataset.from_tensor_slices(tf.constant([], tf.string)).batch(size)
-    if not mine.span or mine.span.step != 1:
-        raise OptionError(
-            "The graph engine cannot read a view, or a slice with a step. Use engine='indexed'."
-        )
-    span, shard_set = mine.shard_numbers, mine.store
-    shards, starts = shard_set.shards[span], shard_set.starts[span]
-    for shard in shards:
-        shard.check()
-    sizes = np.array([shard.info.records for shard in shards])
-    skips = np.maximum(mine.span.start - starts, 0)
-    watched = int(np.clip(shard_set.mean_record_bytes, *_WATCHED_BYTES))
-    files = tf.data.Dataset.from_tensor_slices(
-        (
-            [os.fsencode(str(shard.path)) for shard in shards],
-            [(shard.info.compression or "").upper() for shard in shards],
-            skips,
-            np.minimum(mine.span.stop - starts, sizes) - skips,
-            np.array([shard.info.bytes for shard in shards]),
-            np.array([_start_hash(str(shard.path), watched) for shard in shards]),
-        )
-    )
+    """Return a stretch's records, `size` at a time: serialized, or with `parse` as columns."""
+    store = pipeline.view.store
+    small = store.mean_record_bytes < _SMALL_RECORD
+    run = _RUN if small else max(1, _CHECKED_BYTES // store.mean_record_bytes)
+    unbuffered = store.mean_record_bytes >= _UNBUFFERED_FROM and not store.compressed
+    files = tf.data.Dataset.from_tensor_slices(stretch.files)
+    read = plain(lambda file: watched_runs(file, run, 0 if unbuffered else _READ_BUFFER))
+    # Not a part of `read`, since TensorFlow sets a function up anew for each shard.
+    check = plain(lambda *run: parse(checked(*run)) if parse else checked(*run))
+    if not pipeline.options.shuffle:
+        runs = files.flat_map(read).map(check)
+        return runs.rebatch(size) if small else runs.unbatch().batch(size)
 
-    small = shard_set.mean_record_bytes < _SMALL_RECORD
-    unbuffered = shard_set.mean_record_bytes >= _UNBUFFERED_FROM and not shard_set.compressed
+    readers = min(_OPEN_SHARDS, usable_cores())
+    runs = files.interleave(read, _OPEN_SHARDS, 1, readers, True).map(check)
+    if not small:
+        return _buffered(runs.unbatch(), room, stretch.seeds).batch(size)
 
-    run = _RUN if small else max(1, _CHECKED_BYTES // shard_set.mean_record_bytes)
-
-    def read(path: Any, compression: Any, skip: Any, take: Any, size: Any, start: Any) -> Any:
-        records = tf.data.TFRecordDataset(path, compression, 0 if unbuffered else _READ_BUFFER)
-        records = records if count == sizes.sum() else records.skip(skip).take(take)
-        lengths = tf.minimum(tf.range(take, 0, -run), run)
-        starts, file = _starts(path, size, watched), (path, start)
-        if small:  # Checked outside, since TensorFlow sets a function up anew for each shard.
-            return _runs(records.batch(run), tf.constant([], tf.string), lengths, starts, file)
-        # A window holds its records without copying them.
-        windows = records.window(run)
-        return _runs(
-            windows,
-            tf.data.Dataset.from_tensor_slices(tf.constant([], tf.string)),
-            lengths,
-            starts,
-            file,
-        ).flat_map(plain(_checked_window))
-
-    def checked(stream: Any) -> Any:
-        parsed = parse or (lambda records: records)
-        return stream.map(plain(lambda *run: parsed(_checked(*run)))) if small else stream
-
-    if not options.shuffle:
-        stream = checked(files.flat_map(plain(read)))
-    else:
-        # Neighbouring seeds and ranks must not share orders, so the seed goes through a hash.
-        seed = (
-            int(Permutation(2**20, "graph", options.seed, options.rank).apply(np.array([0]))[0]) + 1
-        )
-        files, open_shards = files.shuffle(len(shards), seed), min(len(shards), _OPEN_SHARDS)
-        readers = min(open_shards, usable_cores())
-        stream = checked(files.interleave(plain(read), open_shards, 1, readers, True))
-        room = max(2, min(SHUFFLE_BYTES // shard_set.mean_record_bytes, SHUFFLE_RECORDS, count))
-        stream = _mixed(stream, room, seed + 2**20) if small else stream.shuffle(room, seed + 2**20)
-    return stream.rebatch(size) if small else stream.batch(size)
-
-
-def _mixed(runs: Any, room: int, seed: int) -> Any:
-    """Shuffle runs through a buffer of `room` records, and then the records in windows as large."""
-    windows = runs.shuffle(-(-room // _RUN), seed).rebatch(room)
-    keys = tf.data.Dataset.random(seed + 1, rerandomize_each_iteration=True).batch(2)
-
-    def shuffled(window: Any, key: Any) -> Any:
+    def shuffled(number: Any, window: Any) -> Any:
         rows = tf.range(tf.shape(tf.nest.flatten(window)[0])[0])
-        order = tf.random.experimental.stateless_shuffle(rows, key)
+        order = tf.random.experimental.stateless_shuffle(rows, tf.stack([stretch.seeds[1], number]))
         return tf.nest.map_structure(lambda column: tf.gather(column, order), window)
 
-    return tf.data.Dataset.zip(windows, keys).map(plain(shuffled))
+    # Shuffle runs through a buffer of `room` records, and then the records in windows as large.
+    windows = _buffered(runs, -(-room // _RUN), stretch.seeds).rebatch(room)
+    return windows.enumerate().map(plain(shuffled)).rebatch(size)
 
 
-def _hashed(content: Any) -> Any:
-    return tf.strings.to_hash_bucket_fast(content, 2**62)
-
-
-def _start_hash(path: str, count: int) -> int:
-    with reading(path), open(path, "rb") as file, tf.init_scope():
-        return int(_hashed(file.read(count)))
-
-
-def _starts(path: Any, size: Any, count: int) -> Any:
-    """Return a file's first bytes, read anew each time; or none, once its size has changed.
-
-    Its last bytes would tell more, but no stock op reaches those without reading all before them.
-    """
-    one, length = tf.data.Dataset.from_tensors, tf.minimum(size, count)
-    start = tf.data.FixedLengthRecordDataset(path, length, 0, size - length, length)
-    # A file of the wrong size fails each time that it is asked, so ask once and let that pass.
-    once = tf.data.Dataset.zip(start, one(True)).ignore_errors()
-    return once.repeat().concatenate(one(("", False)).repeat())
-
-
-def _runs(runs: Any, empty: Any, lengths: Any, starts: Any, file: tuple[Any, Any]) -> Any:
-    """Put beside each run the length that it should have, and how its file starts by then.
-
-    TensorFlow ends a file that is cut at a record's edge with no error, and reads on in one that
-    was copied over. The result ends after `lengths` even if reading fails, as `ignore_errors` needs.
-    """
-    one, expected = tf.data.Dataset.from_tensors, tf.data.Dataset.from_tensor_slices(lengths)
-    endless = runs.concatenate(one(empty).repeat())
-    return tf.data.Dataset.zip(endless, expected, starts, one(file).repeat())
-
-
-def _checked(records: Any, *facts: Any) -> Any:
-    with tf.control_dependencies([_check(tf.size(records, tf.int64), *facts)]):
-        return tf.identity(records)
-
-
-def _checked_window(records: Any, length: Any, *facts: Any) -> Any:
-    with tf.control_dependencies([_check(records.cardinality(), length, *facts)]):
-        return records.take(tf.identity(length))
-
-
-def _check(found: Any, length: Any, start: Any, file: tuple[Any, Any]) -> Any:
-    path, as_opened = file
-    reason = f": the shard ends early, or changed after it was opened. {REMEDY}"
-    intact = (found == length) & (_hashed(start[0]) == as_opened)
-    return tf.Assert(intact, [tf.strings.join(["DamagedDatasetError: ", path, reason])])
+def _buffered(elements: Any, room: int, seeds: Any) -> Any:
+    """Shuffle through a buffer. Inside a function, `Dataset.shuffle` cannot be checkpointed."""
+    variant = tf.raw_ops.ShuffleDataset(
+        input_dataset=tf.data.experimental.to_variant(elements),
+        buffer_size=room,
+        seed=seeds[0],
+        seed2=seeds[1],
+        reshuffle_each_iteration=False,
+        output_types=[spec.dtype for spec in tf.nest.flatten(elements.element_spec)],
+        output_shapes=[spec.shape for spec in tf.nest.flatten(elements.element_spec)],
+    )
+    return tf.data.experimental.from_variant(variant, elements.element_spec)
 
 
 def _parting(last: int) -> Any:
     def part(number: Any, batch: Any) -> Any:
-        parted = tf.cast(number == last, tf.int64)
+        parted = tf.cast(tf.equal(number, last), tf.int64)
         edges = tf.stack([0, tf.size(batch, tf.int64) - parted, tf.size(batch, tf.int64)])
         return tf.data.Dataset.range(1 + parted).map(
             plain(lambda i: batch[edges[i] : edges[i + 1]])

@@ -14,6 +14,7 @@ from recordkit.loader.options import LANES, LoaderOptions
 from recordkit.loader.pipeline import Pipeline
 from recordkit.loader.state import restore_state
 from recordkit.loader.targets import Names, Targets, listed
+from recordkit.tensorflow.checkpoints import explain_failed_saves
 from recordkit.tensorflow.graph import graph_batches
 from recordkit.tensorflow.indexed import indexed_batches, plain
 from recordkit.transforms.check_steps import JPEG_DTYPES, Transform
@@ -96,6 +97,7 @@ def load(
         batches = graph_batches(pipeline, select)
     else:
         batches = indexed_batches(pipeline, span, state is not None and epochs is None, select)
+        explain_failed_saves(batches)
     # The length is that of a whole iteration, after a resume too: Keras cuts every epoch to it.
     batches = _with_length(batches, pipeline.plan.whole_steps)
     options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
@@ -154,5 +156,7 @@ def _with_length(batches: Any, steps: int | None) -> Any:
     absent = plain(
         lambda _: tf.data.Dataset.from_tensors(tf.experimental.Optional.empty(spec).get_value())
     )
-    nothing = tf.data.Dataset.range(0).flat_map(absent).repeat()
+    none = tf.data.Dataset.range(0)
+    # Under the tf.data service, a `repeat` of nothing never ends. So it is never chosen.
+    nothing = tf.data.Dataset.choose_from_datasets([none.flat_map(absent).repeat()], none)
     return batches.concatenate(nothing).take(steps)
