@@ -231,5 +231,5 @@ def test_a_shard_that_changes_after_load_is_an_error(folder, tmp_path, name, fau
         shutil.copyfile(files[2], files[1])
     else:
         os.truncate(files[1], os.path.getsize(files[1]) + 1)
-    with pytest.raises(tf.errors.OpError, match="train-00001-of-00025.*changed after"):
+    with pytest.raises(tf.errors.OpError, match=r"train-00001-of-00025.*changed after"):
         list(batches)
