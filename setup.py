@@ -12,7 +12,7 @@ kernels = Extension(
     "recordkit.native._kernels",
     ["recordkit/native/kernels.c"],
     libraries=["m"],
-    depends=["recordkit/native/loops.h"],
+    depends=["recordkit/native/loops.h", "recordkit/native/spans.h"],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     extra_compile_args=["-O3", *ARM],
     py_limited_api=True,

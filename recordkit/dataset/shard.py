@@ -244,6 +244,11 @@ class Shard:
             return mapping.data
         return self._mapped().data
 
+    def indexed_content(self) -> tuple[Array, Array | None]:
+        """Return `content`, and where each frame ends in it if they differ in size."""
+        mapping = self._mapped()
+        return mapping.data, mapping.ends
+
     def _reader(self) -> FrameReader:
         mapping, info = self._mapped(), self.info
         index = None if mapping.ends is None else MemoryTable(mapping.ends)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.columns import Batch, Ints, concatenate, presence
+from recordkit.columns import Batch, Ints, Ragged, concatenate, presence
 from recordkit.dataset.agreement.as_stored import common_schema
 from recordkit.dataset.fetch.disk import DiskFetcher
 from recordkit.dataset.fetch.fetcher import Fetcher
@@ -109,23 +109,27 @@ class ShardSet:
         if not slots.others and layout.fixed:
             fetcher.fill(rows, layout.frame_size, tuple(slots.columns.values()), check_crc)
             return slots.finish()
+        if not layout.fixed:
+            return self._walked(layout, fetcher.frames(rows, check_crc), rows, names)
         places = np.argsort(rows)  # Read in file order, and restore the order asked for in copying.
         rows = rows[places]
         # Fixed records are gathered, checked and copied a piece at a time, while it is in the cache.
-        in_pieces = layout.fixed and not fetcher.has_latency
-        step = max(1, _PIECE_BYTES // self.mean_record_bytes if in_pieces else len(rows))
+        step = max(1, len(rows) if fetcher.has_latency else _PIECE_BYTES // self.mean_record_bytes)
         others = []
         for start in range(0, max(1, len(rows)), step):
             piece = slice(start, start + step)
             frames = fetcher.frames(rows[piece], check_crc)
             slots.fill(frames, places[piece])
-            try:
-                others.append(decode_others(layout, frames, slots.others))
-            except BadRecordError as error:
-                raise self.damage(rows[piece][error.index], f"it {error.reason}") from None
+            others.append(self._walked(layout, frames, rows[piece], slots.others))
         batch, order = slots.finish(), inverse(places)
         batch |= {name: concatenate([part[name] for part in others])[order] for name in others[0]}
         return {key: batch[key] for name in names for key in (name, presence(name)) if key in batch}
+
+    def _walked(self, layout: Layout, frames: Ragged, rows: Ints, names: Sequence[str]) -> Batch:
+        try:
+            return decode_others(layout, frames, names)
+        except BadRecordError as error:
+            raise self.damage(rows[error.index], f"it {error.reason}") from None
 
     def scan(self) -> None:
         """Read every shard through, and raise at the first damage."""
@@ -161,14 +165,14 @@ def _kinds(common: Layout, layouts: Sequence[Layout]) -> tuple[list[Layout], Int
     fixed places, and records that are walked through are checked against the schema of them all.
     """
     kinds = {layout.geometry: layout for layout in layouts}
-    kinds |= {key: _walked(common, own) for key, own in kinds.items() if not own.fixed}
+    kinds |= {key: _with_all_classes(common, own) for key, own in kinds.items() if not own.fixed}
     if common.geometry in kinds:
         kinds[common.geometry] = common
     numbers = {geometry: number for number, geometry in enumerate(kinds)}
     return [*kinds.values()], np.array([numbers[layout.geometry] for layout in layouts])
 
 
-def _walked(common: Layout, own: Layout) -> Layout:
+def _with_all_classes(common: Layout, own: Layout) -> Layout:
     """Return a layout with the classes of all the shards, whose fields are stored as in one."""
     if own.geometry == common.geometry:
         return common

@@ -10,8 +10,8 @@ from recordkit.columns import Array, Batch, Ints, Ragged, blank, presence
 from recordkit.errors import BadRecordError
 from recordkit.format import framing, spans, wire
 from recordkit.format.deflate import inflated
-from recordkit.format.features import Features
 from recordkit.format.layout import Layout, in_one_value, varint_width
+from recordkit.format.wanted import WantedFeatures
 from recordkit.kinds import kind_of
 from recordkit.native.reference import fill_columns
 from recordkit.schema import Field, fixed_shape, is_list, value_bytes, value_count
@@ -69,7 +69,8 @@ def decode_others(layout: Layout, frames: Ragged, names: Sequence[str]) -> Batch
     if layout.schema[names[0]].encoding == "record":
         payloads = spans.cut(frames.values, *framing.payload_bounds(frames))
         return {names[0]: spans.to_objects(payloads)}
-    features = Features(frames)
+    kinds = {name.encode(): wire.list_tag(layout.schema[name].encoding) for name in names}
+    features = WantedFeatures(frames, kinds)
     batch: Batch = {}
     for name in names:
         batch |= _from_features(name, layout.schema[name], features)
@@ -83,14 +84,13 @@ def _from_slot(field: Field, rows: Array) -> Array:
     return kind_of(field).from_bytes(rows)
 
 
-def _from_features(name: str, field: Field, features: Features) -> Batch:
-    values, offsets = features.values(name.encode(), wire.list_tag(field.encoding))
+def _from_features(name: str, field: Field, features: WantedFeatures) -> Batch:
+    values, offsets = features.values(name.encode())
     counts = np.diff(offsets)
     one_value = in_one_value(field)
     needed = 1 if one_value else value_count(field)
     if is_list(field):
-        has = np.zeros(len(counts), bool)
-        has[features.kinds(name.encode())[0]] = True
+        has = features.has(name.encode())
         wrong = counts > 1 if one_value else counts % needed != 0
     else:
         has = counts > 0

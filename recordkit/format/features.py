@@ -85,8 +85,7 @@ class Features:
             content = spans.cut(self._data, items.start, items.end)
             if kind == wire.BYTES_LIST:
                 return content, offsets
-            read = _floats if kind == wire.FLOAT_LIST else _integers
-            numbers = read(content, items.start)
+            numbers = numbers_in(content, kind, items.start)
             return numbers.values, numbers.offsets[offsets]
 
     def _last_entries(self, name: bytes) -> Ints:
@@ -111,6 +110,11 @@ def _groups(ids: Ints, count: int) -> list[Ints]:
     # NumPy sorts 16-bit numbers by radix.
     order = np.argsort(ids.astype(np.uint16) if count < 1 << 16 else ids, kind="stable")
     return np.split(order, np.cumsum(np.bincount(ids))[:-1]) if count else []
+
+
+def numbers_in(content: Ragged, kind: int, places: Ints) -> Ragged:
+    """Return the numbers in packed lists. A `WireError` gives the place of a bad one."""
+    return (_floats if kind == wire.FLOAT_LIST else _integers)(content, places)
 
 
 def _floats(content: Ragged, places: Ints) -> Ragged:

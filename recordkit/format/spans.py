@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from recordkit import buffers
+from recordkit import buffers, native
 from recordkit.columns import Array, Ints, Ragged, object_array, offsets_of
 from recordkit.errors import BadRecordError
 
@@ -73,6 +73,8 @@ def to_objects(strings: Ragged, text: bool = False) -> Array:
 def take(strings: Ragged, rows: Ints) -> Ragged:
     """Return a copy of the strings at `rows`."""
     picks = np.ascontiguousarray(rows, np.int64)
+    if native.copy_spans:
+        return cut(strings.values, strings.offsets[picks], strings.offsets[picks + 1])
     if len(picks) <= _FEW:
         starts, ends = strings.offsets[picks], strings.offsets[picks + 1]
         if (ends - starts).sum() > _LONG * len(picks):
@@ -94,9 +96,20 @@ def _copied(buffer: Array, starts: Ints, ends: Ints) -> Ragged:
 
 def cut(buffer: Array, starts: Ints, ends: Ints) -> Ragged:
     """Return a copy of each `buffer[start:end]`. The spans must ascend, and not overlap."""
+    if native.copy_spans:
+        return gathered((np.ascontiguousarray(buffer),), None, starts, ends)
     edges = np.zeros(2 * len(starts) + 1, np.int64)
     edges[1::2], edges[2::2] = starts, ends
     return take(Ragged(buffer, edges), np.arange(1, len(edges), 2))
+
+
+def gathered(sources: tuple[Array, ...], owners: Ints | None, starts: Ints, ends: Ints) -> Ragged:
+    """Return a copy of spans of several buffers, in any order. It needs the kernels."""
+    assert native.copy_spans
+    starts, ends = (np.ascontiguousarray(each, np.int64) for each in (starts, ends))
+    offsets = offsets_of(ends - starts)
+    native.copy_spans(sources, owners, starts, ends, values := buffers.empty((int(offsets[-1]),)))
+    return Ragged(values, offsets)
 
 
 def join(pieces: list[Ragged]) -> Ragged:

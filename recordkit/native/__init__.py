@@ -22,10 +22,13 @@ from recordkit.native.reference import (
 __all__ = [
     "DESCRIPTION",
     "Column",
+    "copy_spans",
     "decode_window",
     "file_marks",
+    "find_values",
     "frame",
     "gather",
+    "index_bounds",
     "page_crcs",
     "place_blocks",
     "place_pixels",
@@ -35,6 +38,9 @@ __all__ = [
     "unpack_bits",
 ]
 
+copy_spans: Callable[..., None] | None = None  # See spans.h.
+find_values: Callable[..., bool] | None = None
+index_bounds: Callable[..., None] | None = None
 decode_window: Callable[..., bytes | None] | None = None  # See jpeg.c.
 read_coefficients: Callable[..., bool] | None = None
 
@@ -44,6 +50,8 @@ elif _kernels := extensions.kernels:
     DESCRIPTION = f"C ({_kernels.instruction_sets()[-1]})"
     frame, gather, unpack_bits = _kernels.frame, _kernels.gather, _kernels.unpack_bits
     file_marks, read_spans = _kernels.file_marks, _kernels.read_spans
+    copy_spans, find_values = _kernels.copy_spans, _kernels.find_values
+    index_bounds = _kernels.index_bounds
     page_crcs = _kernels.page_crcs
     place_blocks, place_pixels = _kernels.place_blocks, _kernels.place_pixels
     if _jpeg := extensions.jpeg:

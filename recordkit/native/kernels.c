@@ -641,6 +641,8 @@ static PyObject *place_blocks(PyObject *module, PyObject *arguments) {
     return result;
 }
 
+#include "spans.h"
+
 /* ---- The module ---- */
 
 static PyObject *instruction_sets(PyObject *module, PyObject *nothing) {
@@ -673,6 +675,12 @@ static PyMethodDef METHODS[] = {
     {"crc32c", crc32c, METH_VARARGS, "Do what google_crc32c.extend does, without the GIL."},
     {"page_crcs", page_crcs, METH_VARARGS, NULL},
     {"read_spans", read_spans, METH_VARARGS, NULL},
+    {"index_bounds", index_bounds, METH_VARARGS,
+     "(indexes, owners, records, out): write the start of each frame to out[0], and its end to out[1]."},
+    {"copy_spans", copy_spans, METH_VARARGS,
+     "(buffers, owners or None, starts, ends, out): fill `out` with the spans, end to end."},
+    {"find_values", find_values, METH_VARARGS,
+     "(frames, offsets, keys, kinds, out): write a state, start and end to out[key, :, record]."},
     {"place_pixels", place_pixels, METH_VARARGS, NULL},
     {"place_blocks", place_blocks, METH_VARARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, "List those that can run here, slowest first."},

@@ -1,6 +1,7 @@
 """Each kernel, with each instruction set, beside its NumPy reference and the format's definition."""
 
 import os
+from functools import partial
 from importlib import import_module
 
 import google_crc32c
@@ -9,6 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import recordkit as rk
+from recordkit.columns import object_array
+from recordkit.errors import BadRecordError
+from recordkit.format import wire
+from recordkit.format.encode import encode
+from recordkit.format.features import Features
+from recordkit.format.layout import Layout
+from recordkit.format.wanted import WantedFeatures
 from recordkit.native import reference
 from tests.oracles import framed
 
@@ -248,3 +257,62 @@ def test_page_crcs_are_those_of_each_page(kernels, size, page, seed, shift):
         assert np.frombuffer(module.page_crcs(data, page), "u4").tolist() == expected
         with pytest.raises(ValueError):
             module.page_crcs(data, 0)
+
+
+@given(seed=seeds, shift=shifts, count=st.integers(0, 20))
+def test_spans_and_bounds_are_those_that_numpy_takes(seed, shift, count):
+    random = np.random.default_rng(seed)
+    lengths = random.integers(0, 9, (3, 5))
+    files = tuple(placed(total, "u1", shift) for total in lengths.sum(1))
+    for file in files:
+        file[:] = random.integers(0, 256, len(file))
+    owners, records = random.integers(0, 3, count), random.integers(0, 5, count)
+    compiled.index_bounds(
+        (*lengths.cumsum(1),), owners, records, bounds := np.empty((2, count), "i8")
+    )
+    ends = lengths.cumsum(1)[owners, records]
+    assert bounds.tolist() == [(ends - lengths[owners, records]).tolist(), ends.tolist()]
+    compiled.copy_spans(
+        files, owners, *bounds, out := placed(lengths[owners, records].sum(), "u1", 1)
+    )
+    assert out.tobytes() == b"".join(
+        files[n][a:b].tobytes() for n, a, b in zip(owners, *bounds, strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    "span", [(1, 0, 2), (-1, 0, 2), (0, -1, 1), (0, 3, 5), (0, 3, 1), (0, 0, 3), (0, 0, 1)]
+)
+def test_a_span_outside_its_buffers_is_refused(span):
+    with pytest.raises(ValueError, match="do not fit"):
+        compiled.copy_spans((bytes(4),), *np.array([span]).T.copy(), bytearray(2))
+    with pytest.raises(ValueError, match="out of range"):
+        compiled.index_bounds((bytes(8),), np.array([0]), np.array([1]), np.empty((2, 1), "i8"))
+
+
+def test_mutated_examples_give_what_the_general_parser_gives():
+    def outcome(read):
+        try:
+            values, offsets = read()
+        except BadRecordError as error:
+            return error.index, error.reason
+        return [np.asarray(each).tobytes() for each in values], offsets.tolist()
+
+    columns = {"b": object_array([b"xy"]), "f": np.ones((1, 2), "f4"), "i": np.array([300])}
+    schema = rk.Schema.parse("b:bytes,f:float32[2],i:int64")
+    kinds = {name.encode(): wire.list_tag(field.encoding) for name, field in schema.items()}
+    whole, random, quick = (
+        encode(Layout(schema, False), columns)[0][12:-4],
+        np.random.default_rng(0),
+        0,
+    )
+    for _ in range(300):
+        payload = whole[: random.choice([len(whole)] * 3 + [random.integers(1, len(whole))])].copy()
+        payload[random.integers(len(payload))] = random.choice([0, 2, 10, 18, 26, 98, 128, 255])
+        data = np.frombuffer(framed(whole.tobytes()) + framed(payload.tobytes()), "u1").copy()
+        frames = rk.Ragged(data, np.array([0, len(whole) + 16, len(data)]))
+        quick += len((wanted := WantedFeatures(frames, kinds))._found)
+        for key, kind in kinds.items():
+            general = outcome(lambda: Features(frames).values(key, kind))  # noqa: B023
+            assert outcome(partial(wanted.values, key)) == general
+    assert quick > 100 or not rk.native.find_values

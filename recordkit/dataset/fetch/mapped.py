@@ -1,13 +1,14 @@
 """Frames of uncompressed shards, from their maps. A shard at a URL is first copied to the cache."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from recordkit import native
-from recordkit.columns import Ints
+from recordkit.columns import Ints, Ragged
 from recordkit.dataset.fetch.fetcher import Fetcher, Found
-from recordkit.dataset.shard import check_unwritten
+from recordkit.dataset.shard import Shard, check_unwritten
+from recordkit.format import framing, spans
 
 _MOST_MAPS = 64  # Held by one call of the kernel. Each may hold a descriptor.
 
@@ -32,13 +33,34 @@ class MappedFetcher(Fetcher):
             check_unwritten(shards)
 
     def find(self, rows: Ints) -> Iterator[Found]:
-        places = np.argsort(rows, kind="stable")
-        for shard, part, records in self.shards.parts(rows[places]):
-            yield Found(shard.frames(records, False), None, places[part], False)
+        for group, owners, places in _shard_groups(self.shards.numbers(rows)):
+            shards = [self.shards.shards[number] for number in group.tolist()]
+            records = rows[places] - self.shards.starts[group][owners]
+            if (frames := _at_once(shards, owners, records)) is not None:
+                yield Found(frames, None, places, False)
+                continue
+            places = places[np.argsort(rows[places], kind="stable")]
+            for shard, part, records in self.shards.parts(rows[places]):
+                yield Found(shard.frames(records, False), None, places[part], False)
 
     def _sizes(self, rows: Ints) -> Ints:
         bounds = (shard.bounds(records) for shard, _, records in self.shards.parts(rows))
         return np.concatenate([ends - starts for starts, ends in bounds])
+
+
+def _at_once(shards: Sequence[Shard], owners: Ints, records: Ints) -> Ragged | None:
+    """Return frames of several shards, unless one has no index or a bad one, or there is no kernel."""
+    if not native.index_bounds or not all(shard.index for shard in shards):
+        return None
+    files, indexes = zip(*(shard.indexed_content() for shard in shards), strict=True)
+    starts, ends = bounds = np.empty((2, len(records)), np.int64)
+    native.index_bounds(indexes, owners, records, bounds)
+    sizes = np.array([*map(len, files)])[owners]
+    if ((starts < 0) | (ends > sizes) | (ends < starts) | (ends - starts < framing.OVERHEAD)).any():
+        return None
+    frames = spans.gathered(files, owners, starts, ends)
+    check_unwritten(shards)
+    return frames
 
 
 def _shard_groups(numbers: Ints) -> Iterator[tuple[Ints, Ints, Ints]]:
