@@ -51,7 +51,7 @@ _OPTIONS = [
     click.option(
         "--compression",
         type=click.Choice(["none", "gzip"], case_sensitive=False),
-        help="gzip is smaller, and slower to read.",
+        help="Of whole shards, which then read slower. For one field, see --compress.",
     ),
     click.option(
         "--compress",
@@ -97,6 +97,8 @@ def _source_command(make_source: Callable[..., sources.Source]) -> click.Command
     def run(dry_run: bool, **given: Any) -> None:
         started = time.perf_counter()
         options = {name: given.pop(name) for name in list(given) if name in shared}
+        if options["output"] is None and "-o" in (options["compress"] or ()):
+            raise click.UsageError("--compress needs the name of a field.")
         if options["output"] is None and (not dry_run or options["append"] or options["update"]):
             raise click.UsageError("Missing option '-o' / '--output'.")
         try:

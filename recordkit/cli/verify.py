@@ -26,7 +26,8 @@ def verify(path: tuple[str, ...], workers: int | None, scheduler: str | None, as
         click.echo("\n".join(printable(str(fault)) for fault in faults))
         click.echo(
             f"Found {plural(len(faults), 'fault')}. To rebuild damaged shards from the source, "
-            "repeat the convert command with --resume. Without the source, use recordkit repair."
+            "repeat the first conversion or the latest append with --resume. For other versions, or "
+            "without the source, use recordkit repair."
         )
     else:
         click.echo(

@@ -21,6 +21,11 @@ _REMEDY = (
 
 def files_of(view: View, split_name: str) -> list[str]:
     """Return the shards, each as often as the view shows its records. Only a slice may have less."""
+    if not view.store.stored_alike:
+        raise OptionError(
+            f"The parts of {split_name!r} compress different fields, so no one parser reads their "
+            f"files. {_REMEDY}"
+        )
     if view.span is not None:
         if (stored := sum(shard.info.records for shard in view.shards)) != len(view):
             log.warning(

@@ -33,6 +33,8 @@ from recordkit.storage.input_file import InputFile
 from recordkit.storage.paths import Location
 from recordkit.text import some
 
+_COMPRESS_ALIKE = " First convert one of them with the other's --compress."
+
 
 class TFRecord(FrameSource, PathSource):
     """The records of whatever `recordkit.open` opens, or of several datasets with one schema.
@@ -62,6 +64,7 @@ class TFRecord(FrameSource, PathSource):
             pair = f"{datasets[error.one].path} and {datasets[error.other].path}"
             raise InputError(
                 f"{pair} cannot be merged: {error.told('one', 'the other')}."
+                + _COMPRESS_ALIKE * (len({"compressed" in kind for kind in error.kinds}) > 1)
             ) from None
         layouts = [contents_of(dataset).manifest.layout for dataset in datasets]
         # Equal schemas may list their fields in different orders, which moves them in the record.

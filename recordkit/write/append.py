@@ -29,10 +29,12 @@ def inherited(options: Options, dataset: Dataset, source: Source) -> Options:
     first, grouped = manifest.shards[0], manifest.group_by
     if options.compression not in (None, first.compression):
         raise OptionError(f"{dataset.path} is not compressed, and all its shards must be alike.")
-    if others := {*(options.compress or ())} - {*compressed_names(dataset.schema)}:
+    stored = {*compressed_names(dataset.schema)}
+    if options.compress is not None and (others := stored ^ {*options.compress}):
         raise OptionError(
-            f"{dataset.path} was made without --compress {min(others)}, and all its records must "
-            "be alike. Leave that out: an append takes the dataset's."
+            f"{dataset.path} was made with{'out' * (min(others) not in stored)} --compress "
+            f"{min(others)}, and all its records must be alike. Leave the option out: an append takes "
+            "the dataset's. To change that, make a copy with `recordkit convert tfrecord`."
         )
     options = replace(options, compress=None)
     if grouped and (options.stratify or options.group_by not in (None, grouped)):

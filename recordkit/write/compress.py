@@ -50,9 +50,11 @@ def with_compressed(source: Source, names: Sequence[str] | None) -> Source:
         remedy = f"Here it can take {some(fitting, 10)}." if fitting else "There is none here."
         if name in schema and kind_of(schema[name]).holds_files:
             remedy = "Image files are compressed already; --store pixels makes arrays of them."
+        if name.lower() == "gzip":
+            remedy += " For whole shards, pass --compression gzip."
+        found = described(schema, name) if name in schema else "no field of these records"
         raise OptionError(
-            f"--compress takes bits and arrays of one shape, and {name!r} is "
-            f"{described(schema, name)}. {remedy}"
+            f"--compress takes bits and arrays of one shape, and {name!r} is {found}. {remedy}"
         )
     fields = {
         name: as_compressed(field) if name in names else replace(field, compressed=False)
@@ -68,7 +70,7 @@ def saving(plan: Plan, shards: Mapping[str, Sequence[ShardInfo]]) -> Iterator[st
     every = [shard for each in shards.values() for shard in each]
     size = sum(shard.raw_bytes for shard in every)
     before = plan.record_bytes * sum(shard.records for shard in every)
-    told = f"With {some(names)} compressed, the records take {format_size(size)}"
+    told = f"With {some(names)} compressed, the records written take {format_size(size)}"
     if size * 1.1 > before:
         yield f"{told}, which saves next to nothing. They would read faster without --compress."
     else:
@@ -86,6 +88,9 @@ def suggestion(plan: Plan) -> Iterator[str]:
     left = plan.record_bytes - sum(saved.values())
     if 0 < left <= plan.record_bytes / _PAYS_FROM:
         flags = " ".join(f"--compress {quote(name)}" for name in saved if saved[name])
+        if plan.options.compression:
+            yield f"In place of gzip, {flags} would keep the exact shuffle and random access."
+            return
         yield (
             f"By a sample, {flags} would make the records about {plan.record_bytes / left:.0f} "
             "times smaller. They then read faster from a store or a cold disk, and slower from memory."

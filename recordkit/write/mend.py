@@ -12,7 +12,7 @@ from recordkit.format.checksums import file_fault
 from recordkit.format.manifest import FileInfo, ShardInfo
 from recordkit.parallel.runner import Call, Tick
 from recordkit.storage.paths import Location
-from recordkit.text import plural
+from recordkit.text import plural, some
 from recordkit.write.commit import name_shards, stage_extras
 from recordkit.write.plan import ShardSpec
 from recordkit.write.run_tasks import Job
@@ -71,9 +71,9 @@ def mend(job: Job) -> None:
         splits, moves = name_shards(staged, job.earlier)
         if splits != manifest.splits:
             raise _other_source(folder)
-        checks = [Call(file.bytes, _is_damaged, folder, file) for file in manifest.files]
+        checks = [Call(file.bytes, _is_damaged, folder, file) for file in latest.files]
         found = job.runner.run("checking", checks, sum(map(len, checks)), "B")
-        damaged = {file.name: file for file in compress(manifest.files, found)}
+        damaged = {file.name: file for file in compress(latest.files, found)}
         moves = {name: final for name, final in moves.items() if final in damaged}
         receipts = job.write(list(dict.fromkeys(specs[name] for name in moves)))
         extras = stage_extras(workspace, latest.layout, latest.splits)
@@ -85,6 +85,12 @@ def mend(job: Job) -> None:
             workspace.put(file.name, moves[file.name])
     finally:
         workspace.abandon()
-    log.info(
-        f"Rebuilt {plural(len(moves), 'damaged file')}." if damaged else "Nothing was missing."
-    )
+    if moves or not damaged:
+        log.info(
+            f"Rebuilt {plural(len(moves), 'damaged file')}." if moves else "Nothing was missing."
+        )
+    if others := sorted(damaged.keys() - moves.values()):
+        log.warning(
+            f"{folder} is still damaged, in what another version added: {some(others)}. Repeat the "
+            "first conversion or the latest append with --resume, or use `recordkit repair`."
+        )

@@ -1,5 +1,6 @@
 """The options of a conversion that decide its bytes."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -43,6 +44,8 @@ def check_options(
     rest |= {"seed": whole_number("seed", rest["seed"]), "shuffle": bool(rest["shuffle"])}
     rest["text_index"] = bool(rest["text_index"])
     if (names := rest["compress"]) is not None:
+        if not isinstance(names, Iterable):
+            raise OptionError(f"compress takes field names, such as ['label'], not {names!r}.")
         rest["compress"] = tuple(sorted({names} if isinstance(names, str) else {*map(str, names)}))
     if rest["shards"] is not None and shard_size is not None:
         raise OptionError("Give --shards or --shard-size, not both.")

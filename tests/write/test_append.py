@@ -323,3 +323,13 @@ def test_files_that_the_dataset_has_are_not_added_unannounced(here, cli):
     Path("in/b").mkdir()
     Path("in/a/1.png").rename("in/b/1.png")
     assert "moved: b/1.png" in cli("convert", "images", "in", "-o", "out", "--update")[2]
+
+
+def test_resuming_one_version_tells_of_damage_in_another(tmp_path, caplog):
+    caplog.set_level("INFO", "recordkit")
+    rk.convert(first := {"id": np.arange(9)}, tmp_path, split="train=1")
+    later = rk.convert({"id": np.arange(9, 14)}, tmp_path, append=True)["train"].files[-1]
+    flip(later, 20)
+    rk.convert(first, tmp_path, split="train=1", resume=True)
+    assert "still damaged, in what another version added: train-00001" in caplog.text
+    assert "Nothing was missing" not in caplog.text

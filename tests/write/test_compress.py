@@ -167,7 +167,9 @@ def test_a_view_joins_datasets_that_compress_other_fields(tmp_path):
             assert np.array_equal(batch["label"], np.concatenate([made[n][1] for n in order]))
             depths = [made[n][0].columns["depth"] for n in order]
             assert np.array_equal(batch["depth"], np.concatenate(depths))
-    with pytest.raises(rk.InputError, match=r"cannot be merged.*compressed"):
+    with pytest.raises(rk.InputError, match="no one parser"):
+        _ = view.files
+    with pytest.raises(rk.InputError, match=r"cannot be merged.*compressed.*--compress"):
         rk.sources.TFRecord([tmp_path / "0", tmp_path / "1"])
 
 
@@ -183,8 +185,10 @@ def test_a_copy_stays_compressed_unless_told(tmp_path):
 
 def test_an_append_takes_the_datasets_choice(tmp_path):
     rk.convert(grids()[0], tmp_path, compress="label", **WHOLE)
-    with pytest.raises(rk.InputError, match="made without --compress depth"):
-        rk.convert(grids(3, 20)[0], tmp_path, compress="depth", append=True)
+    refused = {"without --compress depth": "depth", "with --compress label": [], "names": True}
+    for reason, compress in refused.items():
+        with pytest.raises(rk.InputError, match=reason):
+            rk.convert(grids(3, 20)[0], tmp_path, compress=compress, append=True)
     for start, compress in (20, None), (30, "label"):
         source, bits = grids(3, start)
         grown = rk.convert(source, tmp_path, compress=compress, append=True, shuffle=False)
