@@ -65,6 +65,6 @@ def test_a_missing_short_or_foreign_shard_is_an_error(numbered):
 def test_a_newer_format_is_refused_by_name(tmp_path):
     rk.convert({"id": np.arange(10)}, tmp_path)
     manifest = tmp_path / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
-    with pytest.raises(rk.InputError, match=r"format version 2.*Upgrade"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))
+    with pytest.raises(rk.InputError, match=r"format version 3.*Upgrade"):
         rk.open(tmp_path)
