@@ -39,6 +39,14 @@ def only_warnings_logged():
     logging.getLogger("recordkit").setLevel(logging.NOTSET)
 
 
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(request, monkeypatch):
+    """No test cuts the power. Those that empty the page cache are marked `syncs`."""
+    if not request.node.get_closest_marker("syncs"):
+        monkeypatch.setattr(os, "fsync", lambda file: None)
+        monkeypatch.setattr("recordkit.storage.local._sync_file_range", None)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(__file__).parents[2] / "shared" / "data"

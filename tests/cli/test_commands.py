@@ -88,6 +88,7 @@ def test_errors_are_messages_with_exit_codes(cli, out, command, code, cause):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("cold", [[], ["--cold"]])
+@pytest.mark.syncs
 def test_bench_sweeps_every_pipeline_and_draws_a_chart(cli, out, cold):
     options = (
         "--seconds",

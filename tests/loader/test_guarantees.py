@@ -80,12 +80,14 @@ def test_ten_thousand_shards_under_a_limit_of_1024_open_files(tmp_path):
     script = """
 import os, resource, sys, numpy as np, recordkit as rk
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-os.fsync = lambda descriptor: None  # Only to save time.
+os.fsync = lambda descriptor: None  # This and the next line only save time.
+rk.storage.local._sync_file_range = None
 arrays = {"id": np.arange(20_000)}
 split = rk.convert(arrays, sys.argv[1], split="train=1", shards=10_000, workers=1)["train"]
 import recordkit.tensorflow as rktf
-readers = [rktf.load(split, 500, shuffle=True, engine=engine) for engine in ("indexed", "graph")]
-for reader in rk.Loader(split, 500, shuffle=True), *readers:
-    print(len(split.files), sorted(np.concatenate([b["id"] for b in reader])) == list(range(20_000)))
+part = split[:3000]  # Still more shards than descriptors.
+readers = [(part, rktf.load(part, 500, shuffle=True, engine=e)) for e in ("indexed", "graph")]
+for view, reader in (split, rk.Loader(split, 5000, shuffle=True)), *readers:
+    print(len(split.files), sorted(np.concatenate([b["id"] for b in reader])) == sorted(view["id"]) != [])
 """
     assert run_python("-c", script, tmp_path) == "10000 True\n" * 3

@@ -154,6 +154,7 @@ def test_large_records_do_not_swell_what_is_read_ahead(tmp_path, always_cold, mo
     assert sorted(ids(batches)) == list(range(4000)) and max(ahead) < 200_000
 
 
+@pytest.mark.syncs
 def test_a_cold_shuffle_reads_little_more_than_its_records(tmp_path):
     split = rk.convert({"x": np.zeros((500_000, 160), "u1")}, tmp_path, split="train=1")["train"]
     for file in split.files:
