@@ -12,7 +12,7 @@ import tensorflow as tf
 import recordkit as rk
 import recordkit.tensorflow as rktf
 from benchmarks import inputs
-from benchmarks.harness import Row, Setting, row, take_turns
+from benchmarks.harness import Row, Setting, in_memory, row, take_turns
 from benchmarks.isolated import ALLOCATORS, Contenders, under_each_allocator
 from benchmarks.limits import MEMSET, memset
 from benchmarks.reading import AUTO, TUNED, digits, lasting, tuned
@@ -113,11 +113,15 @@ def name_tunings(contenders: Contenders) -> None:
     print(*(name for name in contenders if name.startswith(BEST)), sep="\n", file=sys.stderr)
 
 
-def rates_of(setting: Setting, *sides: Callable[[], Contenders], limit: int = 0) -> Rates:
+def rates_of(
+    setting: Setting, split: rk.Split, *sides: Callable[[], Contenders], limit: int = 0
+) -> Rates:
     """Time the sides under each allocator setting, and `memset` on records of `limit` bytes."""
     with under_each_allocator(*sides) as contenders:
         name_tunings(contenders)
-        return take_turns(contenders | ({MEMSET: memset(limit)} if limit else {}), setting.repeats)
+        # `memset` comes right before our first side: on a virtual machine it changes by the second.
+        bound = {MEMSET: memset(limit)} if limit else {}
+        return take_turns(bound | in_memory(split.files, contenders), setting.repeats)
 
 
 def alike(work: str, rates: Rates, engine: str, target: float | None = None) -> Iterator[Row]:
@@ -139,7 +143,9 @@ def _random_bitmaps(setting: Setting) -> tuple[rk.Split, Path]:
 def read_bitmaps(setting: Setting) -> Iterator[Row]:
     split, raw = _random_bitmaps(setting)
     ours = partial(_ours, split, ("indexed", "graph"))
-    rates = rates_of(setting, ours, partial(_their_floats, split, raw), limit=RECORD.itemsize * 32)
+    rates = rates_of(
+        setting, split, ours, partial(_their_floats, split, raw), limit=RECORD.itemsize * 32
+    )
     indexed = f"indexed, {DEFAULT}"
     yield row("indexed engine, bitmaps as float32, batch 32", rates, BEST, 1.8, indexed)
     yield row("the same", rates, MEMSET, 0.6, indexed)
@@ -152,7 +158,10 @@ def read_packed_bitmaps(setting: Setting) -> Iterator[Row]:
     split, _ = _random_bitmaps(setting)
     ours = partial(_ours, split, ("indexed", "graph"), unpack=False)
     theirs = partial(_their_packed, split)
-    rates, indexed = rates_of(setting, ours, theirs, limit=RECORD.itemsize), f"indexed, {DEFAULT}"
+    rates, indexed = (
+        rates_of(setting, split, ours, theirs, limit=RECORD.itemsize),
+        f"indexed, {DEFAULT}",
+    )
     yield row("indexed engine, packed bitmaps, batch 32", rates, BEST, 3.5, indexed)
     yield row("the same", rates, MEMSET, None, indexed)
     yield from alike("graph engine, packed bitmaps", rates, "graph", 1)
@@ -161,5 +170,5 @@ def read_packed_bitmaps(setting: Setting) -> Iterator[Row]:
 def read_mnist_graph(setting: Setting) -> Iterator[Row]:
     split = inputs.mnist(setting)
     ours = partial(_ours, split, ("graph",), batch_size=256, as_float="image")
-    rates = rates_of(setting, ours, partial(best_on_digits, split))
+    rates = rates_of(setting, split, ours, partial(best_on_digits, split))
     yield from alike("graph engine, MNIST as float32, batch 256", rates, "graph", 1.3)

@@ -12,7 +12,7 @@ import tensorflow as tf
 import recordkit as rk
 import recordkit.tensorflow as rktf
 from benchmarks import inputs
-from benchmarks.harness import Row, Setting, row, take_turns, timed
+from benchmarks.harness import Row, Setting, read_through, row, take_turns, timed
 from benchmarks.reading import TUNED, drained, tuned
 from recordkit.bench.trial import drop_from_cache
 from scripts.make_bitmaps import LAYOUT
@@ -57,13 +57,6 @@ def read_cold_small(setting: Setting) -> Iterator[Row]:
     yield row('the same, `shuffle="stream"`', rates, TUNED, 5, "stream")
 
 
-def _read_through(path: str) -> None:
-    buffer = bytearray(1 << 20)
-    with open(path, "rb", buffering=0) as file:
-        while file.readinto(buffer):
-            pass
-
-
 def read_cold_bitmaps(setting: Setting) -> Iterator[Row]:
     """An epoch of packed bitmaps. The peer checks and delivers nothing."""
     source = rk.sources.Binary(inputs.collection(setting, 48_000), layout=LAYOUT)
@@ -76,7 +69,7 @@ def read_cold_bitmaps(setting: Setting) -> Iterator[Row]:
     def in_order(threads: int, split: rk.Split) -> Callable[[], float]:
         def read() -> None:
             with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(_read_through, split.files))
+                list(pool.map(read_through, split.files))
 
         return lambda: timed(read, len(split))
 

@@ -12,7 +12,7 @@ import numpy as np
 import recordkit as rk
 from benchmarks import inputs
 from benchmarks.bitmaps import BATCH, BEST, best_as_floats, best_on_digits, name_tunings, our_rate
-from benchmarks.harness import Row, Setting, row, take_turns
+from benchmarks.harness import Row, Setting, in_memory, row, take_turns
 from benchmarks.isolated import Contenders, race
 from benchmarks.store import delayed_store, from_scratch, upload
 from scripts import servers
@@ -59,7 +59,8 @@ def _rows(
     yield size("the same", "gzip shards", theirs=fit["gzip"])
     with race(partial(_ours, datasets, options), partial(peer, gzipped)) as contenders:
         name_tunings(contenders)
-        rates = take_turns(contenders, setting.repeats)
+        files = [file for split in splits.values() for file in split.files]
+        rates = take_turns(in_memory(files, contenders), setting.repeats)
     rates = {name.replace(BEST, f"{BEST} on gzip shards"): rate for name, rate in rates.items()}
     work = f"{work}, compressed, as float32 in the indexed engine"
     yield row(work, rates, f"{BEST} on gzip shards", goals[1], COMPRESSED)

@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -116,6 +117,26 @@ def row(
     variants = {n: statistics.median(r) for n, r in rates.items() if n.startswith(peer)}
     best = max(variants, key=variants.__getitem__)
     return Row(work, peer, unit, rates[ours], rates[best], target)
+
+
+def read_through(path: str) -> None:
+    buffer = bytearray(1 << 20)
+    with open(path, "rb", buffering=0) as file:
+        while file.readinto(buffer):
+            pass
+
+
+def in_memory(
+    files: Sequence[str], contenders: Mapping[str, Callable[[], float]]
+) -> dict[str, Callable[[], float]]:
+    """Read the files before each timing. Some machines drop idle pages from their cache."""
+
+    def warm(measure: Callable[[], float]) -> float:
+        for file in files:
+            read_through(file)
+        return measure()
+
+    return {name: partial(warm, measure) for name, measure in contenders.items()}
 
 
 def sync_file(path: Path) -> None:
