@@ -34,6 +34,7 @@ def unpack_bits(packed: Any, shape: Sequence[int]) -> Any:
 
 def unpacker(shape: Sequence[int]) -> Callable[[Any], Any]:
     """Return `unpack_bits` for this shape, in the form that is fastest inside tf.data."""
+    # Compiled, the 8-bit table is about as fast as `tf.fill`. A 16-bit table is slower either way.
     unpack = partial(unpack_bits, shape=shape)
     if math.prod(shape) < _COMPILED_FROM:
         return unpack

@@ -1,6 +1,7 @@
 """The graph engine: stock TensorFlow ops only, so the pipeline can run where recordkit is not."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +13,7 @@ from recordkit.schema import fixed_shape
 from recordkit.tensorflow.bits import unpacker
 from recordkit.tensorflow.indexed import column_specs, plain, shaped
 from recordkit.tensorflow.parsing import parser
+from recordkit.tensorflow.slicing import as_rows, has_offsets, sliced
 from recordkit.tensorflow.stretches import Stretch, by_stretch, shard_files
 from recordkit.tensorflow.watching import checked, watched_runs
 from recordkit.threads import usable_cores
@@ -20,8 +22,8 @@ SHUFFLE_BYTES = 128_000_000
 SHUFFLE_RECORDS = 16_384
 _READ_BUFFER = 1 << 18
 # Each iterator costs about a microsecond an element, so small records travel in runs.
-_SMALL_RECORD, _RUN = 2048, 512
-_CHECKED_BYTES = 2_000_000  # Of larger records, between two looks at their file.
+_SMALL_RECORD, _RUN = 2048, 1024
+_CHECKED_BYTES = 4_000_000  # Of larger records, between two looks at their file.
 _OPEN_SHARDS = 8
 _ROOMS_IN_STRETCH = 4
 _WAITING_BYTES = 24_000_000
@@ -56,12 +58,12 @@ def graph_batches(pipeline: Pipeline, select: Callable[[Batch], Any]) -> Any:
         and shards.mean_record_bytes < _SMALL_RECORD
         and not options.image_size
     )
-    packed = parser(schema, fields=pipeline.names, unpack=False) if early else None
+    parse, to_columns = _parsing(pipeline)
     room = max(2, min(SHUFFLE_BYTES // shards.mean_record_bytes, SHUFFLE_RECORDS, count))
     empty = tf.data.Dataset.from_tensors(tf.constant([], tf.string))
 
     def read(stretch: Stretch) -> Any:
-        batches = _batches(pipeline, stretch, room, together * batch_size, packed)
+        batches = _batches(pipeline, stretch, room, together * batch_size, parse if early else None)
         if together == 1 and options.remainder == "drop":
             return batches.take(tf.maximum(steps - stretch.step, 0))
         if even:
@@ -80,20 +82,15 @@ def graph_batches(pipeline: Pipeline, select: Callable[[Batch], Any]) -> Any:
     else:
         batches = empty.take(steps).repeat(options.epochs)
 
-    parse = parser(
-        schema, fields=pipeline.names, unpack=options.unpack, image_size=options.image_size
-    )
     unpackers = {
         name: unpacker(fixed_shape(schema[name]))
         for name in pipeline.names
         if kind_of(schema[name]).stays_packed and options.unpack
     }
 
-    def unpacked(batch: Batch) -> Batch:
-        return batch | {name: unpack(batch[name]) for name, unpack in unpackers.items()}
-
     def finish(serialized: Any) -> Any:
-        batch = unpacked(serialized) if early else parse(serialized)
+        batch = to_columns(serialized if early else parse(serialized))
+        batch |= {name: unpack(batch[name]) for name, unpack in unpackers.items()}
         batch |= {name: tf.cast(batch[name], tf.float32) for name in options.as_float}
         if options.remainder == "pad":
             batch[MASK] = tf.ones_like(serialized, tf.bool)
@@ -113,14 +110,22 @@ def graph_batches(pipeline: Pipeline, select: Callable[[Batch], Any]) -> Any:
     return parsed.flat_map(plain(cut)) if together > 1 else parsed
 
 
+def _parsing(pipeline: Pipeline) -> tuple[Callable[[Any], Any], Callable[[Any], Batch]]:
+    """Return the two steps from serialized records to columns, with bits still packed."""
+    layout, names, size = pipeline.view.store.layout, pipeline.names, pipeline.options.image_size
+    if has_offsets(layout, names) and not size:
+        return partial(as_rows, layout), partial(sliced, layout, names)
+    return parser(pipeline.schema, fields=names, unpack=False, image_size=size), dict
+
+
 def _batches(
     pipeline: Pipeline,
     stretch: Stretch,
     room: int,
     size: int,
-    parse: Callable[[Any], Batch] | None,
+    parse: Callable[[Any], Any] | None,
 ) -> Any:
-    """Return a stretch's records, `size` at a time: serialized, or with `parse` as columns."""
+    """Return a stretch's records, `size` at a time: serialized, or as `parse` makes them."""
     store = pipeline.view.store
     small = store.mean_record_bytes < _SMALL_RECORD
     run = _RUN if small else max(1, _CHECKED_BYTES // store.mean_record_bytes)

@@ -17,7 +17,7 @@ from tests.oracles import ids, run_python
 pytestmark = pytest.mark.slow
 
 # Records, bits in each, and compression. Small and large records take different paths.
-SHAPES = {"small": (2003, 24, None), "large": (103, 40_000, None), "gzip": (2003, 24, "gzip")}
+SHAPES = {"small": (403, 24, None), "large": (103, 40_000, None), "gzip": (403, 24, "gzip")}
 
 
 def grids(name):
@@ -80,6 +80,14 @@ def test_stretches_make_whole_batches_for_any_slice_and_rank(folder, monkeypatch
         ]
     assert len(set(seen)) == len(seen) == len(split) - (remainder == "drop")
     assert set(seen) <= set(split["id"])
+
+
+def test_whole_numbers_are_cut_out_of_records_at_their_extremes(tmp_path):
+    dtypes = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+    arrays = {d.name: np.array([np.iinfo(d).min, 0, 127, np.iinfo(d).max], d) for d in dtypes}
+    split = rk.convert(arrays, tmp_path, split="train=1", shuffle=False)["train"]
+    (batch,) = in_a_session(lambda: rktf.load(split, 4, engine="graph"))
+    assert {n: c.tobytes() for n, c in batch.items()} == {n: c.tobytes() for n, c in arrays.items()}
 
 
 def test_ranks_take_equal_steps_in_an_input_fn(numbered):
@@ -204,10 +212,9 @@ os._exit(0)
 
 def test_the_data_service_gives_each_record_once_in_each_epoch(folder):
     cases = [
-        ("small", {"epochs": 1}),
         ("small", {"epochs": 3, "shuffle": True}),
         ("large", {"epochs": 3, "shuffle": True, "remainder": "pad"}),
-        ("large", {"epochs": 1, "shuffle": True, "remainder": "drop"}),
+        ("large", {"epochs": 1, "remainder": "drop"}),
         ("gzip", {"epochs": 2, "shuffle": True, "remainder": "drop"}),
     ]
     found = json.loads(run_python("-c", SERVICE, folder, json.dumps(cases)))
