@@ -64,10 +64,10 @@ def _decode(data: Any, field: Field) -> Any:
     def widened() -> Any:
         opaque = tf.fill(tf.shape(pixels[..., :1]), tf.constant(dtype.max, dtype))
         colours = [tf.where(found >= 3, i, 0) for i in range(3 if channels >= 3 else 1)]
-        alpha = [tf.where(found % 2 == 0, found - 1, found)] * (channels % 2 == 0)
+        alpha = [tf.where(tf.equal(found % 2, 0), found - 1, found)] * (channels % 2 == 0)
         return tf.gather(tf.concat([pixels, opaque], 2), tf.stack(colours + alpha), axis=2)
 
-    return tf.cond(found == channels, lambda: pixels, widened)
+    return tf.cond(tf.equal(found, channels), lambda: pixels, widened)
 
 
 def _resized(images: Any, size: tuple[int, int]) -> Any:

@@ -50,7 +50,7 @@ def parser(
             elif is_list(field):
                 batch[name] = _list(field, parsed[name])
                 if field.optional:
-                    batch[presence(name)] = tf.reduce_any(_keys(serialized) == name, axis=1)
+                    batch[presence(name)] = tf.reduce_any(tf.equal(_keys(serialized), name), 1)
             elif field.optional:
                 batch[name], batch[presence(name)] = _optional(field, parsed[name], size)
             else:
@@ -89,7 +89,7 @@ def _typed(field: Field, values: Any, count: Any, size: tuple[int, int] | None =
         values = tf.bitcast(values, field.dtype) if field.dtype in _SIGNED_TWINS else values
     elif field.encoding == "int64_list" and field.dtype != "int64":
         narrow = tf.cast(values, field.dtype)
-        fits = tf.reduce_all(tf.cast(narrow, tf.int64) == values)
+        fits = tf.reduce_all(tf.equal(tf.cast(narrow, tf.int64), values))
         with tf.control_dependencies([tf.Assert(fits, [f"A value does not fit {field.dtype}."])]):
             values = tf.identity(narrow)
     values = tf.reshape(values, [count, *shape])
@@ -103,7 +103,7 @@ def _inflated(field: Field, streams: Any) -> Any:
     short = tf.reduce_all(tf.strings.length(streams) <= min(size + size // 8 + 64, 2**31 - 1))
     with tf.control_dependencies([tf.Assert(short, reason)]):
         values = tf.io.decode_compressed(streams, "ZLIB")
-    whole = tf.reduce_all(tf.strings.length(values) == size)
+    whole = tf.reduce_all(tf.equal(tf.strings.length(values), size))
     with tf.control_dependencies([tf.Assert(whole, reason)]):
         return tf.identity(values)
 
@@ -123,7 +123,9 @@ def _list(field: Field, parsed: Any) -> Any:
 def _optional(field: Field, parsed: Any, size: tuple[int, int] | None) -> tuple[Any, Any]:
     lengths = parsed.row_lengths()
     has = lengths > 0
-    whole = tf.reduce_all(~has | (lengths == (1 if in_one_value(field) else value_count(field))))
+    whole = tf.reduce_all(
+        ~has | tf.equal(lengths, 1 if in_one_value(field) else value_count(field))
+    )
     with tf.control_dependencies([tf.Assert(whole, [f"A value is not {field}."])]):
         items = _typed(
             field, tf.identity(parsed.values), tf.reduce_sum(tf.cast(has, tf.int32)), size

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import recordkit as rk
 import recordkit.tensorflow as rktf
-from tests.oracles import ids, run_python
+from tests.oracles import as_lists, every_kind, ids, run_python
 
 pytestmark = pytest.mark.slow
 
@@ -88,6 +88,20 @@ def test_whole_numbers_are_cut_out_of_records_at_their_extremes(tmp_path):
     split = rk.convert(arrays, tmp_path, split="train=1", shuffle=False)["train"]
     (batch,) = in_a_session(lambda: rktf.load(split, 4, engine="graph"))
     assert {n: c.tobytes() for n, c in batch.items()} == {n: c.tobytes() for n, c in arrays.items()}
+
+
+def test_every_kind_of_field_is_the_same_in_an_input_fn(tmp_path):
+    grid = rk.sources.Arrays({"grid": grids("large")}, bits="grid")
+    for number, (source, compress) in enumerate([(every_kind(45), None), (grid, "grid")]):
+        split = rk.convert(source, tmp_path / str(number), compress=compress)["train"]
+        (theirs,) = rk.Loader(split, 200)
+        (ours,) = in_a_session(partial(rktf.load, split, 200, engine="graph"))
+        for name, column in ours.items():
+            if isinstance(column, tf.compat.v1.ragged.RaggedTensorValue):
+                column = tf.RaggedTensor.from_row_splits(column.values, column.row_splits)
+            else:
+                column = tf.constant(column)
+            assert as_lists(column) == as_lists(theirs[name])
 
 
 def test_ranks_take_equal_steps_in_an_input_fn(numbered):
