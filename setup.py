@@ -22,6 +22,7 @@ jpeg = Extension(  # It needs the headers of libjpeg-turbo.
     "recordkit.native._jpeg",
     ["recordkit/native/jpeg.c"],
     libraries=["jpeg"],
+    depends=["recordkit/native/decoder.h", "recordkit/native/tiles.h"],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     py_limited_api=True,
     optional=True,
