@@ -2,6 +2,7 @@
 
 import platform
 import sysconfig
+from glob import glob
 
 from setuptools import Extension, setup
 
@@ -12,9 +13,10 @@ kernels = Extension(
     "recordkit.native._kernels",
     ["recordkit/native/kernels.c"],
     libraries=["m"],
-    depends=["recordkit/native/loops.h", "recordkit/native/spans.h"],
+    depends=sorted(glob("recordkit/native/*.h")),
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
-    extra_compile_args=["-O3", *ARM],
+    # Floats must round as NumPy's do, and their comparisons must be free to be vectorized.
+    extra_compile_args=["-O3", "-ffp-contract=off", "-fno-trapping-math", *ARM],
     py_limited_api=True,
     optional=True,
 )

@@ -77,6 +77,17 @@ def parallel_map(
     return [result for part in mapped for result in part]
 
 
+def map_shares(function: Callable[[slice], None], count: int, threads: int | None) -> None:
+    """Call a function that releases the GIL once for each thread, with its share of `count` items."""
+    threads = usable_cores() if threads is None else threads
+    if not threads or threading.current_thread().name.startswith(_POOL_NAME):
+        function(slice(0, count))
+        return
+    step = -(-count // threads)
+    shares = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    deque(ordered_map(function, shares, threads, _pool(os.getpid(), threads)), 0)
+
+
 def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
     """Yield the items, making each in another thread while the one before is being used."""
     iterator = iter(items)

@@ -122,7 +122,7 @@ def decode(data: bytes, mode: str, has_extension: bool) -> None:
     """Read the file as a loader would from a dataset that took it unchecked."""
     steps, how, size = DECODES[mode]
     schema = rk.Schema({"image": rk.Field("uint8", (None, None, 3), encoding="image")})
-    without = mock.patch.multiple(native, decode_window=None, read_coefficients=None)
+    without = mock.patch.multiple(native, JPEG_DECODER=None, read_coefficients=None)
     with nullcontext() if has_extension else without:
         transformer = Transformer(steps, schema, schema, True, how, size)
         transformer.apply({"image": object_array([data])}, (0, 0), np.arange(1), 1, str)

@@ -18,7 +18,7 @@ import tomllib
 PYPROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
 HEAVY = {"keras", "tensorflow"}
 # These have no wheels for free-threaded Python, and recordkit runs without them.
-NEED_THE_GIL = {"cykooz.resizer", "jpeglib"}
+NEED_THE_GIL = {"jpeglib"}
 
 
 def name_of(requirement: str) -> str:

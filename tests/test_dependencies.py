@@ -19,7 +19,6 @@ DECLARED = {
 }
 PACKAGE_OF = {
     "PIL": "pillow",
-    "cykooz_resizer": "cykooz.resizer",
     "distributed": "dask",
     "google_crc32c": "google-crc32c",
     "paddle": "paddlepaddle",
@@ -64,7 +63,7 @@ def test_linux_on_arm_is_asked_for_no_package_that_needs_a_compiler(machine):
         for line in map(Requirement, PROJECT["dependencies"])
         if line.marker and not line.marker.evaluate({"platform_machine": machine})
     }
-    assert left_out == ({"cykooz.resizer", "jpeglib"} if machine == "aarch64" else set())
+    assert left_out == ({"jpeglib"} if machine == "aarch64" else set())
 
 
 WARNINGS = """

@@ -17,6 +17,7 @@ from recordkit.images.jpeg_markers import START_OF_SCAN, Frame, segments
 
 _LOST_DATA = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
+_ROWS_BELOW = 32  # Chroma is interpolated, so a row depends on the next block too.
 _FILLER = b"\x6b\x95\xd3" * 40
 
 
@@ -55,13 +56,34 @@ def _supported_frame(data: bytes) -> Frame | None:
 def complaint_about(data: bytes, frame: Frame) -> str | None:
     """Return the decoder's first warning or error, at the least cost."""
     try:
-        if frame.has_blocks:
-            simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
-        else:  # Asked to shrink a lossless file, it would write all of it into the smaller buffer.
-            simplejpeg.decode_jpeg(data, "GRAY" if frame.channels == 1 else "RGB", strict=True)
+        _by_turbo(data, frame, frame.has_blocks or frame.channels == 1, (1, 1), True)
     except ValueError as error:
         return str(error)
     return None
+
+
+def upper_part(data: bytes, rows: int, shrink: int) -> Array | None:
+    """Return at least these rows of a plain file, divided by `shrink`; or None if that is refused.
+
+    This decoder cannot skip anything. But told that the image ends early, it stops there.
+    """
+    frame = Frame.of(data)
+    assert frame
+    height = min(frame.height, rows + _ROWS_BELOW)
+    cut = data[: frame.at + 1] + height.to_bytes(2) + data[frame.at + 3 :]
+    size = -(-height // shrink), -(-frame.width // shrink)
+    try:
+        pixels = _by_turbo(cut, frame, frame.channels == 1, size if shrink > 1 else (0, 0), False)
+    except ValueError:
+        return None
+    return pixels if pixels.shape[:2] == size else None
+
+
+def _by_turbo(data: bytes, frame: Frame, grey: bool, least: tuple[int, int], strict: bool) -> Array:
+    # Asked to shrink a lossless file, it would write all of it into the smaller buffer.
+    sizes = {"min_height": least[0], "min_width": least[1]} if frame.has_blocks else {}
+    pixels: Array = simplejpeg.decode_jpeg(data, "GRAY" if grey else "RGB", strict=strict, **sizes)
+    return pixels
 
 
 def _check_whole(data: bytes, frame: Frame, pixels: Array) -> None:

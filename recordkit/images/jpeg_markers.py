@@ -35,6 +35,14 @@ def segments(data: bytes) -> Iterator[tuple[int, int, int]]:
             return
 
 
+def plain_shape(data: bytes) -> tuple[int, int, int]:
+    """Return the shape of a grey or colour JPEG with blocks. Any other file, or a cut one, gives zeros."""
+    frame = Frame.of(data) if b"\xff\xd9" in data[-64:] else None
+    if frame and frame.has_blocks and frame.channels in (1, 3):
+        return frame.height, frame.width, frame.channels
+    return 0, 0, 0
+
+
 class Frame(NamedTuple):
     """The frame header, whose content starts `at` that byte."""
 
@@ -48,7 +56,6 @@ class Frame(NamedTuple):
     @classmethod
     def of(cls, data: bytes) -> "Frame | None":
         """Return the frame that a decoder would use, or None if there is no whole one."""
-        # This runs for each image of an epoch, so it searches only where there is a gap.
         at, last = 2 if data.startswith(b"\xff\xd8") else len(data), len(data) - 10
         while at <= last:
             marker = data[at + 1]

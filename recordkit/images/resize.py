@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import TypeAlias
 
 import numpy as np
@@ -69,16 +70,8 @@ def resized(pixels: Array, size: tuple[int, int]) -> Array:
     """Return Pillow's antialiased bilinear resize of each channel, across and then down."""
     if pixels.shape[:2] == size:
         return pixels
-    if pixels.shape[2] not in (1, 3):  # Pillow would weigh the colours by alpha.
-        planes = [resized(pixels[..., i : i + 1], size) for i in range(pixels.shape[2])]
-        return np.concatenate(planes, axis=2)
     if pixels.dtype == np.uint8:
-        from PIL import Image
-
-        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        for step in (size[1], pixels.shape[0]), (size[1], size[0]):
-            image = image.resize(step, Image.Resampling.BILINEAR)
-        return np.asarray(image).reshape(*size, -1)
+        return resampled(pixels, size, (0, 0, *pixels.shape[:2]))
     values = pixels.astype(np.float64)
     for axis in (1, 0):
         weights = _weights(pixels.shape[axis], size[axis])
@@ -88,6 +81,32 @@ def resized(pixels: Array, size: tuple[int, int]) -> Array:
                 np.iinfo(pixels.dtype).min, np.iinfo(pixels.dtype).max
             )
     return values.astype(pixels.dtype)
+
+
+def resampled(
+    pixels: Array, size: tuple[int, int], area: Sequence[float], bicubic: bool = False
+) -> Array:
+    """Return Pillow's resize of an area: top, left, height and width. Other types go as float32."""
+    from PIL import Image
+
+    is_bytes, (top, left, height, width) = pixels.dtype == np.uint8, area
+    if pixels.shape[2] not in (
+        (1, 3) if is_bytes else (1,)
+    ):  # Pillow would weigh colours by alpha.
+        planes = np.split(pixels, pixels.shape[2], 2)
+        return np.concatenate([resampled(plane, size, area, bicubic) for plane in planes], 2)
+    values = pixels if is_bytes else pixels.astype(np.float32)
+    image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+    way = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
+    image = image.resize((size[1], image.height), way, (left, 0, left + width, image.height))
+    image = image.resize(size[::-1], way, (0, top, size[1], top + height))
+    values = np.asarray(image).reshape(*size, -1)
+    if pixels.dtype.kind != "f" and not is_bytes:
+        limits = (
+            (0, 1) if pixels.dtype == bool else attrgetter("min", "max")(np.iinfo(pixels.dtype))
+        )
+        values = np.rint(values).clip(*limits)
+    return values.astype(pixels.dtype, copy=False)
 
 
 def nearest(count: int, scale: float, first: int = 0) -> Array:

@@ -14,34 +14,36 @@ from recordkit.native.reference import (
     gather,
     page_crcs,
     place_blocks,
-    place_pixels,
     read_spans,
     unpack_bits,
 )
 
 __all__ = [
     "DESCRIPTION",
+    "JPEG_DECODER",
     "Column",
     "copy_spans",
-    "decode_window",
     "file_marks",
     "find_values",
     "frame",
     "gather",
     "index_bounds",
+    "jpeg_shapes",
     "page_crcs",
     "place_blocks",
-    "place_pixels",
     "read_coefficients",
     "read_spans",
     "reference",
+    "render",
     "unpack_bits",
 ]
 
 copy_spans: Callable[..., None] | None = None  # See spans.h.
 find_values: Callable[..., bool] | None = None
 index_bounds: Callable[..., None] | None = None
-decode_window: Callable[..., bytes | None] | None = None  # See jpeg.c.
+render: Callable[..., None] | None = None  # See render.h.
+jpeg_shapes: Callable[..., None] | None = None
+JPEG_DECODER: object = None  # See jpeg.c.
 read_coefficients: Callable[..., bool] | None = None
 
 if extensions.SWITCHED_OFF:
@@ -53,9 +55,9 @@ elif _kernels := extensions.kernels:
     copy_spans, find_values = _kernels.copy_spans, _kernels.find_values
     index_bounds = _kernels.index_bounds
     page_crcs = _kernels.page_crcs
-    place_blocks, place_pixels = _kernels.place_blocks, _kernels.place_pixels
+    place_blocks, render, jpeg_shapes = _kernels.place_blocks, _kernels.render, _kernels.jpeg_shapes
     if _jpeg := extensions.jpeg:
-        decode_window, read_coefficients = _jpeg.decode_window, _jpeg.read_coefficients
+        JPEG_DECODER, read_coefficients = _jpeg.DECODER, _jpeg.read_coefficients
         DESCRIPTION += ", with libjpeg-turbo"
 elif sysconfig.get_config_var("Py_GIL_DISABLED"):
     DESCRIPTION = "NumPy, since the C kernels are not built for free-threaded Python"

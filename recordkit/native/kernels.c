@@ -504,72 +504,6 @@ static PyObject *read_spans(PyObject *module, PyObject *arguments) {
     return done < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromSsize_t(done);
 }
 
-/* ---- place_pixels ---- */
-
-/* Inlined with constant channels, so that the usual cases have no inner loop. */
-static inline void place_row(const uint8_t *from, const Py_ssize_t *steps, uint8_t *to,
-                             const Py_ssize_t *strides, Py_ssize_t width, Py_ssize_t channels,
-                             const uint8_t *table) {
-    Py_ssize_t pixel = steps[0], channel = steps[1], out_pixel = strides[1], out_channel = strides[2];
-    for (Py_ssize_t x = 0; x < width; x++)
-        for (Py_ssize_t c = 0; c < channels; c++) {
-            uint8_t value = from[x * pixel + c * channel], *place = to + x * out_pixel + c * out_channel;
-            if (table) memcpy(place, table + 4 * (256 * c + value), 4);
-            else *place = value;
-        }
-}
-
-/* Colour pixels that are four bytes apart. Each move takes a byte too many, which the next covers. */
-static void pack_row(const uint8_t *from, Py_ssize_t step, uint8_t *to, Py_ssize_t width) {
-    if (!width) return;
-    memcpy(to, from, 3); /* The first and the last pixel may have no fourth byte. */
-    for (Py_ssize_t x = 1; x < width - 1; x++) memcpy(to + 3 * x, from + x * step, 4);
-    memcpy(to + 3 * (width - 1), from + (width - 1) * step, 3);
-}
-
-static void place_rows(const Py_buffer *pixels, const Py_buffer *out, const uint8_t *table) {
-    Py_ssize_t width = out->shape[1], channels = out->shape[2];
-    Py_ssize_t steps[2] = {pixels->strides[1], pixels->shape[2] == channels ? pixels->strides[2] : 0};
-    int packed = !table && steps[0] == channels && out->strides[1] == channels &&
-                 (channels == 1 || (steps[1] == 1 && out->strides[2] == 1));
-    int spaced = !table && channels == 3 && steps[1] == 1 && (steps[0] == 4 || steps[0] == -4) &&
-                 out->strides[1] == 3 && out->strides[2] == 1;
-    for (Py_ssize_t y = 0; y < out->shape[0]; y++) {
-        const uint8_t *from = (const uint8_t *)pixels->buf + y * pixels->strides[0];
-        uint8_t *to = (uint8_t *)out->buf + y * out->strides[0];
-        if (packed) memmove(to, from, (size_t)(width * channels));
-        else if (spaced) pack_row(from, steps[0], to, width);
-        else if (channels == 3 && table) place_row(from, steps, to, out->strides, width, 3, table);
-        else if (channels == 3) place_row(from, steps, to, out->strides, width, 3, NULL);
-        else place_row(from, steps, to, out->strides, width, channels, table);
-    }
-}
-
-static PyObject *place_pixels(PyObject *module, PyObject *arguments) {
-    PyObject *source, *target, *entries, *result = NULL;
-    Py_buffer *pixels, *out, *table = NULL;
-    Held held = {NULL, 0};
-    (void)module;
-    if (!PyArg_ParseTuple(arguments, "OOO", &source, &target, &entries)) return NULL;
-    if (make_room(&held, 3) && (pixels = hold(&held, source, PyBUF_STRIDES)) &&
-        (out = hold(&held, target, PyBUF_STRIDES | PyBUF_WRITABLE)) &&
-        (entries == Py_None || (table = hold(&held, entries, PyBUF_SIMPLE))) &&
-        require(pixels->ndim == 3 && out->ndim == 3 && pixels->itemsize == 1 &&
-                    out->itemsize == (table ? 4 : 1) && pixels->shape[0] == out->shape[0] &&
-                    pixels->shape[1] == out->shape[1] &&
-                    (pixels->shape[2] == out->shape[2] || pixels->shape[2] == 1) &&
-                    (!table || table->len / 1024 == out->shape[2]),
-                "the pixels, their place and the table do not have the same shape")) {
-        /* Winning the GIL back from another thread takes longer than placing a small image. */
-        PyThreadState *saved = out->len > 200000 ? PyEval_SaveThread() : NULL;
-        place_rows(pixels, out, table ? table->buf : NULL);
-        if (saved) PyEval_RestoreThread(saved);
-        result = Py_NewRef(Py_None);
-    }
-    let_go(&held);
-    return result;
-}
-
 /* ---- place_blocks ---- */
 
 static float COSINES[8][8]; /* By frequency and place. */
@@ -642,6 +576,8 @@ static PyObject *place_blocks(PyObject *module, PyObject *arguments) {
 }
 
 #include "spans.h"
+/* It uses what spans.h defines. */
+#include "render.h"
 
 /* ---- The module ---- */
 
@@ -681,7 +617,10 @@ static PyMethodDef METHODS[] = {
      "(buffers, owners or None, starts, ends, out): fill `out` with the spans, end to end."},
     {"find_values", find_values, METH_VARARGS,
      "(frames, offsets, keys, kinds, out): write a state, start and end to out[key, :, record]."},
-    {"place_pixels", place_pixels, METH_VARARGS, NULL},
+    {"render", render, METH_VARARGS,
+     "(sources, jobs, out, left, channels, table, channels_first, erases_last, decoder): do the jobs, and "
+     "mark in `left` those whose files were not decoded."},
+    {"jpeg_shapes", jpeg_shapes, METH_VARARGS, "(files, out): write each shape, or zeros if in doubt."},
     {"place_blocks", place_blocks, METH_VARARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, "List those that can run here, slowest first."},
     {"use", use, METH_O, "Choose an instruction set, so that each can be tested."},

@@ -139,18 +139,6 @@ def read_spans(file: int, starts: Ints, ends: Ints, out: Array) -> int:
     return done
 
 
-def place_pixels(pixels: Array, out: Array, table: Array | None) -> None:
-    """Copy bytes of the shape (height, width, channels), with any strides. One channel fills all.
-
-    With a `table` that has 256 floats for each channel, write each byte's entry instead.
-    """
-    if table is None:
-        out[...] = pixels
-        return
-    for channel, entries in enumerate(table):
-        out[..., channel] = entries[pixels[..., channel % pixels.shape[2]]]
-
-
 _COSINES = np.cos(np.outer(np.arange(8), np.arange(1, 16, 2)) * np.pi / 16) / 2
 _COSINES = (_COSINES / np.sqrt([[2], *[[1]] * 7])).astype(np.float32)
 

@@ -9,7 +9,9 @@ import numpy as np
 from recordkit.columns import Batch
 from recordkit.errors import OptionError
 from recordkit.kinds import kind_of
-from recordkit.schema import Field, Schema
+from recordkit.kinds.plain import LEAST_SIDE
+from recordkit.schema import Field, Schema, fixed_shape
+from recordkit.transforms.colour import ColorJitter
 from recordkit.transforms.pairs import pair_fields, tables_of
 from recordkit.transforms.steps import Form, OneStego, Step, masks_among
 
@@ -31,6 +33,16 @@ def _no_image(step: Step, fields: Mapping[str, Field]) -> OptionError:
         f"{step!r} has no image to act on. The fields that are read are {Schema(fields)}. "
         "Name an array of pixels in its fields=, and leave decode=True."
     )
+
+
+def _only_array(schema: Schema, fields: Mapping[str, Field], masks: set[str]) -> list[str]:
+    """Return the one array that can be meant, in a dataset that has no field of images."""
+    kinds = {name: kind_of(field) for name, field in fields.items() if name not in masks}
+    planes = [name for name, kind in kinds.items() if kind.can_move and not kind.is_bitmap]
+    if len(planes) > 1:  # Tables of a few numbers are then out of the question.
+        planes = [name for name in planes if min(fixed_shape(fields[name])[:2]) >= LEAST_SIDE]
+    has_images = any(kind_of(field).is_image for field in schema.values())
+    return planes if len(planes) == 1 and not has_images else []
 
 
 def listed_steps(transform: Transform) -> tuple[Step | Function, ...]:
@@ -73,10 +85,11 @@ class Fitting:
         fields: Mapping[str, Field],
         decode: bool | str,
     ) -> None:
-        self.decode = decode
+        self.decode, self.fields = decode, fields
         built_in = [step for step in steps if isinstance(step, Step)]
         self.masks = masks_among(fields, built_in)
         self.images = [name for name, field in fields.items() if kind_of(field).is_image]
+        self._unnamed = self.images or _only_array(schema, fields, self.masks)
         # Each mask, and a field that it was named beside. It moves whenever that field does.
         self._followers = [
             (mask, name) for step in built_in for mask in step.masks for name in self._own(step)
@@ -105,6 +118,8 @@ class Fitting:
                 form = self.forms.get(name) or self._form(name, fields[name])
                 self.resamples_pairs |= name == "stego" and step._resamples(form)
                 try:
+                    if decode == "ycbcr" and isinstance(step, ColorJitter):
+                        raise ValueError("its channels are not red, green and blue")
                     if decode == "dct":
                         step._check_on_blocks(form)
                     self.forms[name] = step._form(form)
@@ -134,7 +149,7 @@ class Fitting:
                 )
 
     def _own(self, step: Step) -> Sequence[str]:
-        return self.images if step.fields is None else step.fields
+        return self._unnamed if step.fields is None else step.fields
 
     def targets(self, step: Step) -> list[str]:
         """Return the names that a step acts on, if a record has them."""

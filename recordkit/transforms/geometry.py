@@ -1,16 +1,21 @@
 """The steps that crop, resize and turn. Sizes and offsets round as torchvision's do."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from recordkit.errors import OptionError, whole_number
+import numpy as np
+
+from recordkit.columns import Array
+from recordkit.errors import OptionError, one_of, whole_number
 from recordkit.images.resize import Size, parse_image_size, with_shorter_side
 from recordkit.schema import MAX_PIXELS
-from recordkit.transforms.picture import Picture
+from recordkit.transforms.jobs import BICUBIC, BILINEAR
+from recordkit.transforms.pictures import Pictures
 from recordkit.transforms.steps import Form, Names, Step, numbers
 
-_ATTEMPTS = 10
+ATTEMPTS = 10
+_FILTERS = {"bilinear": BILINEAR, "bicubic": BICUBIC}
 
 
 class _ToOneSize(Step):
@@ -45,20 +50,45 @@ class _Turning(Step):
             )
 
 
-def _bounds(name: str, given: Sequence[float]) -> tuple[float, float]:
+def bounds(name: str, given: Sequence[float]) -> tuple[float, float]:
     values = numbers(name, given, False)
     if len(values) != 2 or not 0 <= values[0] <= values[1] or not values[name == "scale"]:
         raise OptionError(f"{name} must be a least and a most value above 0, not {given!r}.")
     return values[0], values[1]
 
 
-class RandomResizedCrop(_ToOneSize):
+def random_sides(
+    sizes: Array, scale: tuple[float, float], ratio: tuple[float, float], draws: Array
+) -> Array:
+    """Return a height and a width for each image and attempt. `ratio` bounds width over height."""
+    areas = sizes.prod(1)[:, None] * (scale[0] + draws[:, ::2] * (scale[1] - scale[0]))
+    ratios = ratio[0] * (ratio[1] / ratio[0]) ** draws[:, 1::2]
+    return np.rint(np.sqrt(np.stack([areas / ratios, areas * ratios], 2)))  # type: ignore[no-any-return]
+
+
+def first_fitting(sizes: Array, tried: Array, fits: Array, draws: Array) -> Array:
+    """Return the first attempt that fits, as a box at the place that the first two draws give."""
+    sides = np.minimum(tried[np.arange(len(sizes)), fits.argmax(1)], sizes)
+    return np.concatenate([draws[:, :2] * (sizes - sides + 1), sides], 1).astype(np.int64)
+
+
+class _Resizing(Step):
+    _interpolation = "bilinear"
+
+    def _interpolate(self, interpolation: str) -> None:
+        one_of("interpolation", interpolation, _FILTERS)
+        if interpolation != self._interpolation:
+            self._interpolation = interpolation
+
+
+class RandomResizedCrop(_ToOneSize, _Resizing):
     """Crop a random box, and resize it to `size`: one side, or (height, width).
 
     `scale` bounds the box's share of the area, and `ratio` its width over its height.
+    `interpolation` is "bilinear" or "bicubic".
     """
 
-    draws = 2 * _ATTEMPTS + 2
+    draws = 2 * ATTEMPTS + 2
 
     def __init__(
         self,
@@ -66,53 +96,73 @@ class RandomResizedCrop(_ToOneSize):
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
         *,
+        interpolation: str = "bilinear",
         fields: Names = None,
         masks: Names = None,
     ) -> None:
         super().__init__(size, fields=fields, masks=masks)
-        self._scale, self._ratio = _bounds("scale", scale), _bounds("ratio", ratio)
+        self._scale, self._ratio = bounds("scale", scale), bounds("ratio", ratio)
+        self._interpolate(interpolation)
 
     def _resamples(self, form: Form) -> bool:
         return True
 
-    def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
-        picture.crop(*self._box(*picture.size, draws))
-        picture.resize(*self._size)
+    def _apply(self, pictures: Pictures, draws: Array) -> None:
+        boxes = self._boxes(pictures.size, draws)
+        pictures.crop(boxes[:, :2], boxes[:, 2:])
+        pictures.resize(self._size, _FILTERS[self._interpolation])
 
-    def _box(self, height: int, width: int, draws: Sequence[float]) -> tuple[int, int, int, int]:
-        (least, most), (narrowest, widest) = self._scale, self._ratio
-        for at in range(2, self.draws, 2):
-            area = height * width * (least + draws[at] * (most - least))
-            ratio = narrowest * (widest / narrowest) ** draws[at + 1]
-            rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-            if 0 < rows <= height and 0 < columns <= width:
-                top, left = draws[0] * (height - rows + 1), draws[1] * (width - columns + 1)
-                return int(top), int(left), rows, columns
-        # No attempt fitted, so take the largest central box whose ratio is allowed.
-        rows = max(1, min(height, round(width / narrowest)))
-        columns = max(1, min(width, round(height * widest)))
-        return (height - rows) // 2, (width - columns) // 2, rows, columns
+    def _boxes(self, sizes: Array, draws: Array) -> Array:
+        tried = random_sides(sizes, self._scale, self._ratio, draws[:, 2:])
+        fits: Any = ((tried > 0) & (tried <= sizes[:, None])).all(2)
+        boxes = first_fitting(sizes, tried, fits, draws)
+        # Where no attempt fitted, take the largest central box whose ratio is allowed.
+        if (failed := ~fits.any(1)).any():
+            own = sizes[failed]
+            allowed = np.column_stack([own[:, 1] / self._ratio[0], own[:, 0] * self._ratio[1]])
+            sides = np.rint(allowed).clip(1, own)
+            boxes[failed] = np.concatenate([(own - sides) // 2, sides], 1)
+        return boxes
 
 
-class Resize(Step):
-    """Resize so that the shorter side has this length, and keep the proportions."""
+class Resize(_Resizing):
+    """Resize so that the shorter side has this length, and keep the proportions.
 
-    def __init__(self, shorter_side: int, *, fields: Names = None, masks: Names = None) -> None:
-        self._shorter_side = whole_number("shorter_side", shorter_side, 1)
-        if self._shorter_side**2 > MAX_PIXELS:
-            raise OptionError(
-                f"shorter_side {shorter_side} is past the limit of {MAX_PIXELS:,} pixels."
-            )
+    Given (height, width), resize to exactly that. `interpolation` is "bilinear" or "bicubic".
+    """
+
+    _size: tuple[int, int] | None = None
+
+    def __init__(
+        self,
+        shorter_side: int | Sequence[int],
+        *,
+        interpolation: str = "bilinear",
+        fields: Names = None,
+        masks: Names = None,
+    ) -> None:
+        if np.ndim(shorter_side):
+            self._size = parse_image_size("The size", shorter_side)
+        else:
+            self._shorter_side = whole_number("shorter_side", shorter_side, 1)
+            if self._shorter_side**2 > MAX_PIXELS:
+                raise OptionError(
+                    f"shorter_side {shorter_side} is past the limit of {MAX_PIXELS:,} pixels."
+                )
+        self._interpolate(interpolation)
         super().__init__(fields=fields, masks=masks)
 
     def _form(self, form: Form) -> Form:
-        return replace(form, size=form.size and with_shorter_side(form.size, self._shorter_side))
+        size = self._size or (form.size and with_shorter_side(form.size, self._shorter_side))
+        return replace(form, size=size)
 
     def _resamples(self, form: Form) -> bool:
-        return not form.size or min(form.size) != self._shorter_side
+        return not form.size or self._form(form).size != form.size
 
-    def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
-        picture.resize(*with_shorter_side(picture.size, self._shorter_side))
+    def _apply(self, pictures: Pictures, draws: Array) -> None:
+        sizes = pictures.size
+        sides = self._size or self._shorter_side * sizes // sizes.min(1, keepdims=True)
+        pictures.resize(sides, _FILTERS[self._interpolation])
 
 
 class CenterCrop(_ToOneSize):
@@ -120,10 +170,10 @@ class CenterCrop(_ToOneSize):
 
     _cuts_by_pixel = True
 
-    def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
-        spare = (has - wanted for has, wanted in zip(picture.size, self._size, strict=True))
-        top, left = (round(n / 2) if n >= 0 else -(-n // 2) for n in spare)
-        picture.crop(top - top % picture.grid[0], left - left % picture.grid[1], *self._size)
+    def _apply(self, pictures: Pictures, draws: Array) -> None:
+        spare = pictures.size - self._size
+        corners = np.where(spare >= 0, np.rint(spare / 2).astype(np.int64), -(-spare // 2))
+        pictures.crop(corners - corners % pictures.grid, self._size)
 
 
 class RandomCrop(_ToOneSize):
@@ -140,15 +190,10 @@ class RandomCrop(_ToOneSize):
         super().__init__(size, fields=fields, masks=masks)
         self._padding = whole_number("padding", padding)
 
-    def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
-        spare = (
-            has + 2 * self._padding - n for has, n in zip(picture.size, self._size, strict=True)
-        )
-        top, left = (
-            min(n, 0) + int(draw * (abs(n) // grid + 1)) * grid - self._padding
-            for n, draw, grid in zip(spare, draws, picture.grid, strict=True)
-        )
-        picture.crop(top, left, *self._size)
+    def _apply(self, pictures: Pictures, draws: Array) -> None:
+        spare, grid = pictures.size + 2 * self._padding - self._size, pictures.grid
+        places = (draws * (abs(spare) // grid + 1)).astype(np.int64) * grid
+        pictures.crop(np.minimum(spare, 0) + places - self._padding, self._size)
 
 
 class RandomFlip(_Turning):
@@ -156,9 +201,8 @@ class RandomFlip(_Turning):
 
     draws, _axes = 1, (1,)
 
-    def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
-        if draws[0] < 0.5:
-            picture.mirror(1)
+    def _apply(self, pictures: Pictures, draws: Array) -> None:
+        pictures.mirror(1, draws[:, 0] < 0.5)
 
 
 class Dihedral(_Turning):
@@ -169,9 +213,7 @@ class Dihedral(_Turning):
     def _form(self, form: Form) -> Form:
         return form if form.size and form.size[0] == form.size[1] else replace(form, size=None)
 
-    def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
+    def _apply(self, pictures: Pictures, draws: Array) -> None:
         for axis in (0, 1):
-            if draws[axis] < 0.5:
-                picture.mirror(axis)
-        if draws[2] < 0.5:
-            picture.transpose()
+            pictures.mirror(axis, draws[:, axis] < 0.5)
+        pictures.transpose(draws[:, 2] < 0.5)

@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from recordkit.columns import Array
 from recordkit.errors import OptionError
 from recordkit.kinds import kind_of
 from recordkit.schema import Field
 from recordkit.text import plural
-from recordkit.transforms.picture import Picture
+from recordkit.transforms.pictures import Pictures
 
 Names: TypeAlias = str | Sequence[str] | None
 
@@ -25,6 +26,7 @@ class Form:
     dtype: str
     is_mask: bool = False
     channels_first: bool = False
+    is_normalized: bool = False
 
     @property
     def shape(self) -> tuple[int | None, ...]:
@@ -39,6 +41,7 @@ class Step:
 
     draws = 0
     _cuts_by_pixel = False  # Fields of different sizes would then get different parts.
+    _brightest: float = 0  # If it scales values by their type, about the most that a float may be.
 
     def __init__(self, *, fields: Names = None, masks: Names = None) -> None:
         self.fields = None if fields is None else _listed(fields)
@@ -59,7 +62,8 @@ class Step:
     def _resamples(self, form: Form) -> bool:
         return False
 
-    def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
+    def _apply(self, pictures: Pictures, draws: Array) -> None:
+        """Tell the pictures what to do. `draws` has a row for each."""
         raise NotImplementedError
 
 
@@ -101,6 +105,10 @@ class Normalize(Step):
         self._mean, self._std = numbers("mean", mean, False), numbers("std", std, True)
         super().__init__(fields=fields, masks=masks)
 
+    @property
+    def _brightest(self) -> float:  # type: ignore[override]
+        return max(1, *self._std)
+
     def _form(self, form: Form) -> Form:
         if form.is_mask:
             return form
@@ -110,11 +118,11 @@ class Normalize(Step):
             )
         if "int" in form.dtype and min(self._mean) > 2 and min(self._std) > 2:
             raise ValueError("it is first scaled to 0..1, so give mean and std on that scale")
-        return replace(form, dtype="float32")
+        return replace(form, dtype="float32", is_normalized=True)
 
-    def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
-        if not picture.is_mask:
-            picture.normalize((self._mean, self._std))
+    def _apply(self, pictures: Pictures, draws: Array) -> None:
+        if not pictures.is_mask:
+            pictures.normalize((self._mean, self._std))
 
 
 class ChannelsFirst(Step):
@@ -126,8 +134,8 @@ class ChannelsFirst(Step):
     def _check_on_blocks(self, form: Form) -> None:
         pass
 
-    def _apply(self, picture: Picture, draws: Sequence[float]) -> None:
-        picture.channels_first = True
+    def _apply(self, pictures: Pictures, draws: Array) -> None:
+        pictures.channels_first = True
 
 
 class OneStego(Step):

@@ -54,7 +54,7 @@ def images(split, **options):
 @pytest.fixture(params=["extension", "no extension"])
 def either_decoder(request, monkeypatch):
     if request.param == "no extension":
-        monkeypatch.setattr(native, "decode_window", None)
+        monkeypatch.setattr(native, "JPEG_DECODER", None)
         monkeypatch.setattr(native, "read_coefficients", None)
 
 

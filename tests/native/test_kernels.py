@@ -202,28 +202,6 @@ def test_spans_are_read_as_slices_of_the_file(tmp_path_factory, steps, seed):
 
 
 @given(
-    shape=st.tuples(st.integers(1, 9), st.integers(1, 70), st.integers(1, 4)),
-    ways=st.tuples(*[st.booleans()] * 5),
-    shift=shifts,
-)
-def test_place_pixels_turns_and_looks_up(shape, ways, shift):
-    (grey, mirrored, turned, planar, floats), random = ways, np.random.default_rng(shift)
-    channels = 1 if grey else shape[2]
-    pixels = placed((*shape[:2], channels + shift % 2), "u1", shift)[..., -channels:]
-    pixels[:] = random.integers(0, 256, pixels.shape)
-    pixels = pixels[:, :: -1 if mirrored else 1].transpose((1, 0, 2) if turned else (0, 1, 2))
-    table = random.random((shape[2], 256), "f4") if floats else None
-    expected = np.broadcast_to(pixels, (*pixels.shape[:2], shape[2]))
-    expected = table[np.arange(shape[2]), expected] if floats else expected
-    for module in compiled, reference:
-        out = placed(np.roll(expected.shape, planar), expected.dtype, shift)
-        module.place_pixels(pixels, out := out.transpose(1, 2, 0) if planar else out, table)
-        assert np.array_equal(out, expected)
-    with pytest.raises(ValueError):
-        compiled.place_pixels(pixels, out[1:], table)
-
-
-@given(
     shape=st.tuples(st.integers(0, 3), st.integers(0, 3)),
     ways=st.tuples(*[st.booleans()] * 3),
     shift=shifts,

@@ -160,7 +160,7 @@ def test_a_stored_jpeg_that_is_cut_is_never_filled_with_grey(tmp_path, monkeypat
     for _ in "with the system's library", "and without":
         with pytest.raises(rk.DamagedDatasetError, match="record 1"):
             list(rk.Loader(split, 2, transform=T.CenterCrop(90)))
-        monkeypatch.setattr("recordkit.native.decode_window", None)
+        monkeypatch.setattr("recordkit.native.JPEG_DECODER", None)
 
 
 def test_show_draws_each_record_as_it_is_transformed(tmp_path):

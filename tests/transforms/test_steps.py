@@ -1,19 +1,20 @@
 """Each step beside Pillow and NumPy."""
 
+import colorsys
+import cProfile
 import io
 import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageEnhance
 
 import recordkit as rk
 import recordkit.transforms as T
 from recordkit import native
-from recordkit.images import resample
-from recordkit.images.jpeg_window import Box, Jpeg
+from recordkit.transforms.transformer import Transformer
 from tests.pictures import of_pixels, photo
 
 BILINEAR = Image.Resampling.BILINEAR
@@ -36,12 +37,13 @@ def grid(count, height, width, dtype="u1"):
     return np.broadcast_to(np.dstack(np.indices((height, width), dtype)), (count, height, width, 2))
 
 
-@pytest.fixture(params=["fastest", "from wheels", "with no SIMD resizer"])
+@pytest.fixture(params=["fastest", "from wheels", "with no kernels"])
 def libraries(request, monkeypatch):
     if request.param != "fastest":
-        monkeypatch.setattr(native, "decode_window", None)
-    if request.param == "with no SIMD resizer":
-        monkeypatch.setattr(resample, "simd", None)
+        monkeypatch.setattr(native, "JPEG_DECODER", None)
+    if request.param == "with no kernels":
+        monkeypatch.setattr(native, "render", None)
+        monkeypatch.setattr(native, "jpeg_shapes", None)
 
 
 @pytest.mark.parametrize(("side", "crop", "most"), [(64, 56, 2), (256, 224, 1)])
@@ -73,30 +75,6 @@ def test_real_photos_are_close_to_pillows(real_data, tmp_path):
     assert np.mean(errors) < 0.5 and max(errors) < 2
 
 
-@given(
-    size=st.tuples(st.integers(1, 90), st.integers(1, 90)),
-    shares=st.tuples(*[st.floats(0, 0.999)] * 4),
-    form=st.sampled_from([0, 1, 2, "grey"]),
-    progressive=st.booleans(),
-    shrink=st.sampled_from([1, 1, 2, 4, 8]),
-)
-def test_a_window_is_that_part_of_the_whole(libraries, size, shares, form, progressive, shrink):
-    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), "u1"))
-    options = {"progressive": progressive} | ({} if form == "grey" else {"subsampling": form})
-    noise.convert("L" if form == "grey" else "RGB").save(file := io.BytesIO(), "JPEG", **options)
-    jpeg, (height, width) = Jpeg.of(file.getvalue()), (-(-n // shrink) for n in size)
-    whole = jpeg.window(Box(0, 0, height, width), shrink)
-    if whole is None:  # The caller then decodes all of it.
-        assert shrink > 1 and min(size) < 16
-        return
-    assert shrink > 1 or np.array_equal(whole, np.atleast_3d(np.asarray(Image.open(file))))
-    top, left = int(shares[0] * height), int(shares[1] * width)
-    rows, columns = 1 + int(shares[2] * (height - top)), 1 + int(shares[3] * (width - left))
-    found = jpeg.window(Box(top, left, rows, columns), shrink)
-    assert np.array_equal(found, whole[top : top + rows, left : left + columns])
-    assert np.array_equal(jpeg.window(Box(top, left, rows, columns), shrink, True)[..., :3], found)
-
-
 def test_crops_flips_and_turns_of_a_jpeg_are_exact(photos, libraries):
     split, folder = photos
     for record, found in zip(split, each(split, T.CenterCrop((31, 20)), T.Dihedral()), strict=True):
@@ -126,6 +104,8 @@ STEPS = [
     T.Dihedral(),
     T.Normalize([0.1, 0.5, 0.9], 0.5),
     T.ChannelsFirst(),
+    T.ColorJitter(0.4, 0.4, 0.4, 0.1),
+    T.RandomErasing(0.8),
     T.Resize(11),
     T.RandomResizedCrop((8, 12)),
 ]
@@ -134,6 +114,7 @@ STEPS = [
 @pytest.mark.slow
 @given(steps=st.lists(st.sampled_from(STEPS), min_size=1, max_size=5), seed=st.integers(0, 99))
 def test_fused_steps_give_what_one_at_a_time_does(photos, steps, seed):
+    assume(STEPS[5] not in steps or STEPS[7] not in steps[steps.index(STEPS[5]) :])
     apart = [each for step in steps for each in (lambda record, _: record, step)]
     small = sum(step in STEPS[-2:] for step in steps)  # A filter rounds, and the decoder shrinks.
     fused, plain = (each(photos[0][:2], *chain, seed=seed) for chain in (steps, apart))
@@ -156,7 +137,7 @@ def test_random_boxes_follow_torchvisions_distribution(size):
         return (size[0] - (rows := round(size[1] * 4 / 3))) // 2, 0, rows, size[1]
 
     random, step = np.random.default_rng(0), T.RandomResizedCrop(224)
-    ours = np.array([step._box(*size, random.random(step.draws)) for _ in range(8000)])
+    ours = step._boxes(np.tile(size, (8000, 1)), random.random((8000, step.draws)))
     theirs = np.array([published(random) for _ in range(8000)])
     measures = ([t, x, h * w, w / h] for t, x, h, w in (ours.T, theirs.T))
     for a, b in zip(*measures, strict=True):  # Kolmogorov and Smirnov's test, at the level 0.001.
@@ -236,3 +217,81 @@ def test_a_mask_follows_its_own_image_through_every_step(tmp_path):
                 rk.Loader(split, 32, transform=[*before, bare])
     with pytest.raises(rk.InputError, match="on that scale"):
         rk.Loader(split, 32, transform=T.Normalize(120, 58, fields="a"))
+
+
+@pytest.mark.parametrize("way", ["bilinear", "bicubic"])
+def test_resizing_to_a_size_gives_pillows_pixels(tmp_path, libraries, way):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 37, 45, 3), "u1")
+    split = of_pixels(tmp_path, image=pixels)
+    for size in (20, 50), (37, 9), (80, 45):
+        found = each(split, T.Resize(size, interpolation=way))
+        images = map(Image.fromarray, pixels)
+        for step in (size[1], 37), size[::-1]:  # Left to itself, Pillow may go down first.
+            images = [image.resize(step, Image.Resampling[way.upper()]) for image in images]
+        assert np.array_equal(found, [*map(np.asarray, images)])
+
+
+@pytest.mark.parametrize("factor", [0.3, 1.6])
+def test_colour_adjustments_give_pillows_pixels(tmp_path, libraries, factor):
+    split = of_pixels(tmp_path, image=np.asarray(image := photo(40, 50))[None])
+    for name, enhance in {
+        "brightness": "Brightness",
+        "contrast": "Contrast",
+        "saturation": "Color",
+    }.items():
+        (found,) = each(split, T.ColorJitter(**{name: (factor, factor)}))
+        assert np.array_equal(found, getattr(ImageEnhance, enhance)(image).enhance(factor))
+    (found,) = each(split, T.ColorJitter(hue=[turn := (factor - 1) / 2] * 2))
+    colours = (colorsys.rgb_to_hsv(*pixel) for pixel in np.asarray(image, float).reshape(-1, 3))
+    turned = [colorsys.hsv_to_rgb((h + turn) % 1, s, v) for h, s, v in colours]
+    assert np.abs(found.reshape(-1, 3) - turned).max() < 0.51
+
+
+def test_erasing_blanks_one_box_of_the_drawn_size_and_spares_masks(tmp_path):
+    ones = np.full((600, 20, 30, 1), 255, "u1")
+    split, shift = of_pixels(tmp_path, image=ones, mask=ones[..., 0]), T.Normalize(0.5, 0.5)
+    erase = T.RandomErasing(0.7, (0.1, 0.2), (2, 3), masks="mask")
+    for steps, blank in ([shift, erase], 0), ([erase, shift], -1):
+        (batch,) = rk.Loader(split, 600, transform=steps)
+        assert {*batch["image"].flat} == {blank, 1} and (batch["mask"] == 255).all()
+        gone = batch["image"][..., 0] == blank
+        gone = gone[gone.any((1, 2))]
+        height, width = gone.any(2).sum(1), gone.any(1).sum(1)
+        assert 380 < len(gone) < 460 and np.array_equal(gone.sum((1, 2)), height * width)
+        assert (abs(height * width - 90) < 42).all() and (abs(height / width - 2.5) < 0.8).all()
+
+
+@pytest.mark.parametrize(
+    ("step", "complaint"),
+    [
+        (lambda: T.ColorJitter(-0.1), "brightness must be"),
+        (lambda: T.ColorJitter(hue=0.6), "hue must be"),
+        (lambda: T.RandomErasing(2), "p must be"),
+        (lambda: T.Resize(8, interpolation="cubic"), "'bilinear', 'bicubic'"),
+        (lambda: T.Resize((1, 2, 3)), "HEIGHTxWIDTH"),
+        (lambda: [T.CenterCrop(8), T.Normalize(0, 1), T.ColorJitter(1)], "before Normalize"),
+    ],
+)
+def test_a_step_that_cannot_be_meant_is_refused(photos, step, complaint):
+    with pytest.raises(rk.InputError, match=complaint):
+        rk.Loader(photos[0], 2, transform=step())
+
+
+def test_a_step_acts_on_the_only_array_of_pixels(tmp_path):
+    arrays = {"x": grid(4, 9, 9), "pose": np.ones((4, 3, 4), "f4"), "y": np.arange(4)}
+    split = rk.convert(arrays, tmp_path, split="train=1")["train"]
+    (batch,) = rk.Loader(split, 4, transform=T.CenterCrop(5))
+    assert np.array_equal(batch["x"], arrays["x"][:, 2:7, 2:7]) and batch["pose"].shape == (4, 3, 4)
+
+
+def test_built_in_steps_run_no_python_for_a_single_record(tmp_path):
+    if not (native.render and native.JPEG_DECODER):
+        pytest.skip("the extensions were not built")
+    photo(20, 20).save(file := io.BytesIO(), "JPEG")
+    schema, calls = rk.Schema({"image": rk.Field("uint8", (None, None, 3), encoding="image")}), []
+    transformer = Transformer([STEPS[n] for n in (-1, 3, 7, 5, 8, 6)], schema, schema, True, True)
+    for count in 400, 200, 400:
+        batch, profile = {"image": np.array([file.getvalue()] * count, object)}, cProfile.Profile()
+        profile.runcall(transformer.apply, batch, (0, 0), np.arange(count), 0, str)
+        calls.append(sum(entry.callcount for entry in profile.getstats()))
+    assert calls[2] - calls[1] < 50
