@@ -45,6 +45,8 @@ GROUPS = {
     "read-cold-bitmaps": "cold",
     "stream-small": "store",
     "stream-photos": "store",
+    "crop-photos": "photos",
+    "crop-small-images": "small_images",
     "augment-photos": "photos",
     "augment-small-photos": "photos",
     "augment-memory": "photos",

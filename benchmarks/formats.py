@@ -24,13 +24,15 @@ _PEERS = {
 }
 
 
-def peers_python(setting: Setting) -> Path:
-    """Return the Python of an environment for the peers whose requirements clash with ours."""
+def peers_python(setting: Setting, *packages: str) -> Path:
+    """Return the Python of an environment with these peers, or all. Their needs clash with ours."""
     folder, wanted = setting.work / "peers-env", ROOT / "benchmarks/peers/requirements.txt"
-    mark = folder / wanted.name
+    mark = folder / f"installed-{'-'.join(packages) or 'all'}.txt"
     if not mark.exists() or mark.read_text() != wanted.read_text():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", "-r", wanted], check=True)
+        if not (folder / "bin/pip").exists():
+            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        which = ["-c", wanted, *packages] if packages else ["-r", wanted]
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *which], check=True)
         mark.write_text(wanted.read_text())
     return folder / "bin/python"
 

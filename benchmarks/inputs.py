@@ -5,11 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import recordkit as rk
 from benchmarks.harness import Setting
 from recordkit.demo.data import write_shapes
 from scripts.make_bitmaps import LAYOUT, RECORD, write_collection
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # Of ImageNet.
 
 
 def mnist_arrays(setting: Setting) -> dict[str, Any]:
@@ -59,3 +62,35 @@ def blobs(setting: Setting, count: int) -> Path:
 def bitmaps(setting: Setting) -> rk.Split:
     source = rk.sources.Binary(shapes(setting, 4096), layout=LAYOUT)
     return rk.convert(source, setting.fresh("bitmaps"), split="train=1", progress=False)["train"]
+
+
+def _converted(source: rk.sources.Source, folder: Path) -> Path:
+    return rk.convert(source, folder, split="train=1", progress=False).path
+
+
+def photos(setting: Setting, name: str, **options: Any) -> Path:
+    """Return the folder of a dataset of the photos, made with these options of `Images`."""
+    return _converted(rk.sources.Images(setting.data / "photos", **options), setting.fresh(name))
+
+
+def small_jpegs(setting: Setting) -> Path:
+    """Return the folder of a dataset of 16x16 JPEGs: 16 parts of each photo, at quality 90."""
+    if not (folder := setting.work / "small-jpeg-files").exists():
+        draft = setting.fresh("draft")
+        for number, file in enumerate(sorted((setting.data / "photos").rglob("*.JPEG"))):
+            (place := draft / file.parent.name).mkdir(parents=True, exist_ok=True)
+            with Image.open(file) as photo:
+                pixels = np.asarray(photo.convert("RGB").resize((64, 64)))
+            for row, column in np.ndindex(4, 4):
+                part = Image.fromarray(pixels.reshape(4, 16, 4, 16, 3)[row, :, column])
+                part.save(place / f"{number}-{row}-{column}.jpg", quality=90)
+        draft.rename(folder)
+    return _converted(rk.sources.Images(folder, store="encoded"), setting.fresh("small-jpegs"))
+
+
+def small_arrays(setting: Setting) -> Path:
+    """Return the folder of a dataset with the shape of CIFAR-10's training split."""
+    random = np.random.default_rng(0)
+    images = random.integers(0, 256, (50_000, 32, 32, 3), np.uint8)
+    source = rk.sources.Arrays({"image": images, "label": random.integers(0, 10, len(images))})
+    return _converted(source, setting.fresh("small-arrays"))

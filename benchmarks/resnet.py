@@ -13,8 +13,7 @@ import recordkit as rk
 import recordkit.transforms as T
 from benchmarks.formats import peers_python
 from benchmarks.harness import ROOT, Setting
-
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+from benchmarks.inputs import MEAN, STD
 
 
 def main(setting: Setting) -> None:
@@ -24,9 +23,8 @@ def main(setting: Setting) -> None:
     recipe = [T.Resize(256), T.CenterCrop(224), T.Normalize(MEAN, STD), T.ChannelsFirst()]
     (batch,) = rk.Loader(split, len(split), transform=recipe)
     np.savez(file, images=batch["image"], files=[str(photos / name) for name in batch["name"]])
-    subprocess.run(
-        [peers_python(setting), "-m", "benchmarks.peers.classify", file], cwd=ROOT, check=True
-    )
+    command = [peers_python(setting, "timm"), "-m", "benchmarks.peers.classify", file]
+    subprocess.run(command, cwd=ROOT, check=True)
 
 
 if __name__ == "__main__":
