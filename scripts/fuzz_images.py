@@ -8,6 +8,7 @@ import logging
 import multiprocessing
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -29,8 +30,9 @@ import recordkit as rk
 from recordkit import native
 from recordkit.columns import object_array
 from recordkit.errors import BadRecordError
-from recordkit.images import formats, header
-from recordkit.images.jpeg_markers import segments
+from recordkit.images import formats, header, tiles
+from recordkit.images.jpeg_markers import Frame, segments
+from recordkit.native import extensions
 from recordkit.transforms import CenterCrop, Resize
 from recordkit.transforms.transformer import Transformer
 from scripts.fuzz import SECONDS, cap_memory, mutated
@@ -40,6 +42,7 @@ from tests.pictures import photo, saved, turned
 MAX_PIXELS = 5_000_000  # An image at the real limit may rightly take more than the cap on memory.
 EDGES = 0, 1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 0x22, 0x41, 0x7F, 0x80, 0xFF
 OPTIONS = {}, {"upright": True, "background": "white"}, {"shorter_side": 8, "upright": True}
+OPTIONS += ({"store": "tiled"},) * tiles.can_tile()
 DECODES = {
     "whole": ([], True, None),
     "image_size": ([], True, (8, 8)),
@@ -93,6 +96,34 @@ def with_segments_changed(data: bytes, chance: random.Random) -> bytes:
     return bytes(result)
 
 
+def with_tiles_damaged(data: bytes, chance: random.Random) -> bytes:
+    """Change a tiled JPEG at a restart marker, or in the numbers that say where its pieces are."""
+    result, frame = bytearray(data), Frame.of(data)
+    places = [found.start() for found in re.finditer(rb"\xff[\xd0-\xd7\xd9]", data)]
+    at, other = chance.choice(places), chance.choice(places)
+    match chance.randrange(7):
+        case 0:
+            result[at + 1] = chance.choice([0, 0xFF, 0xD9, *range(0xD0, 0xD8)])
+        case 1:
+            result[at:other] = data[at:other] * chance.choice([0, 2])
+        case 2:
+            result[at:at] = chance.choice([b"\xff", b"\xff\0", bytes(9000), chance.randbytes(3)])
+        case 3:
+            del result[at - chance.randint(1, 20) : at]
+        case 4:
+            result[at + chance.randrange(3) :] = chance.choice([b"", b"\xff\xd9"])
+        case 5:
+            result[data.index(b"\xff\xdd") + chance.randrange(2, 6)] = chance.choice(EDGES)
+        case _:
+            result[frame.at + chance.randrange(6 + 3 * frame.channels)] = chance.choice(EDGES)
+    return bytes(result)
+
+
+def tiled_kinds() -> list[bytes]:
+    files = map(tiles.tiled, jpeg_kinds().values()) if tiles.can_tile() else ()
+    return [jpeg_kinds()["restarts"], *filter(tiles.is_tiled, files)]
+
+
 def with_png_checksums(data: bytes) -> bytes:
     result, at = bytearray(data), 8
     while (end := at + 8 + int.from_bytes(data[at : at + 4])) + 4 <= len(data):
@@ -102,6 +133,8 @@ def with_png_checksums(data: bytes) -> bytes:
 
 def mutant(valid: bytes, chance: random.Random) -> bytes:
     kind, way = formats.kind_of(valid), chance.random()
+    if way < 0.5 and tiles.is_tiled(valid):
+        return with_tiles_damaged(valid, chance)
     if kind == "jpeg" and way < 0.7:
         return with_segments_changed(valid, chance)
     if way > 0.8:
@@ -128,9 +161,20 @@ def decode(data: bytes, mode: str, has_extension: bool) -> None:
         transformer.apply({"image": object_array([data])}, (0, 0), np.arange(1), 1, str)
 
 
+def decode_windows(data: bytes, frame: Frame, chance: random.Random) -> None:
+    """Ask the extension for any windows, with none of the checks that a loader makes first."""
+    for shrink in 1, 2, 4, 8:
+        corner = (chance.randrange(80 // shrink) for _ in range(2))
+        size = (chance.randint(1, 48 // shrink) for _ in range(2))
+        extensions.jpeg.decode_window(data, shrink, *corner, *size, 1 if frame.channels == 1 else 3)
+    extensions.jpeg.tile(data, tiles.PIECE_WIDTH)
+
+
 def uses(path: Path, data: bytes, chance: random.Random) -> Iterator[tuple[str, Callable]]:
     yield "conversion", partial(convert, path, chance.choice(OPTIONS))
     is_jpeg = formats.kind_of(data) == "jpeg"
+    if extensions.jpeg and (frame := Frame.of(data)) and frame.height * frame.width <= MAX_PIXELS:
+        yield "any window", partial(decode_windows, data, frame, chance)
     for mode, extension in product(DECODES, (True, False)) if is_jpeg else [("window", True)]:
         if extension or mode not in ("whole", "image_size"):
             yield mode, partial(decode, data, mode, extension)
@@ -141,12 +185,12 @@ def run_trials(trials: range, seed: int, path: Path, parent: Connection) -> None
     logging.disable(logging.ERROR)
     warnings.simplefilter("ignore")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # libjpeg and libtiff print their complaints.
-    groups = list(jpeg_kinds().values()), list(other_formats().values())
+    groups = list(jpeg_kinds().values()), list(other_formats().values()), tiled_kinds()
     header.MAX_PIXELS = MAX_PIXELS
     cap_memory()
     for trial in trials:
         chance, outcomes = random.Random(f"{seed} {trial}"), []
-        path.write_bytes(data := mutant(chance.choice(groups[trial % 2]), chance))
+        path.write_bytes(data := mutant(chance.choice(groups[trial % len(groups)]), chance))
         for name, use in uses(path, data, chance):
             signal.alarm(SECONDS)
             try:

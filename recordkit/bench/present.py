@@ -5,13 +5,18 @@ import math
 import os
 from collections.abc import Iterator
 
+import numpy as np
+
 from recordkit.bench.compare import Results
 from recordkit.bench.pipelines import GRAPH, INDEXED, LIMIT, LOADER, PIPELINES, TUNED, recipes
 from recordkit.dataset.split import Split, view_of
+from recordkit.images import tiles
+from recordkit.images.jpeg_markers import Frame
 from recordkit.kinds import kinds_of
 from recordkit.text import format_size, table
 
 _COLUMNS = "records/s", "spread", "ratio", "MB/s", "first", "p99", "memory"
+_SAMPLE = 16  # The first records, which at a URL are in one shard.
 
 
 def result_tables(results: Results) -> str:
@@ -70,6 +75,7 @@ def advice(split: Split, results: Results, cold: bool, stream: bool) -> Iterator
         )
         is_small = mixed and view_of(split).store.mean_record_bytes < 50_000
         yield "Images were decoded here." + f" Converting with {cure}." * (not is_small)
+        yield from about_jpeg(split)
     for name, steps in recipes(split.schema).items():
         yield f"The {name.partition(', ')[2]} is {', '.join(type(step).__name__ for step in steps)}."
     store, memory = view_of(split).store, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -86,6 +92,22 @@ def advice(split: Split, results: Results, cold: bool, stream: bool) -> Iterator
         yield "The files came from the page cache if they fit there. --cold measures the disk."
     if any(r.fastest > 1.5 * r.slowest for r in group.values()):
         yield "The spread is wide. Close other programs, or raise --seconds."
+
+
+def about_jpeg(split: Split) -> Iterator[str]:
+    """Yield what would make crops of its JPEG files faster."""
+    names = [name for name, kind in kinds_of(split.schema).items() if kind.holds_files]
+    columns = view_of(split).columns(np.arange(min(len(split), _SAMPLE)), names)
+    files = [file for name in names for file in columns[name] if file]
+    frames = {n: frame for n, file in enumerate(files) if (frame := Frame.of(file))}
+    if frames and not tiles.can_tile():
+        yield f"A crop of a JPEG decodes faster with {tiles.NO_EXTENSION}."
+    untiled = sum(
+        tiles.is_worth_tiling((frame.height, frame.width)) and not tiles.is_tiled(files[n])
+        for n, frame in frames.items()
+    )
+    if 2 * untiled > len(files):
+        yield tiles.SUGGESTION
 
 
 def chart(results: Results, kind: str) -> bytes:

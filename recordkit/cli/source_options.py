@@ -91,8 +91,9 @@ pixel_options = _together(
     click.option("--channels", type=int, help="1 grey, 2 grey and alpha, 3 RGB, 4 RGBA."),
     click.option(
         "--store",
-        type=click.Choice(["pixels", "encoded"]),
-        help="[default: pixels for lossless images of one size, else encoded]",
+        type=click.Choice(["pixels", "encoded", "tiled"]),
+        help="tiled rewrites JPEG without loss, for faster crops. "
+        "[default: pixels for lossless images of one size, else encoded]",
     ),
 )
 

@@ -74,8 +74,8 @@ static int margin(const Window *w, int subsampled) { return !subsampled ? 0 : w-
 static void start(j_decompress_ptr info, const uint8_t *file, size_t size, const Window *w) {
     jpeg_mem_src(info, file, (unsigned long)size);
     jpeg_read_header(info, TRUE);
-    if (info->num_components != least(w->channels, 3)) give_up((j_common_ptr)info);
-    info->out_color_space = w->channels == 1 ? JCS_GRAYSCALE : w->channels == 3 ? JCS_RGB : JCS_EXT_RGBA;
+    if (info->num_components != w->channels) give_up((j_common_ptr)info);
+    info->out_color_space = w->channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
     info->scale_num = 1, info->scale_denom = (unsigned)w->shrink;
     jpeg_start_decompress(info);
     if (is_smoothed(info)) give_up((j_common_ptr)info);
@@ -95,6 +95,8 @@ static const uint8_t *read_rows(j_decompress_ptr info, const Window *w, Buffer *
     if (right > (int)info->output_width || w->top + w->height > (int)info->output_height) return NULL;
     JDIMENSION first = (JDIMENSION)most(w->left - beside, 0), top = (JDIMENSION)w->top;
     JDIMENSION count = (JDIMENSION)least(right + beside, (int)info->output_width) - first;
+    if (most(info->max_h_samp_factor, info->max_v_samp_factor) > 2)
+        first = 0, count = info->output_width; /* A crop miscounts chroma that is scaled and interpolated. */
     jpeg_crop_scanline(info, &first, &count); /* It moves `first` back to the edge of a block. */
     if (top && jpeg_skip_scanlines(info, top) != top) return NULL;
     /* No row is aligned, since libjpeg-turbo writes aligned ones past the cache. */
@@ -134,7 +136,7 @@ static const uint8_t *try_window(State *s, const uint8_t *file, size_t size, con
 
 static int is_possible(const Window *w) {
     return (w->shrink == 1 || w->shrink == 2 || w->shrink == 4 || w->shrink == 8) &&
-           (w->channels == 1 || w->channels == 3 || w->channels == 4) && least(w->top, w->left) >= 0 &&
+           (w->channels == 1 || w->channels == 3) && least(w->top, w->left) >= 0 &&
            least(w->height, w->width) > 0 && most(most(w->top, w->left), most(w->height, w->width)) <= LONGEST;
 }
 
@@ -236,7 +238,74 @@ static PyObject *decode_window(PyObject *module, PyObject *arguments) {
     return pixels;
 }
 
+typedef struct {
+    struct jpeg_decompress_struct from;
+    struct jpeg_compress_struct to;
+    Errors errors;
+    unsigned char *bytes;
+    unsigned long size;
+} Rewrite;
+
+static void save_segments(j_decompress_ptr info, unsigned longest) {
+    jpeg_save_markers(info, JPEG_COM, longest);
+    for (int n = 0; n < 16; n++) jpeg_save_markers(info, JPEG_APP0 + n, longest);
+}
+
+static int write_tiled(j_decompress_ptr from, j_compress_ptr to, int piece_width) {
+    save_segments(from, 0xFFFF);
+    jpeg_read_header(from, TRUE);
+    save_segments(from, 0); /* Moved before the scan, a later one could change the colour space. */
+    jvirt_barray_ptr *blocks = jpeg_read_coefficients(from);
+    if (is_smoothed(from)) return 0;
+    for (int n = 0; n < from->num_components; n++)
+        if (!from->comp_info[n].quant_table) return 0;
+    jpeg_copy_critical_parameters(from, to);
+    int unit_width = DCTSIZE * (from->num_components > 1 ? from->max_h_samp_factor : 1);
+    to->restart_interval = (unsigned)most(piece_width / unit_width, 1), to->optimize_coding = TRUE;
+    to->write_JFIF_header = to->write_Adobe_marker = FALSE; /* It has its own, or is read without. */
+    jpeg_write_coefficients(to, blocks);
+    for (jpeg_saved_marker_ptr m = from->marker_list; m; m = m->next)
+        /* MPF lists further pictures after the end of this one, and those are not copied. */
+        if (m->marker != JPEG_APP0 + 2 || m->data_length < 4 || memcmp(m->data, "MPF", 4))
+            jpeg_write_marker(to, m->marker, m->data, m->data_length);
+    jpeg_finish_compress(to);
+    return 1;
+}
+
+static int try_tiling(Rewrite *r, const Py_buffer *file, int piece_width) {
+    volatile int done = 0;
+    r->from.err = r->to.err = strictly(&r->errors);
+    if (!setjmp(r->errors.escape)) {
+        jpeg_create_decompress(&r->from);
+        jpeg_create_compress(&r->to);
+        jpeg_mem_src(&r->from, file->buf, (unsigned long)file->len);
+        jpeg_mem_dest(&r->to, &r->bytes, &r->size);
+        done = write_tiled(&r->from, &r->to, piece_width);
+    }
+    if (r->bytes) r->to.dest->term_destination(&r->to); /* Until then `bytes` may be out of date. */
+    jpeg_destroy_compress(&r->to);
+    jpeg_destroy_decompress(&r->from);
+    return done;
+}
+
+static PyObject *tile(PyObject *module, PyObject *arguments) {
+    Py_buffer file;
+    Rewrite r = {0};
+    unsigned char piece_width;
+    int done;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "y*b", &file, &piece_width)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    done = try_tiling(&r, &file, piece_width);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&file);
+    PyObject *copy = done ? PyBytes_FromStringAndSize((char *)r.bytes, (Py_ssize_t)r.size) : Py_NewRef(Py_None);
+    free(r.bytes);
+    return copy;
+}
+
 static PyMethodDef METHODS[] = {
+    {"tile", tile, METH_VARARGS, "(file, piece_width): a copy with restart markers, or None after any complaint."},
     {"decode_window", decode_window, METH_VARARGS,
      "(file, shrink, top, left, height, width, channels): the pixels, or None after any complaint."},
     {"read_coefficients", read_coefficients, METH_VARARGS, "(file, out): False after any complaint."},

@@ -13,7 +13,7 @@ from recordkit.dataset.split_names import spelled_as_in
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, string_rooms
 from recordkit.schema import IMAGE_OPTIONS, Field, Schema, described
-from recordkit.sources.path_source import as_typed, recorded
+from recordkit.sources.path_source import INHERITED, as_typed, recorded
 from recordkit.sources.source import Source, digest, layout_of, side_of
 from recordkit.sources.traits import split_ranges
 from recordkit.sources.wrapper import Wrapper
@@ -107,7 +107,7 @@ def _warnings(how: SchemaMap, theirs: Schema) -> Iterator[str]:
     for name, field in how.schema.items():
         if name not in theirs and field.optional and not how.fields[name].origin:
             yield f"The new records have no {name}."
-    for key in IMAGE_OPTIONS:
+    for key in INHERITED:
         for name, value in recorded(how.schema, key).items():
             if name in theirs and name not in recorded(theirs, key):
                 yield (

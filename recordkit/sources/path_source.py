@@ -9,6 +9,8 @@ from recordkit.errors import OptionError
 from recordkit.schema import IMAGE_OPTIONS, Schema, notes_of
 from recordkit.sources.source import Source
 
+INHERITED = *IMAGE_OPTIONS, "store"  # Of the ways to store, a dataset records only "tiled".
+
 
 @dataclass(frozen=True)
 class Arguments:
@@ -94,7 +96,7 @@ def recorded(target: Schema | None, key: str) -> dict[str, Any]:
 def inheriting(arguments: Arguments, target: Schema | None) -> Arguments:
     """Return the arguments with the dataset's options for images, where they have none."""
     taken = {}
-    for key in IMAGE_OPTIONS:
+    for key in INHERITED:
         values, given = {*recorded(target, key).values()}, arguments.options.get(key)
         if len(values) == 1 and given is None:
             taken[key] = values.pop()

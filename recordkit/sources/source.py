@@ -11,6 +11,7 @@ from recordkit.format.encode import encode
 from recordkit.format.layout import Layout, choose_layout
 from recordkit.schema import Schema, without_list_classes
 from recordkit.sources.traits import Traits
+from recordkit.sources.untiled import observe_untiled
 
 # Columns that `_values` gives beside the fields, where the source's traits say so.
 CHANGED_AT = "__changed_at__"  # With `names_files`: when a row's files last changed.
@@ -77,7 +78,8 @@ class Source(ABC):
 
     def _frames(self, layout: Layout, rows: Ints) -> tuple[Ragged, Batch]:
         """Return the framed records, and numeric columns of observations for the review."""
-        return encode(layout, self.take(rows)), {}
+        batch = self.take(rows)
+        return encode(layout, batch), observe_untiled(self.schema, batch)
 
 
 def layout_of(source: Source) -> Layout:

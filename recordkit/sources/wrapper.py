@@ -15,6 +15,7 @@ from recordkit.format.layout import Layout
 from recordkit.permutation import inverse
 from recordkit.sources.source import Source, side_of
 from recordkit.sources.traits import Review, end_to_end
+from recordkit.sources.untiled import tiling_review
 
 _PART = "part"  # Among the observations, the part that made each.
 
@@ -35,8 +36,9 @@ class Wrapper(Source):
         self._starts = offsets_of(np.array([*map(len, parts)]))
         self.schema = self._maps[0].schema
         reviews = [part._traits.review for part in parts if part._traits.review]
-        observes = len(reviews) == len(parts) and all(each.changes_nothing for each in self._maps)
-        review = partial(_review, reviews) if observes else None
+        self._forwards = len(reviews) == len(parts) and all(m.changes_nothing for m in self._maps)
+        own = tiling_review(self.schema) if reviews else None  # It needs only the new records.
+        review = partial(_review, reviews) if self._forwards else own
         traits = end_to_end([part._traits for part in parts])
         self._traits = replace(traits, **{"layout": None, "review": review, **facts})
 
@@ -65,7 +67,7 @@ class Wrapper(Source):
         return self.take(rows) if marks_a_struct else self._gathered(rows, read)
 
     def _frames(self, layout: Layout, rows: Ints) -> tuple[Ragged, Batch]:
-        if not self._traits.review:
+        if not (self._forwards and self._traits.review):
             return super()._frames(layout, rows)
 
         def read(number: int, own: Ints) -> Batch:

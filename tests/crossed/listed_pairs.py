@@ -49,6 +49,7 @@ _HOLDERS = {
     "class_lists": _TABLES,
     "png": f"{_TABLES} {_ROWS} Images image_list metadata Stego {_TAR}",
     "jpeg": f"{_TABLES} {_ROWS} Images image_list metadata Stego {_TAR}",
+    "tiled": f"Images image_list metadata Parquet Stego {_TAR}",
     "shrunk": f"Images image_list metadata Parquet {_TAR}",
     "as_shown": f"Images image_list metadata Parquet {_TAR}",
     "bands": f"Images image_list metadata Parquet {_TAR}",

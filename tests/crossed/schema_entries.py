@@ -10,6 +10,7 @@ import pyarrow as pa
 from PIL import Image, ImageOps
 
 import recordkit as rk
+from recordkit.images.tiles import can_tile
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,7 @@ SCHEMAS = {
     ),
     "png": Schema(_image(_png, 4, 5, 3)),
     "jpeg": Schema(_image(_jpeg, 8, 8, 3)),
+    "tiled": Schema(_image(_jpeg, 8, 8, 3), {"store": "tiled" if can_tile() else "encoded"}),
     "shrunk": Schema(_image(_large, None, None, 3), {"shorter_side": 8}),
     "as_shown": Schema(_image(_sideways, 4, 5, 3), {"upright": True, "background": "teal"}),
     "bands": Schema(_image(_bands, 4, 5, 6, encoding="pixels")),

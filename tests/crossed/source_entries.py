@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import recordkit as rk
-from recordkit.schema import IMAGE_OPTIONS
+from recordkit.sources.path_source import INHERITED
 from tests.crossed import archive_layouts
 from tests.crossed.schema_entries import TAGS, Picture
 from tests.oracles import saved_array, write_tar
@@ -265,7 +265,7 @@ def _tar(rows, path):
 
 def _read_tar(files, rows):
     rename = {ending: ending.partition(".")[0] for ending in _members(rows, rows.rows[0])}
-    return rk.sources.Tar(files, rename=rename, drop="name", **rows.taking(*IMAGE_OPTIONS))
+    return rk.sources.Tar(files, rename=rename, drop="name", **rows.taking(*INHERITED))
 
 
 def _digit(row):
@@ -301,7 +301,7 @@ def _images(rows, path):
 
 
 def _read_images(tables, rows):
-    folder, options = tables[0].parent / "images", rows.taking("label", *IMAGE_OPTIONS)
+    folder, options = tables[0].parent / "images", rows.taking("label", *INHERITED)
     return rk.sources.Images(folder, labels=tables, **options)
 
 
@@ -314,7 +314,7 @@ def _metadata(rows, path):
 
 
 def _read_metadata(folders, rows):
-    return rk.sources.Images(folders[0], **rows.taking("label", *IMAGE_OPTIONS))
+    return rk.sources.Images(folders[0], **rows.taking("label", *INHERITED))
 
 
 def _image_list(rows, path):
@@ -325,7 +325,7 @@ def _image_list(rows, path):
 
 def _read_image_lists(lists, rows):
     given = {file.stem: file for file in lists} if len(lists) > 1 else lists[0]
-    return rk.sources.Images(given, **rows.taking("label", *IMAGE_OPTIONS))
+    return rk.sources.Images(given, **rows.taking("label", *INHERITED))
 
 
 def _image_record(row):
@@ -356,12 +356,14 @@ SOURCES = {
         key="image",
         train=("train", "eval"),
     ),
-    "Parquet": Source(_parquet, _labelled(rk.sources.Parquet, *IMAGE_OPTIONS)),
+    "Parquet": Source(_parquet, _labelled(rk.sources.Parquet, *INHERITED)),
     "Records": Source(lambda rows, path: rows, lambda made, rows: _records(made[0])),
     "Source": Source(OwnSource),
     "Stego": Source(
         _stego,
-        lambda folders, rows: rk.sources.Stego(folders[0] / "cover", folders[0] / "stego"),
+        lambda folders, rows: rk.sources.Stego(
+            folders[0] / "cover", folders[0] / "stego", **rows.taking("store")
+        ),
         lambda row: {"name": _name(row), "cover": row["image"], "stego": row["image"]},
         key="name",
     ),

@@ -15,6 +15,7 @@ from recordkit.schema import Field, fixed_shape
 from recordkit.sources.arrow.parts import MAX_ROW_BYTES
 from recordkit.sources.images.column import stored
 from recordkit.sources.images.treatment import Treatment
+from recordkit.sources.untiled import untiled_among, untiled_notes
 from recordkit.threads import parallel_map
 
 
@@ -34,6 +35,7 @@ class ImageCells:
     def __init__(self, treatment: Treatment, declared: bool) -> None:
         self._treatment, self._declared = treatment, declared
         self._headers, self._filled = Counter[Header](), 0
+        self._untiled = np.zeros(2, np.int64)
 
     def observe(self, files: list[bytes | str | None]) -> None:
         self._filled += len(files) - files.count(None)
@@ -61,6 +63,10 @@ class ImageCells:
         self.field = Field(field.dtype, field.shape, optional=optional, encoding=field.encoding)
         return [f"{name}: {note}" for note in notes], [f"{name}: {each}" for each in warnings]
 
+    def notes_after(self) -> list[str]:
+        """Return what is known only once the cells are converted."""
+        return [f"{self._name}: {note}" for note in untiled_notes(self._untiled)]
+
     def convert(self, files: list[bytes | str | None]) -> tuple[Batch, dict[int, str]]:
         """Return the column, and what is wrong with each row that must be left out."""
         as_pixels, faults = not kind_of(self.field).holds_files, dict[int, str]()
@@ -85,5 +91,7 @@ class ImageCells:
             return data
 
         encoded = object_array(parallel_map(one, range(len(files))))
+        if self._treatment.store == "tiled":
+            self._untiled += untiled_among(encoded).sum(axis=0)
         has = np.array([file is not None for file in files], bool)
         return {self._name: block if as_pixels else encoded, presence(self._name): has}, faults

@@ -359,6 +359,7 @@ class Passes:
                     yield _without(converted, [*faults], len(piece)) if faults else converted
                 if (row := row + len(batch)) >= count:
                     break
+        self.notes += [note for cells in self._images.values() for note in cells.notes_after()]
 
     def _again(self, number: int) -> Iterator[Any]:
         if not self._parts[number].once:

@@ -25,6 +25,7 @@ from recordkit.sources.labels import find_labels
 from recordkit.sources.path_source import Arguments, PathSource, inheriting
 from recordkit.sources.source import CHANGED_AT, Request, Source, digest
 from recordkit.sources.traits import Traits, split_ranges
+from recordkit.sources.untiled import tiling_review
 from recordkit.storage.paths import PathLike, is_path, location
 from recordkit.storage.tables import MemoryTable
 from recordkit.text import plural, some
@@ -45,6 +46,8 @@ class Images(PathSource):
 
     `shorter_side` shrinks larger photos and stores them as JPEG, at `jpeg_quality` or 90. `upright`
     applies the EXIF turn. `background` blends alpha onto a colour: a name, `#rrggbb` or numbers.
+    `store` is "pixels", "encoded" or "tiled", which rewrites JPEG files without loss so that crops of
+    them decode faster.
     """
 
     def __init__(
@@ -113,6 +116,7 @@ class Images(PathSource):
         self._traits = Traits(
             inputs=[*(str(root) for _, root in roots_of(path)), *found.lists, *described.inputs],
             names_files=True,
+            review=tiling_review(self.schema),
             infers_types=True,
             origins=found.splits.origins or described.origins,
             doubt=found.splits.doubt or described.doubt * (not found.splits.of),

@@ -16,6 +16,7 @@ from recordkit.images.resize import (
     resized,
     with_channels,
 )
+from recordkit.images.tiles import tiled
 from recordkit.kinds import kind_of
 from recordkit.schema import Field
 from recordkit.sources.images.treatment import JPEG_QUALITY, Found, Treatment
@@ -90,6 +91,11 @@ class ImageColumn:
 
 def stored(data: bytes, treatment: Treatment, field: Field) -> tuple[bytes, Array | None]:
     """Decode a file whole. Return the file to store, if the field holds files, and exact pixels."""
+    data, pixels = _treated(data, treatment, field)
+    return tiled(data) if treatment.store == "tiled" else data, pixels
+
+
+def _treated(data: bytes, treatment: Treatment, field: Field) -> tuple[bytes, Array | None]:
     header, original = treatment.decode(data)
     pixels = cropped(original, treatment.crop) if treatment.crop else original
     pixels = with_channels(pixels, field.shape[2] or 0)

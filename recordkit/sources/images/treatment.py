@@ -9,7 +9,7 @@ import numpy as np
 
 from recordkit.columns import Array
 from recordkit.errors import InputError, OptionError, one_of, whole_number
-from recordkit.images import formats, orientation, png
+from recordkit.images import formats, orientation, png, tiles
 from recordkit.images.background import Background, Colour
 from recordkit.images.header import Header, ImageError
 from recordkit.images.resize import Size, parse_image_size, with_shorter_side
@@ -47,7 +47,12 @@ class Treatment:
         background: Colour | None = None,
     ) -> None:
         one_of("channels", channels, (None, 1, 2, 3, 4))
-        one_of("store", store, (None, "pixels", "encoded"))
+        one_of("store", store, (None, "pixels", "encoded", "tiled"))
+        if store == "tiled" and not tiles.can_tile():
+            raise OptionError(
+                f"--store tiled needs {tiles.NO_EXTENSION}. Or pass --store encoded, which gives "
+                "the same pixels."
+            )
         self.crop, self.resize = parse_image_size("crop", crop), parse_image_size("resize", resize)
         one_of("upright", upright, (None, False, True))
         self.channels, self.store, self.upright = channels, store, bool(upright)
@@ -79,7 +84,8 @@ class Treatment:
 
     def note(self) -> dict[str, Any]:
         """Return what the dataset keeps of these options, for an append to take over."""
-        return {key: value for key in IMAGE_OPTIONS if (value := getattr(self, key))}
+        note = {key: value for key in IMAGE_OPTIONS if (value := getattr(self, key))}
+        return note | ({"store": self.store} if self.store == "tiled" else {})
 
     @property
     def background(self) -> str | None:
@@ -176,12 +182,10 @@ class Treatment:
         store = self.store or ("encoded" if jpeg or as_jpeg or len(sizes) > 1 else "pixels")
         _check_store(store, len(sizes), channels, dtype)
         size = sizes.pop() if len(sizes) == 1 else (None, None)
-        field = Field(
-            dtype, (*size, channels), encoding="image" if store == "encoded" else "pixels"
-        )
+        field = Field(dtype, (*size, channels), encoding="pixels" if store == "pixels" else "image")
         remarks = Counter(header.remark for header in kinds.elements() if header.remark)
         notes = [f"{plural(count, 'image')}: {remark}." for remark, count in remarks.items()]
-        notes += self._changes(given, as_jpeg, store == "encoded")
+        notes += self._changes(given, as_jpeg, store != "pixels")
         notes += [
             f"{fact} {remedy}" if names_options else fact
             for fact, remedy in _unlike_a_viewer(kinds, channels)
@@ -190,7 +194,19 @@ class Treatment:
             notes.append(
                 "The images differ in size. To batch them, read with a crop or image_size."
             )
+        if names_options and not self.store and (jpeg or as_jpeg) and self._are_photos(kinds):
+            notes.append(tiles.SUGGESTION)
         return field, notes, self._warnings(kinds, field)
+
+    def _are_photos(self, kinds: Counter[Header]) -> bool:
+        """Say whether most will be JPEG files that are worth tiling."""
+        photos = sum(
+            count
+            for header, count in kinds.items()
+            if (self.wants_jpeg or (header.kind == "jpeg" and header.portable))
+            and tiles.is_worth_tiling(self.size_of(header.shape[:2]))
+        )
+        return 2 * photos > kinds.total()
 
     def _warnings(self, kinds: Counter[Header], field: Field) -> list[str]:
         counts = {header.channels for header in kinds}
@@ -277,14 +293,14 @@ def _check_store(store: str, sizes: int, channels: int, dtype: str) -> None:
             f"The images come in {sizes:,} sizes, and {channels} bands can only be stored as "
             "pixels of one size. Pass --crop or --resize."
         )
-    if channels > 4 and store == "encoded":
-        raise OptionError(f"PNG cannot hold {channels} bands. Leave out --store encoded.")
+    if channels > 4 and store != "pixels":
+        raise OptionError(f"PNG cannot hold {channels} bands. Leave out --store {store}.")
     if store == "pixels" and sizes > 1:
         raise OptionError(
             f"The images come in {sizes:,} sizes, and pixels are stored at one. "
             "Pass --crop or --resize, or --store encoded."
         )
-    if store == "encoded" and dtype not in ("uint8", "uint16"):
+    if store != "pixels" and dtype not in ("uint8", "uint16"):
         raise InputError(
             f"PNG cannot hold {dtype} values, so these images can only be stored as pixels "
             "of one size. Pass --store pixels, with --crop or --resize if they differ."

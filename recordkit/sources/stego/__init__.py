@@ -20,12 +20,13 @@ from recordkit.sources.files import SplitPaths
 from recordkit.sources.images.column import ROWS_AT_ONCE, ImageColumn, Names, every_kind_first
 from recordkit.sources.images.folders import list_splits
 from recordkit.sources.images.treatment import Found, Treatment
-from recordkit.sources.path_source import Arguments, PathSource
-from recordkit.sources.source import CHANGED_AT, digest
+from recordkit.sources.path_source import Arguments, PathSource, inheriting
+from recordkit.sources.source import CHANGED_AT, Request, Source, digest
 from recordkit.sources.stego.compare import changes_in, jpeg_changes, pixel_hash
 from recordkit.sources.stego.pairing import Pair, Pairing
 from recordkit.sources.stego.review import PairReview
 from recordkit.sources.traits import Traits, split_ranges
+from recordkit.sources.untiled import observe_untiled
 from recordkit.storage.paths import Location, PathLike, location, locations
 from recordkit.text import some
 from recordkit.threads import SHORT_STEPS
@@ -38,8 +39,8 @@ class Stego(PathSource):
 
     Further `stego` folders give `stego_2` and so on, and `names` gives each the name under which it
     is scored. `lists` maps each split to a text file of
-    names. `crop` takes the same central window from every image of a pair. `store` is "pixels" or
-    "encoded"; by default, lossless images of one size are pixels.
+    names. `crop` takes the same central window from every image of a pair. `store` is "pixels",
+    "encoded" or "tiled"; by default, lossless images of one size are pixels.
     """
 
     def __init__(
@@ -86,7 +87,10 @@ class Stego(PathSource):
         if names and not len({"cover", *names}) == len(names) + 1 == len(roots):
             raise OptionError("Give each stego folder a name of its own, other than cover.")
         versions = {n: {"version": str(v)} for n, v in zip(fields[1:], names or (), strict=False)}
-        self.schema = with_notes({"name": Field("string")} | dict.fromkeys(fields, field), versions)
+        self.schema = with_notes(
+            {"name": Field("string")} | dict.fromkeys(fields, field),
+            {name: treatment.note() | versions.get(name, {}) for name in fields},
+        )
         self._names = Names([pair.name for pair, _ in pairs])
         self._columns = {
             name: ImageColumn([found[i] for _, found in pairs], treatment, field)
@@ -110,6 +114,10 @@ class Stego(PathSource):
             notes=notes,
             warnings=pairing.warnings + warnings,
         )
+
+    def _prepared(self, request: Request) -> Source:
+        arguments = inheriting(self._arguments, request.target)
+        return self if arguments is self._arguments else self._reopened(arguments)
 
     def __len__(self) -> int:
         return len(self._names.table)
@@ -140,7 +148,7 @@ class Stego(PathSource):
             observed[f"{name} changed"], observed[f"{name} largest"] = changes.T
         if kind_of(self.schema["cover"]).holds_files:
             observed |= jpeg_changes({name: batch[name] for name in self._columns})
-        return encode(layout, batch), observed
+        return encode(layout, batch), observed | observe_untiled(self.schema, batch)
 
 
 def _roots(

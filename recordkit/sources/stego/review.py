@@ -7,6 +7,7 @@ import numpy as np
 
 from recordkit.columns import Array, Batch
 from recordkit.sources.images.column import Names
+from recordkit.sources.untiled import review_untiled
 from recordkit.text import plural, some
 
 
@@ -46,7 +47,7 @@ class PairReview:
                 )
         if leaks := [*self._leaks(seen, splits)]:
             warnings.append(f"The same cover is in different splits: {some(leaks, 5, '; ')}.")
-        return notes, warnings
+        return notes + review_untiled(observed)[0], warnings
 
     def _leaks(self, seen: Batch, splits: Array) -> Iterator[str]:
         order = np.argsort(seen["cover"], kind="stable")
