@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import recordkit as rk
 from recordkit.images.jpeg_markers import Frame
 from recordkit.images.tiles import is_tiled, tiled
 from recordkit.native.extensions import jpeg
+from recordkit.transforms import RandomResizedCrop
 from scripts.fuzz_images import tiled_kinds, with_tiles_damaged
+from tests.images.test_jpeg_kinds import unchecked
 from tests.jpeg_kinds import from_jpeglib, header_segments, jpeg_kinds, segment
 from tests.pictures import saved
 
@@ -168,3 +171,14 @@ def test_real_photos(real_data, tmp_path):
         assert is_tiled(copy)
         assert coefficients(copy, tmp_path) == coefficients(original, tmp_path)
         check_windows(original, [copy], 25, chance)
+
+
+def test_a_loader_gives_the_same_crops_of_tiled_and_other_files(tmp_path):
+    """One decoder goes from file to file, and the one with no tables must not borrow any."""
+    names = "444", "no huffman tables", "grey", "progressive", "rgb", "422", "restarts", "420"
+    originals = [KINDS[name] for name in names] * 4
+    mixed = [data if n % 3 == 1 else tiled(data) for n, data in enumerate(originals)]
+    splits = unchecked(tmp_path / "a", originals), unchecked(tmp_path / "b", mixed)
+    for size in 40, 12, 3:
+        loaders = (rk.Loader(split, 32, transform=RandomResizedCrop(size)) for split in splits)
+        assert np.array_equal(*(next(iter(loader))["image"] for loader in loaders))
