@@ -244,11 +244,6 @@ class Shard:
             return mapping.data
         return self._mapped().data
 
-    def indexed_content(self) -> tuple[Array, Array | None]:
-        """Return `content`, and where each frame ends in it if they differ in size."""
-        mapping = self._mapped()
-        return mapping.data, mapping.ends
-
     def _reader(self) -> FrameReader:
         mapping, info = self._mapped(), self.info
         index = None if mapping.ends is None else MemoryTable(mapping.ends)
@@ -284,6 +279,16 @@ class Shard:
             yield part.frames
         if count < self.info.records:
             raise self.damage("the shard ends before it", count)
+
+
+def indexed_contents(shards: Sequence[Shard]) -> list[tuple[Array, Array | None]]:
+    """Return the bytes of each shard, and where each frame ends in them if they differ in size."""
+    # One look at all the files spares two calls of the system for each, which each leave the GIL.
+    kept = [m for shard in shards if not shard.copies and (m := shard._mapping)]
+    watches = [shard._watch for shard in shards]
+    if len(kept) < len(shards) or not all(w.has_its_files for w in watches) or any_changed(watches):
+        kept = [shard._mapped() for shard in shards]
+    return [(mapping.data, mapping.ends) for mapping in kept]
 
 
 def check_unwritten(shards: Sequence[Shard]) -> None:

@@ -3,6 +3,7 @@
 Arrow is imported on first use: records of one size never need it.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -55,11 +56,14 @@ def from_objects(items: Any) -> Ragged:
 
 def to_objects(strings: Ragged, text: bool = False) -> Array:
     """Return an object array of `bytes`, or of `str` if `text`."""
+    if not text:  # Arrow is no faster at this, and leaves the GIL five times.
+        data, edges = np.ascontiguousarray(strings.values).data, strings.offsets.tolist()
+        return object_array([data[start:end].tobytes() for start, end in pairwise(edges)])
     import pyarrow as pa
 
     array = to_arrow(strings)
     try:
-        typed = array.cast(pa.large_string()) if text else array
+        typed = array.cast(pa.large_string())
     except pa.ArrowInvalid:
         items = array.to_pylist()
         bad = next(

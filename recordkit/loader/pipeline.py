@@ -67,11 +67,12 @@ class Pipeline:
         kinds = kinds_of(self.schema).values()
         self._unpacks = options.unpack and any(k.stays_packed for k in kinds) and not self._is_free
         has_files = any(kind.holds_files for kind in kinds)
-        # Blocks under way beside the one awaited. One more keeps the decoding threads busy.
+        # Blocks under way beside the one awaited. They keep the decoding threads busy, also
+        # where Python waits for the GIL at every turn.
         heavy = has_files or options.transform or size
         inflating = min(usable_cores(), _MOST_INFLATING) if compressed_names(self.schema) else 0
         self.blocks_ahead = (
-            0 if options.threads == 0 else 2 if heavy else options.threads or inflating
+            0 if options.threads == 0 else 3 if heavy else options.threads or inflating
         )
         self.order = choose_order(self.view, options)
         self.view = self.order.view  # The same records, perhaps in an order that suits it better.

@@ -78,11 +78,16 @@ class Watch:
 
     def __init__(self, marks: Mapping[Location, Mark]) -> None:
         self._inodes = {path: mark.inode for path, mark in marks.items()}
+        self._whole = {path: (mark.inode, mark.size) for path, mark in marks.items()}
         self._names = tuple(os.fsencode(str(path)) for path in marks)
         self._accept(marks)
 
     def _accept(self, marks: Mapping[Location, Mark]) -> None:
         self._seen, self._packed = marks, b"".join(mark.packed() for mark in marks.values())
+        # Whether the paths still lead to the files that were mapped, and those have their sizes.
+        self.has_its_files = all(
+            (m.inode, m.size) == self._whole[path] for path, m in marks.items()
+        )
 
     def is_mapped(self, path: Location, mark: Mark) -> bool:
         """Say whether a mark is that of the very file that was mapped from this path."""

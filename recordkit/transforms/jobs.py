@@ -65,8 +65,10 @@ def new_jobs(rows: Array, shapes: Any) -> Array:
 
 def sizes_of(jobs: Array) -> Array:
     """Return the height and the width of each result."""
-    sides = jobs["part"][:, 2:]
-    return np.where(jobs["transposed"][:, None], sides[:, ::-1], sides)
+    sides, transposed = jobs["part"][:, 2:], jobs["transposed"]
+    return (
+        np.where(transposed[:, None], sides[:, ::-1], sides) if transposed.any() else sides.copy()
+    )
 
 
 def is_resized(jobs: Array) -> Array:

@@ -31,20 +31,21 @@ class Pictures:
     @property
     def rows(self) -> Array:
         """Which records of the block these are."""
-        rows: Array = self._jobs["row"]
-        return rows
+        return self._jobs["row"]
 
     @property
     def has_floats(self) -> bool:
-        return self._look.dtype.kind == "f"
+        return bool(self._look.dtype.kind == "f")
 
     @property
     def size(self) -> Array:
         """The heights and the widths so far."""
         return sizes_of(self._jobs)
 
-    def _as_stored(self, pairs: Any) -> Array:
-        return np.where(self._jobs["transposed"][:, None], np.flip(pairs, -1), pairs)
+    def _as_stored(self, pairs: Any) -> Any:
+        if not (transposed := self._jobs["transposed"]).any():
+            return np.asarray(pairs)
+        return np.where(transposed[:, None], np.flip(pairs, -1), pairs)
 
     def crop(self, corners: Array, sides: Any) -> None:
         """Keep a box. Where it sticks out, it is filled with zeros."""
@@ -72,7 +73,7 @@ class Pictures:
         own = slice(None) if changed.all() else changed
         jobs["window"][own, :2] += jobs["part"][own, :2]
         jobs["window"][own, 2:] = jobs["part"][own, 2:]
-        jobs["size"][own] = jobs["part"][own, 2:] = sides[own]
+        jobs["size"][own] = jobs["part"][own, 2:] = sides if sides.ndim == 1 else sides[own]
         jobs["part"][own, :2], jobs["filter"][own] = 0, NEAREST if self.is_mask else way
 
     def mirror(self, axis: int, chosen: Array) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from recordkit import native
 from recordkit.columns import Ints, Ragged
 from recordkit.dataset.fetch.fetcher import Fetcher, Found
-from recordkit.dataset.shard import Shard, check_unwritten
+from recordkit.dataset.shard import Shard, check_unwritten, indexed_contents
 from recordkit.format import framing, spans
 
 _MOST_MAPS = 64  # Held by one call of the kernel. Each may hold a descriptor.
@@ -52,7 +52,7 @@ def _at_once(shards: Sequence[Shard], owners: Ints, records: Ints) -> Ragged | N
     """Return frames of several shards, unless one has no index or a bad one, or there is no kernel."""
     if not native.index_bounds or not all(shard.index for shard in shards):
         return None
-    files, indexes = zip(*(shard.indexed_content() for shard in shards), strict=True)
+    files, indexes = zip(*indexed_contents(shards), strict=True)
     starts, ends = bounds = np.empty((2, len(records)), np.int64)
     native.index_bounds(indexes, owners, records, bounds)
     sizes = np.array([*map(len, files)])[owners]
