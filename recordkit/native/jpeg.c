@@ -254,6 +254,7 @@ static void save_segments(j_decompress_ptr info, unsigned longest) {
 static int write_tiled(j_decompress_ptr from, j_compress_ptr to, int piece_width) {
     save_segments(from, 0xFFFF);
     jpeg_read_header(from, TRUE);
+    if (from->data_precision != 8) return 0;
     save_segments(from, 0); /* Moved before the scan, a later one could change the colour space. */
     jvirt_barray_ptr *blocks = jpeg_read_coefficients(from);
     if (is_smoothed(from)) return 0;
