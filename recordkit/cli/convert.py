@@ -15,6 +15,7 @@ from recordkit.cli.printing import NOTES, quoted, scheduler_option, schema_table
 from recordkit.cli.source_options import (
     image_options,
     listed,
+    lists_by_name,
     paths_by_split,
     photo_options,
     pixel_options,
@@ -44,6 +45,21 @@ _OPTIONS = [
     click.option("--stratify", metavar="FIELD", help="Give each split the same mix of FIELD."),
     click.option("--group-by", metavar="FIELD", help="Keep records with equal FIELD in one split."),
     click.option(
+        "--split-by",
+        metavar="RULE:FIELD",
+        help="Divide by hash:FIELD, which stays put, by time:FIELD, or by value:FIELD.",
+    ),
+    click.option(
+        "--classes",
+        multiple=True,
+        metavar="FIELD=A,B,C",
+        callback=lists_by_name,
+        help="Fix a field's classes, and their order.",
+    ),
+    click.option(
+        "--map", metavar="FILE.py:FUNCTION", help="Call this for each record, on all cores."
+    ),
+    click.option(
         "--shuffle/--no-shuffle", default=True, help="Shuffle, or keep the source's order."
     ),
     click.option("--shards", type=int, metavar="N", help="Shards for the largest split."),
@@ -66,6 +82,9 @@ _OPTIONS = [
     click.option("--resume", is_flag=True, help="Finish OUT, or rebuild its damaged shards."),
     click.option("--append", is_flag=True, help="Add the records to the dataset in OUT."),
     click.option("--update", is_flag=True, help="Add only the image files that OUT does not have."),
+    click.option(
+        "--if-changed", is_flag=True, help="Replace OUT only if the inputs or options have changed."
+    ),
     click.option("--overwrite", is_flag=True, help="Replace the dataset in OUT."),
     click.option(
         "--on-error",

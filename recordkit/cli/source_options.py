@@ -34,6 +34,14 @@ def listed(context: click.Context, option: click.Option, given: tuple[str, ...])
     return [name for row in csv_rows(given, skipinitialspace=True) for name in row]
 
 
+def lists_by_name(
+    context: click.Context, option: click.Option, given: tuple[str, ...]
+) -> dict[str, list[str]] | None:
+    """Read NAME=A,B,C."""
+    named = pairs(context, option, given).items()
+    return {name: listed(context, option, (text,)) for name, text in named} or None
+
+
 def by_split(given: Sequence[str]) -> list[str] | dict[str, list[str]]:
     """Read SPLIT=PATH. What exists, or matches as a pattern, is a path even with an = in it."""
     splits: dict[str, list[str]] = {}

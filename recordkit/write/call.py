@@ -34,6 +34,8 @@ class ConvertCall:
     append: bool
     update: bool
     strict: bool
+    if_changed: bool
+    map: Any  # A function, FILE.py:FUNCTION, or None.
 
     @property
     def adds(self) -> bool:
@@ -84,6 +86,8 @@ def check_call(
     append: bool,
     update: bool,
     strict: bool,
+    if_changed: bool,
+    map: Any,
     executor: Any = None,
     **others: Any,
 ) -> ConvertCall:
@@ -99,4 +103,6 @@ def check_call(
     if append and not own_folder(absolute(folder)):
         raise OptionError(f"{folder} is no dataset to append to. Convert without --append first.")
     where = workers, executor, scheduler, progress
-    return ConvertCall(folder, options, where, resume, overwrite, append, update, strict)
+    return ConvertCall(
+        folder, options, where, resume, overwrite, append, update, strict, if_changed, map
+    )

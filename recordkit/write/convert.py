@@ -1,9 +1,10 @@
 """`recordkit.convert`: from a source to a finished dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
+from recordkit.columns import Batch
 from recordkit.dataset.dataset import Dataset, open_folder
 from recordkit.sources.source import Source
 from recordkit.storage.paths import PathLike
@@ -21,6 +22,9 @@ def convert(
     seed: int = 0,
     stratify: str | None = None,
     group_by: str | None = None,
+    split_by: str | None = None,
+    classes: Mapping[str, Sequence[Any]] | None = None,
+    map: Callable[[Batch], Any] | str | None = None,
     shuffle: bool = True,
     shards: int | None = None,
     shard_size: str | int | None = None,
@@ -38,6 +42,7 @@ def convert(
     append: bool = False,
     update: bool = False,
     strict: bool = False,
+    if_changed: bool = False,
 ) -> Dataset:
     """Write a source to the folder or URL `output` as sharded TFRecords.
 
@@ -52,6 +57,10 @@ def convert(
 
     `append` adds the records to the dataset in `output`, as a new version. `update` adds only the
     image files that it does not have yet, and converts as usual if there is no dataset.
+    `split_by` is "hash:FIELD", "time:FIELD" or "value:FIELD". `classes` fixes, by field, the classes
+    and their order. `map` is a function, or "FILE.py:FUNCTION", that is called for each record in
+    other processes, and returns a record, a list of them, or None.
+    `if_changed` does nothing if the inputs and options are as before, and otherwise replaces the dataset.
     `compress` names arrays or bits to store as a zlib stream inside each record.
     `strict` turns each warning about the input into an `InputError`, and then nothing is changed.
     """

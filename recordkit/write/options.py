@@ -1,6 +1,6 @@
 """The options of a conversion that decide its bytes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -8,6 +8,8 @@ from recordkit.errors import OptionError, one_of, whole_number
 from recordkit.permutation import ORDER_VERSION
 from recordkit.text import parse_size
 from recordkit.write.splits import Shares, SplitSpec, parse_split
+
+_NEWER = "compress", "split_by", "classes"  # A manifest has these only where they were given.
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,17 @@ class Options:
     on_error: str
     limit: int | None
     compress: tuple[str, ...] | None = None  # None leaves the fields as the source has them.
+    split_by: str | None = None
+    classes: Mapping[str, Sequence[Any]] | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Return the options as the manifest holds them."""
         split = self.split and [[name, str(share or "rest")] for name, share in self.split.items()]
         options = asdict(self) | {"split": split, "order_version": ORDER_VERSION}
-        del options["compress"]
-        return options if self.compress is None else options | {"compress": [*self.compress]}
+        options["compress"] = None if self.compress is None else [*self.compress]
+        return {
+            key: value for key, value in options.items() if value is not None or key not in _NEWER
+        }
 
 
 def check_options(
