@@ -21,6 +21,7 @@ from recordkit.write.append import fitted, inherited
 from recordkit.write.call import ConvertCall
 from recordkit.write.commit import Earlier, drafted, publish
 from recordkit.write.compress import suggestion, with_compressed
+from recordkit.write.fix_classes import with_fixed_classes
 from recordkit.write.mend import check_same, mend
 from recordkit.write.options import Options
 from recordkit.write.plan import Plan, make_plan
@@ -173,6 +174,7 @@ def planned(
     work: Location | None = None,
 ) -> Plan:
     """Plan a conversion, or an append of some rows. Workers get the source through `work`."""
+    source = with_fixed_classes(source, options, dataset)
     if dataset:
         source = fitted(source, dataset, options, rows)
         options = inherited(options, dataset, source)
