@@ -139,8 +139,8 @@ def flags(name, command):
             yield from (
                 f"{name} {spelling} default={default} {choice}".strip() for choice in choices
             )
-    for child, inner in command.commands.items() if isinstance(command, click.Group) else ():
-        yield from flags(f"{name} {child}", inner)
+    for child in command.list_commands(None) if isinstance(command, click.Group) else ():
+        yield from flags(f"{name} {child}", command.get_command(None, child))
 
 
 def surface():

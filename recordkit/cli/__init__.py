@@ -9,48 +9,20 @@ from collections.abc import Sequence
 import click
 
 from recordkit import __version__
-from recordkit.cli import (
-    bench,
-    convert,
-    demo,
-    evaluate,
-    export,
-    head,
-    info,
-    predict,
-    repair,
-    report,
-    train,
-    verify,
-)
-from recordkit.cli.printing import NOTES, harmless
+from recordkit.cli.commands import Commands
+from recordkit.cli.notes import NOTES, harmless
 from recordkit.errors import OptionError, RecordkitError
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(__version__, prog_name="recordkit")
 def recordkit() -> None:
     """Turn raw datasets into sharded TFRecords, and read them back fast.
 
     Start with `recordkit demo`, or `recordkit convert --help`.
     """
-
-
-for _module in (
-    convert,
-    info,
-    head,
-    verify,
-    repair,
-    report,
-    export,
-    bench,
-    demo,
-    train,
-    evaluate,
-    predict,
-):
-    recordkit.add_command(getattr(_module, _module.__name__.rpartition(".")[2]))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

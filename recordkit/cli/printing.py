@@ -1,7 +1,6 @@
 """What the commands share in how they print."""
 
 import json
-import logging
 import os
 import shlex
 import sys
@@ -11,9 +10,10 @@ from typing import Any
 
 import click
 
+from recordkit.cli.notes import NOTES as NOTES
+from recordkit.cli.notes import harmless as harmless
 from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.errors import RecordkitError
-from recordkit.parallel.progress import Bar
 from recordkit.schema import Schema, notes_of, stored_as
 from recordkit.text import format_size, plural, printable, some, table
 
@@ -28,37 +28,10 @@ split_option = click.option("--split", metavar="NAME", help="[default: train, or
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def harmless(text: str) -> str:
-    """Return lines of text with their control characters escaped."""
-    return "\n".join(map(printable, text.split("\n")))
-
-
 def quoted(path: object) -> str:
     """Return a path as it must be typed into a shell."""
     text = str(path)
     return printable(shlex.quote(f"./{text}" if text.startswith("-") else text))
-
-
-class _Notes(logging.Handler):
-    """Prints warnings at once, and holds notes for the summary."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.waiting: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        message = harmless(record.getMessage())
-        if record.levelno >= logging.WARNING:
-            Bar.write(f"warning: {message}", sys.stderr)
-        else:
-            self.waiting.append(message)
-
-    def show(self) -> None:
-        while self.waiting:
-            click.echo(self.waiting.pop(0))
-
-
-NOTES = _Notes()
 
 
 def echo_json(content: Any) -> None:

@@ -78,7 +78,7 @@ def test_a_loader_pickles_small_and_goes_on_in_another_process(numbered, method,
 @pytest.mark.slow
 def test_ten_thousand_shards_under_a_limit_of_1024_open_files(tmp_path):
     script = """
-import os, resource, sys, numpy as np, recordkit as rk
+import os, resource, sys, numpy as np, recordkit as rk, recordkit.storage.local
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
 os.fsync = lambda descriptor: None  # This and the next line only save time.
 rk.storage.local._sync_file_range = None
