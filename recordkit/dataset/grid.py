@@ -18,7 +18,8 @@ from recordkit.kinds.previews import previews
 from recordkit.schema import Field, Schema, label_classes
 from recordkit.storage.paths import PathLike, local_path
 from recordkit.text import printable
-from recordkit.transforms.check_steps import listed_steps
+from recordkit.transforms.check_steps import has_function, listed_steps
+from recordkit.transforms.steps import Normalize
 from recordkit.transforms.transformer import Transformer
 
 log = logging.getLogger("recordkit")
@@ -64,6 +65,10 @@ def show_grid(
 def _single_records(view: View, split_name: str, transform: Any, seed: int) -> Iterator[Batch]:
     """Yield the batches that a Loader gives in its first epoch, at one record each."""
     schema, steps = view.store.layout.schema, listed_steps(transform)
+    # Colours can be judged only as they were. A later function of the user's may need the scale.
+    steps = tuple(
+        s for n, s in enumerate(steps) if not isinstance(s, Normalize) or has_function(steps[n:])
+    )
     transformer = Transformer(steps, schema, schema, True, True)
     for records in np.arange(len(view))[:, None]:
         read = ReadRecords(view, split_name, records, view.columns(records, list(schema)))

@@ -1,6 +1,6 @@
 """The last stage: from the columns of a block to its batches."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -37,11 +37,12 @@ def as_float32(column: Any) -> Any:
     return floats
 
 
-def cut(columns: Batch, steps: int) -> Iterator[Batch]:
-    """Yield `steps` batches of one size, each in its own memory."""
+def cut(columns: Batch, steps: int, uncopied: Container[str] = ()) -> Iterator[Batch]:
+    """Yield `steps` batches of one size. But for `uncopied` columns, each has its own memory."""
     if steps == 1:
         yield columns
         return
     size = count_rows(columns) // steps
     for at in range(0, size * steps, size):
-        yield {name: column[at : at + size].copy() for name, column in columns.items()}
+        parts = {name: column[at : at + size] for name, column in columns.items()}
+        yield {name: part if name in uncopied else part.copy() for name, part in parts.items()}

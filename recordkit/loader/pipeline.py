@@ -31,6 +31,10 @@ log = logging.getLogger("recordkit")
 
 _BLOCK_RECORDS = 16_384
 _MOST_INFLATING = 4  # Threads, unless more are asked for.
+_RENDERED_BYTES = (
+    16_000_000  # Drawing a block's geometry takes half a millisecond, whatever its size.
+)
+_MOST_SHARING = 8  # So few batches of a rendered block are not copied apart.
 _RECORDS_AHEAD = 2048
 _USUAL_SIDE = 512  # Of an image whose size is not known.
 _UNEVEN = 4  # A block that takes this many times its planned bytes is read in parts.
@@ -77,7 +81,9 @@ class Pipeline:
         self.order = choose_order(self.view, options)
         self.view = self.order.view  # The same records, perhaps in an order that suits it better.
         self.streams = self.view.store.cached and self.order.in_runs  # Shards are then not copied.
-        self.plan = BlockPlan(len(split), options, self.steps_in(options.block_bytes))
+        self._renders = self.transformer.has_steps and not self._is_free
+        most_bytes = max(options.block_bytes, _RENDERED_BYTES * self._renders)
+        self.plan = BlockPlan(len(split), options, self.steps_in(most_bytes))
         self._ahead: tuple[Block, Ints] | None = None
         self._check()
 
@@ -226,8 +232,11 @@ class Pipeline:
         return self._columns(first, 0, lambda: first, fetcher)
 
     def batches(self, part: Part) -> Iterator[Batch]:
-        """Yield the batches of what has been read, each in its own memory."""
-        batches = finish.cut(part.columns, part.block.steps)
+        """Yield the batches of what has been read, of which no two overlap in memory."""
+        shares = self._renders and part.block.steps <= _MOST_SHARING
+        batches = finish.cut(
+            part.columns, part.block.steps, self.transformer.fitting.forms if shares else ()
+        )
         return map(partial(unpacked, self.schema), batches) if self._unpacks else batches
 
     def widened(self, part: Part) -> Batch:

@@ -31,7 +31,8 @@ def not_jpeg(name: str, what: str, decode: bool | str) -> OptionError:
 def _no_image(step: Step, fields: Mapping[str, Field]) -> OptionError:
     return OptionError(
         f"{step!r} has no image to act on. The fields that are read are {Schema(fields)}. "
-        "Name an array of pixels in its fields=, and leave decode=True."
+        "In its fields=, name an array of the shape (height, width) or (height, width, channels), "
+        "and leave decode=True."
     )
 
 
@@ -40,9 +41,21 @@ def _only_array(schema: Schema, fields: Mapping[str, Field], masks: set[str]) ->
     kinds = {name: kind_of(field) for name, field in fields.items() if name not in masks}
     planes = [name for name, kind in kinds.items() if kind.can_move and not kind.is_bitmap]
     if len(planes) > 1:  # Tables of a few numbers are then out of the question.
-        planes = [name for name in planes if min(fixed_shape(fields[name])[:2]) >= LEAST_SIDE]
+        planes = [name for name in planes if sorted(fixed_shape(fields[name]))[-2] >= LEAST_SIDE]
     has_images = any(kind_of(field).is_image for field in schema.values())
-    return planes if len(planes) == 1 and not has_images else []
+    if len(planes) != 1 or has_images:
+        return []
+    if seems_channels_first(fixed_shape(field := fields[planes[0]])):
+        raise OptionError(
+            f"{planes[0]!r} is {field}, and steps take (height, width, channels). Convert it as "
+            "array.transpose(0, 2, 3, 1), and end the steps with ChannelsFirst(). If it really is "
+            "that narrow, name it in fields=."
+        )
+    return planes
+
+
+def seems_channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[0] <= 4 < min(shape[1:])
 
 
 def listed_steps(transform: Transform) -> tuple[Step | Function, ...]:
@@ -57,8 +70,9 @@ def listed_steps(transform: Transform) -> tuple[Step | Function, ...]:
             )
         if type(step).__module__.startswith("torchvision"):
             raise OptionError(
-                f"{type(step).__name__} is torchvision's, and takes an image, not a record. Use the step "
-                "of recordkit.transforms, or call it from a function fn(record, rng) of your own."
+                f"{type(step).__name__} is torchvision's, and takes an image, not a record. In place of "
+                "Compose, pass a list. Use the steps of recordkit.transforms, or call this one from a "
+                "function fn(record, rng), as `seeded` in docs/photos.md does."
             )
         if not (isinstance(step, Step) or callable(step)):
             raise OptionError(
@@ -89,7 +103,8 @@ class Fitting:
         built_in = [step for step in steps if isinstance(step, Step)]
         self.masks = masks_among(fields, built_in)
         self.images = [name for name, field in fields.items() if kind_of(field).is_image]
-        self._unnamed = self.images or _only_array(schema, fields, self.masks)
+        unnamed = any(step.fields is None for step in built_in)
+        self._unnamed = self.images or (_only_array(schema, fields, self.masks) if unnamed else [])
         # Each mask, and a field that it was named beside. It moves whenever that field does.
         self._followers = [
             (mask, name) for step in built_in for mask in step.masks for name in self._own(step)

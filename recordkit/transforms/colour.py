@@ -10,7 +10,7 @@ from recordkit.errors import OptionError
 from recordkit.text import plural
 from recordkit.transforms.geometry import ATTEMPTS, bounds, first_fitting, random_sides
 from recordkit.transforms.pictures import Pictures
-from recordkit.transforms.steps import Form, Names, Step, numbers
+from recordkit.transforms.steps import Form, Names, Step, check_full_scale, numbers
 
 Spread = float | Sequence[float]
 _LIMITS = (
@@ -64,6 +64,7 @@ class ColorJitter(Step):
         if form.channels not in (None, 1, 3) or form.dtype == "bool":
             found = f"{plural(form.channels or 1, 'channel')} of {form.dtype or 'numbers'}"
             raise ValueError(f"it has {found}, and only grey and RGB images have such colours")
+        check_full_scale(form)
         return form
 
     def _apply(self, pictures: Pictures, draws: Array) -> None:

@@ -76,6 +76,7 @@ class _Resizing(Step):
     _interpolation = "bilinear"
 
     def _interpolate(self, interpolation: str) -> None:
+        interpolation = getattr(interpolation, "value", interpolation)  # torchvision has an enum.
         one_of("interpolation", interpolation, _FILTERS)
         if interpolation != self._interpolation:
             self._interpolation = interpolation

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from recordkit.columns import Array
+from recordkit.errors import OptionError
 from recordkit.images.resize import nearest, resampled, with_channels
 from recordkit.transforms.jobs import (
     BICUBIC,
@@ -16,6 +17,8 @@ from recordkit.transforms.jobs import (
     byte_table,
     normalized,
 )
+
+_FAR_TOO_BRIGHT = 16
 
 
 def draw(source: Any, job: Any, look: Look, out: Array) -> None:
@@ -73,6 +76,11 @@ def adjusted(pixels: Array, what: int, factor: float) -> Array:
     """Return grey or colour pixels after one adjustment. Floats are taken to be from 0 to 1."""
     is_whole = pixels.dtype.kind in "iu"
     values, most = pixels.astype(np.float32), np.iinfo(pixels.dtype).max if is_whole else 1
+    if not is_whole and values.max() > _FAR_TOO_BRIGHT:
+        raise OptionError(
+            f"ColorJitter takes floats from 0 to 1, and an image has {values.max():g}. Convert the "
+            "pixels as uint8, or divide them by 255."
+        )
     if what == HUE:
         turned = _turned(values, factor) if pixels.shape[2] == 3 else values
         return (turned + np.float32(is_whole / 2)).astype(pixels.dtype)

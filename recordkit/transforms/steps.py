@@ -88,6 +88,14 @@ def numbers(name: str, given: Any, positive: bool) -> tuple[float, ...]:
     return values
 
 
+def check_full_scale(form: Form) -> None:
+    """Refuse whole numbers that are too wide to be pixels. Scaled by their type, all would be 0."""
+    if "int" in form.dtype and np.dtype(form.dtype).itemsize > 2:
+        raise ValueError(
+            f"it is {form.dtype}. Convert pixels as uint8 or uint16, or as floats from 0 to 1"
+        )
+
+
 class Normalize(Step):
     """Give float32 `(value - mean) / std`, with one number for all channels or one for each.
 
@@ -116,6 +124,7 @@ class Normalize(Step):
             raise ValueError(
                 f"it has {plural(form.channels or 1, 'channel')}. Give mean and std a number for each"
             )
+        check_full_scale(form)
         if "int" in form.dtype and min(self._mean) > 2 and min(self._std) > 2:
             raise ValueError("it is first scaled to 0..1, so give mean and std on that scale")
         return replace(form, dtype="float32", is_normalized=True)

@@ -10,7 +10,7 @@ from recordkit.columns import Array, Batch, Ints, object_array
 from recordkit.errors import BadRecordError
 from recordkit.threads import parallel_map, usable_cores
 from recordkit.transforms.built_in import BuiltInSteps, Planned, Route, planned
-from recordkit.transforms.check_steps import Fitting, Function
+from recordkit.transforms.check_steps import Fitting, Function, seems_channels_first
 from recordkit.transforms.pairs import pair_fields, tables_of
 from recordkit.transforms.steps import ChannelsFirst, Form, Normalize, Step
 
@@ -123,6 +123,17 @@ class WithFunctions:
         depth = (
             pixels.shape[0 if stage.has_had(name, ChannelsFirst) else 2] if pixels.ndim == 3 else 1
         )
+        stored_shape = fitting.fields[name].shape if name in fitting.fields else ()
+        if (
+            depth > 4
+            and seems_channels_first(pixels.shape)
+            and stored_shape[2:] == pixels.shape[:1]
+        ):
+            raise StepError(
+                row,
+                f"a function gave {name!r} the shape {pixels.shape}, and {steps[0]!r} takes (height, "
+                "width, channels). Put the channels last again, and end with ChannelsFirst().",
+            )
         form = Form(
             None, depth, "", name in fitting.masks, is_normalized=stage.has_had(name, Normalize)
         )

@@ -295,3 +295,18 @@ def test_built_in_steps_run_no_python_for_a_single_record(tmp_path):
         profile.runcall(transformer.apply, batch, (0, 0), np.arange(count), 0, str)
         calls.append(sum(entry.callcount for entry in profile.getstats()))
     assert calls[2] - calls[1] < 50
+
+
+@pytest.mark.parametrize(
+    ("change", "steps", "complaint"),
+    [
+        (lambda x: x.astype("i8"), T.Normalize(0, 1), "it is int64"),
+        (lambda x: x.astype("f4"), T.ColorJitter(0.4), "floats from 0 to 1"),
+        (lambda x: x.transpose(0, 3, 1, 2), T.RandomFlip(), r"transpose\(0, 2, 3, 1\)"),
+        (np.copy, [lambda r, _: {"x": r["x"].transpose(2, 0, 1)}, T.RandomFlip()], "channels last"),
+    ],
+)
+def test_arrays_that_steps_would_ruin_are_refused(tmp_path, change, steps, complaint):
+    split = rk.convert({"x": change(np.full((2, 9, 9, 3), 200, "u1"))}, tmp_path)["train"]
+    with pytest.raises(rk.RecordkitError, match=complaint):
+        list(rk.Loader(split, 2, transform=steps))
