@@ -63,11 +63,14 @@ def repair(path: Paths, output: PathLike, *, overwrite: bool = False) -> Dataset
         )
     check_can_overwrite(location(output), overwrite)
     copies, told, grouped = list[Copy](), 0, None
+    unsaid: dict[str, Any] = {}  # The --classes of versions that were lost whole.
     for number, added in enumerate(versions, 1):
+        unsaid |= added.options.get("classes") or {}
         grouped = grouped or added.options.get("group_by")
         with suppress(_NothingIntactError):
             source = _Salvage(added.splits, added.layout, trusted, lost)
             options = added.options | {"group_by": grouped if grouped in source.schema else None}
+            options, unsaid = options | ({"classes": unsaid} if unsaid else {}), {}
             copies.append(Copy(source, source.compressed, options, lost[told:]))
             told = len(lost)
             continue

@@ -155,7 +155,7 @@ table_options = _together(
         multiple=True,
         metavar="NAME:TYPE",
         callback=pairs,
-        help="Set a type: string, bool, or a number type such as float32.",
+        help="Set a type: string, category, bool, or a number type such as float32.",
     ),
     click.option(
         "--default",

@@ -22,7 +22,7 @@ from keras import layers, ops
 from recordkit.dataset.split import Split
 from recordkit.errors import InputError, OptionError, RecordkitError
 from recordkit.kinds import kind_of
-from recordkit.schema import fixed_shape, value_count
+from recordkit.schema import fixed_shape, label_classes, value_count
 from recordkit.train.problem import Problem
 from recordkit.train.statistics import moments
 
@@ -37,6 +37,7 @@ _KV = [
 ]
 _COARSE_CELLS = 4096
 _LARGE_GRID = 100_000
+_MOST_ONE_HOT, _EMBEDDING_SIZE = 1000, 32
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,13 @@ def _features(problem: Problem, train: Split) -> tuple[Any, Any]:
         inputs[name] = keras.Input(
             field.shape, dtype=dtype, name=name.replace("/", "\u2215") or None
         )
+        if problem.one_hot and (count := len(label_classes(field))):
+            numbers = ops.cast(inputs[name], "int32")
+            if count <= _MOST_ONE_HOT:
+                parts.append(ops.one_hot(numbers, count))
+            else:
+                parts.append(layers.Embedding(count, _EMBEDDING_SIZE)(numbers))
+            continue
         values = ops.reshape(ops.cast(inputs[name], "float32"), (-1, value_count(field)))
         if most := 255 if problem.decode == "ycbcr" and kind.is_image else kind.full_scale():
             values = layers.Rescaling(1 / most)(values)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from recordkit.columns import Batch, object_array, presence
+from recordkit.columns import Array, Batch, object_array, presence
 from recordkit.dataset.split import Split
+from recordkit.dataset.value_names import class_numbers, named
 from recordkit.errors import InputError
 from recordkit.kinds import kind_of
 from recordkit.loader.loader import Loader
@@ -20,6 +21,7 @@ from recordkit.schema import (
     label_classes,
     version_name,
 )
+from recordkit.text import some
 from recordkit.train.objective import Objective
 from recordkit.train.problem import Problem
 from recordkit.train.scoring import batch_size
@@ -33,9 +35,11 @@ def predictions(objective: Objective, split: Split) -> Iterator[Batch]:
     is_paired = problem.task == "pairs" and "cover" in sources
     label = None if is_paired else problem.y or "label"
     label = label if label and label in schema and _is_label(problem, schema[label]) else None
-    named = ["name"] if "name" in schema and schema["name"].shape == () and label != "name" else []
+    carried = (
+        ["name"] if "name" in schema and schema["name"].shape == () and label != "name" else []
+    )
     reading: dict[str, Any] = problem.reading | {
-        "fields": [*sources, *named, *filter(None, [label])]
+        "fields": [*sources, *carried, *filter(None, [label])]
     }
     loader, row = Loader(split, batch_size(problem), **reading), 0
 
@@ -58,7 +62,7 @@ def predictions(objective: Objective, split: Split) -> Iterator[Batch]:
     for batch in loader:
         batch["__row__"] = np.arange(row, row := row + len(batch[sources[0]]))
         batch = unpair(batch) if is_paired else batch
-        found = {"row": batch["__row__"]} | {n: _names(batch, schema[n]) for n in named}
+        found = {"row": batch["__row__"]} | {n: _names(batch, schema[n]) for n in carried}
         if is_paired:
             versions = [version_name(schema, name) for name in sources]
             found["label"] = object_array(versions)[batch["label"]]
@@ -134,18 +138,27 @@ def _fits(problem: Problem, ours: Field, theirs: Field) -> bool:
     if kind_of(ours).is_image and kind_of(theirs).is_image:
         sizes = slice(2 if problem.reading["image_size"] else 0, None)
         return ours.dtype == theirs.dtype and ours.shape[sizes] == theirs.shape[sizes]
-    if (
-        label_classes(ours)
-        or label_classes(theirs)
-        or kind_of(ours).is_image
-        or "bits" in (ours.dtype, theirs.dtype)
-    ):
-        return (ours.dtype, ours.shape, label_classes(ours)) == (
-            theirs.dtype,
-            theirs.shape,
-            label_classes(theirs),
-        )
+    if label_classes(ours) or label_classes(theirs):  # Values are matched to classes by name.
+        return bool(label_classes(ours)) and not theirs.shape
+    if kind_of(ours).is_image or "bits" in (ours.dtype, theirs.dtype):
+        return (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
     return ours.shape == theirs.shape and np.can_cast(array_dtype(theirs), array_dtype(ours))
+
+
+def _by_name(
+    batch: Batch, name: str, has: Array, classes: tuple[str, ...], split: Split
+) -> tuple[Array, Array]:
+    """Return the model's number for each value of a class input, and which rows have a value."""
+    names, codes = named(split.schema, name, np.ma.MaskedArray(batch[name], ~has))
+    numbers = class_numbers(names, classes)[codes]
+    has = has & ((numbers >= 0) | np.array([*map(bool, names)])[codes])
+    if (unknown := has & (numbers < 0)).any():
+        raise InputError(
+            f"Record {batch['__row__'][unknown.argmax()]} of {split.name!r} has the {name!r} "
+            f"{names[codes[unknown.argmax()]][:80]!r}, and the model knows only {some(classes, 10)}. "
+            "Train with --classes that name it, or leave such records out."
+        )
+    return np.maximum(numbers, 0), has
 
 
 def _inputs(problem: Problem, batch: Batch, sources: list[str], split: Split) -> Batch:
@@ -154,6 +167,9 @@ def _inputs(problem: Problem, batch: Batch, sources: list[str], split: Split) ->
     x: Batch = {}
     for name in problem.x:
         has = batch.get(presence(name), np.ones(len(batch[name]), bool))
+        if classes := label_classes(problem.schema[name]):
+            numbers, has = _by_name(batch, name, has, classes, split)
+            batch = batch | {name: numbers}
         dtype, known = problem.inputs[name].dtype, problem.schema[name].optional
         if not (known or has.all() or "float" in dtype):
             raise InputError(

@@ -21,6 +21,7 @@ from recordkit.schema import (
     array_dtype,
     is_list,
     label_classes,
+    notes_of,
     schema_from_json,
     schema_to_json,
     version_name,
@@ -43,6 +44,7 @@ class Problem:
     y: str | None
     classes: tuple[str, ...]
     decode: str = "pixels"
+    one_hot: bool = True  # Runs of release 0.4.0 and earlier read a class input as its number.
 
     @property
     def metric(self) -> str:
@@ -91,14 +93,21 @@ class Problem:
         return Schema({**self.schema, **floats})
 
     def to_json(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("task", "x", "y", "classes", "decode")} | {
-            "schema": schema_to_json(self.schema)
-        }
+        keys = "task", "x", "y", "classes", "decode", "one_hot"
+        return {key: getattr(self, key) for key in keys} | {"schema": schema_to_json(self.schema)}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Problem":
         schema, x, classes = schema_from_json(saved["schema"]), (*saved["x"],), (*saved["classes"],)
-        return cls(schema, saved["task"], x, saved["y"], classes, saved["decode"])
+        return cls(
+            schema,
+            saved["task"],
+            x,
+            saved["y"],
+            classes,
+            saved["decode"],
+            "one_hot" in saved and saved["one_hot"],
+        )
 
     @cached_property
     def inputs(self) -> dict[str, Field]:
@@ -177,7 +186,7 @@ def find_problem(
         if not _is_numeric(schema[name]) or (name == y and None in target.shape):
             raise OptionError(
                 f"{name!r} is {schema[name]}, and the trainer takes real numbers of a fixed shape. "
-                "To learn names as classes, convert with --label."
+                "To use names as classes, convert with --label, --classes or --column NAME:category."
             )
     whole = not target.shape and target.dtype in (*INTEGERS, "bool")
     if kind_of(target).is_bitmap:
@@ -197,8 +206,10 @@ def find_problem(
 
 
 def _default_target(schema: Schema) -> str:
+    notes, classed = notes_of(schema), [name for name in schema if label_classes(schema[name])]
     for names in (
-        [name for name, field in schema.items() if label_classes(field)],
+        [name for name in classed if "label" in notes.get(name, {})],
+        [name for name in classed if "category" not in notes.get(name, {})],
         [name for name in schema if name.lower() in ("label", "labels", "target", "y")],
         [name for name, field in schema.items() if kind_of(field).stays_packed],
     ):

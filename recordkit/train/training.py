@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -47,6 +48,8 @@ def train(
 ) -> dict[str, Any]:
     """Train, from the folder's checkpoint if `resume`, and return the summary."""
     records, held_out, device = train_split(dataset), eval_split(dataset), _device(device)
+    if resume and folder.progress().step:
+        problem = replace(problem, one_hot=bool((saved := folder.problem()) and saved.one_hot))
     if held_out is None:
         log.warning(
             "With no eval or val split, the run cannot stop early and keeps its last model."

@@ -26,10 +26,10 @@ def warnings_of(plan: Plan, earlier: Dataset | None, most: int = 3) -> list[str]
     traits = plan.source._traits
     swapped = swapped_features(plan.source, earlier) if earlier else ()
     found = *traits.account.warnings(most), *traits.warnings, *plan.division.warnings
-    return [*found, *advice_on(plan.source), *swapped]
+    return [*found, *advice_on(plan.source, plan.options.rule[1]), *swapped]
 
 
-def advice_on(source: Source) -> Iterator[str]:
+def advice_on(source: Source, divided_by: str = "") -> Iterator[str]:
     for name, field in source.schema.items():
         yield from _about_classes(name, label_classes(field))
         is_text = field.dtype == "string" and not field.shape
@@ -37,13 +37,14 @@ def advice_on(source: Source) -> Iterator[str]:
             (is_text or label_classes(field))
             and _NAMES_SPLITS.fullmatch(name)
             and not source._traits.splits
+            and name != divided_by
         ):
             with suppress(InputError):
                 values = label_classes(field) or _sample(source, name)
                 if len({word for value in set(values) for word in words_in(value)}) > 1:
                     yield (
                         f"The column {name!r} seems to give each record's split, and is not used for "
-                        "that. To divide by it, see 'Splits in a column' in docs/views.md."
+                        f"that. To divide by it, pass --split-by value:{name}."
                     )
 
 

@@ -20,6 +20,7 @@ from recordkit.schema import Field
 from recordkit.sources.source import IDENTITY, Source
 from recordkit.sources.traits import Traits
 from recordkit.write.options import Options
+from recordkit.write.split_rules import Keys, by_hash, by_time, by_value
 from recordkit.write.splits import (
     Shares,
     assign_grouped,
@@ -90,27 +91,33 @@ class Divider:
         own = own_splits(self.source, options.limit)
         whole = own or {"": range(len(self.source))[: options.limit]}
         shares = self._shares(own, len(next(iter(whole.values()))))
-        kept = self._kept(own, shares)
+        kept = {} if options.rule[0] == "value" else self._kept(own, shares)
         divided = [name for name in whole if name not in kept]
-        pools = [self._divided([whole[n] for n in divided], shares, kept)] if divided else []
+        ranges, pools = [whole[name] for name in divided], list[Pool]()
+        if options.split_by:
+            pools += [self._by_rule(ranges, shares, own)] if divided else []
+        elif divided:
+            pools.append(self._divided(ranges, shares, kept))
+        doubts = self._doubts_of_rule(shares, pools)
         if not divided:
             self._homes(kept, ())
         places = {n: traits.origins.get(n, f"the source's own {n}") for n in own}
         pooled = " and ".join(places[name] for name in divided if name) or "all the records"
+        pooled += f", by {options.split_by}" if options.split_by else ""
         found = [f"{', '.join(pool.sizes)} from {pooled}" for pool in pools]
         found += [f"{name} from {places[name]}" for name in kept]
         for name, rows in kept.items():
             key = ("write", options.seed, name) if options.shuffle else None
             pools.append(Pool((rows,), {name: len(rows)}, key))
         warnings = [f"No record of {n!r} is left." for n in traits.origins if n not in own]
-        warnings += self._leaks(traits, divided, shares)
+        warnings += [*self._leaks(traits, divided, shares), *doubts] if shares else []
         if traits.repeats and options.stratify and len(shares) > 1:
             warnings.append(
                 "The view repeats records, and --stratify may put the copies of one in two splits. "
                 "Leave it out, and they stay together."
             )
         parts_groups = not options.group_by and any(len(pool.sizes) > 1 for pool in pools)
-        if traits.grouped_by and parts_groups:
+        if traits.grouped_by and parts_groups and traits.grouped_by != options.rule[1]:
             warnings.append(
                 f"The source was divided with --group-by {traits.grouped_by}, and these splits part "
                 "its groups. To keep them together, pass that again."
@@ -126,8 +133,17 @@ class Divider:
         default, options = self.source._traits.default_split, self.options
         if options.split is not None:
             return options.split
+        if options.rule[0] == "value":
+            return {}
+        if options.split_by and (default or not own):
+            return parse_split(DEFAULT_SHARES)
         if default or not own:
             return parse_split(default or DEFAULT_SHARES if count > 1 else "train=1")
+        if options.split_by:
+            raise OptionError(
+                f"The source has its own splits ({', '.join(own)}). To divide it anew with --split-by "
+                f"{options.split_by}, pass --split too."
+            )
         if options.stratify or options.group_by:
             raise OptionError(
                 f"The source has its own splits ({', '.join(own)}), so there is nothing to "
@@ -192,8 +208,43 @@ class Divider:
             sizes = {split: size for split, size in sizes.items() if size}
             classes = codes_of(self._column(name, ranges))
             owners = assign_stratified(classes, [*sizes.values()], seed, self._turn(classes, sizes))
-        visit = np.arange(total) if seed is None else shuffled(total, "write", seed)
-        counts = zip(sizes, np.bincount(owners).tolist(), strict=False)
+        return self._pool(ranges, [*sizes], owners)
+
+    def _by_rule(self, ranges: list[range], shares: Shares, own: Mapping[str, range]) -> Pool:
+        (rule, name), earlier = self.options.rule, self.earlier
+        field = self.source.schema[name]
+        if field.shape not in ((), (1,)) or field.dtype == "bits" or "complex" in field.dtype:
+            raise OptionError(f"--split-by takes one number or text, and {name!r} is {field}.")
+        values = self._column(name, ranges)
+        keys = Keys(
+            rule, self.source.schema, name, values, source_rows(ranges, np.arange(len(values)))
+        )
+        if rule == "value":
+            return self._pool(ranges, *by_value(keys, own, [*(earlier or ())]))
+        if rule == "hash":
+            return self._pool(ranges, [*shares], by_hash(keys, shares, self.options.seed))
+        old = {n: np.ma.ravel(split[name]) for n, split in (earlier or {}).items() if n in shares}
+        return self._pool(ranges, [*shares], by_time(keys, shares, old))
+
+    def _doubts_of_rule(self, shares: Shares, pools: Sequence[Pool]) -> list[str]:
+        rule, given = self.options.rule[0], f"--split-by {self.options.split_by}"
+        if self.earlier or not (rule and pools):
+            return []
+        if rule == "time" and "train" in [*shares][1:]:
+            return [
+                f"{given} puts the earliest records in {next(iter(shares))}, and later ones in train. "
+                "If that is not meant, name train first in --split."
+            ]
+        empty = [split for split in shares if split not in pools[0].sizes]
+        return [
+            f"{given} puts no record in {split!r}, so there is no such split." for split in empty
+        ]
+
+    def _pool(self, ranges: list[range], splits: Sequence[str], owners: Ints) -> Pool:
+        """Return the pool in which each member goes to the split at the place that `owners` gives."""
+        total, seed = len(owners), self.options.seed
+        visit = shuffled(total, "write", seed) if self.options.shuffle else np.arange(total)
+        counts = zip(splits, np.bincount(owners).tolist(), strict=False)
         listed = visit[stable_order(owners[visit])]
         return Pool(tuple(ranges), {split: n for split, n in counts if n}, None, listed)
 

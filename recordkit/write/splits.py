@@ -66,6 +66,13 @@ def _share(name: str, text: str) -> Fraction | int | None:
     return share
 
 
+def fractions_of(shares: Shares) -> dict[str, Fraction]:
+    """Return shares that are not counts as fractions that sum to 1."""
+    given = sum(share for share in shares.values() if share is not None)
+    parts = {name: Fraction(1 - given if s is None else s) for name, s in shares.items()}
+    return {name: part / sum(parts.values()) for name, part in parts.items()}
+
+
 def split_sizes(shares: Shares, total: int) -> dict[str, int]:
     """Return sizes that sum to `total`, none of them zero. Fractions round by largest remainder."""
     given = sum(share for share in shares.values() if share is not None)

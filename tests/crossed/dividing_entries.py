@@ -2,11 +2,17 @@
 
 from dataclasses import dataclass, field
 
-from recordkit.schema import can_compress
+import pyarrow as pa
+
+from recordkit.schema import Field, can_compress
 from recordkit.sources.as_source import as_source
+from tests.crossed.schema_entries import Column
 
 WHOLE = "rows"  # The name of a part that is no split.
 _SHARES = {"train": 0.6, "eval": 0.2, "test": 0.2}
+_USAGE = Column(
+    Field("string"), pa.string(), lambda rng, n: ["train", "eval", "train", "test", "train"][n % 5]
+)
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,7 @@ class Dividing:
     options: dict = field(default_factory=dict)
     parts: dict = field(default_factory=lambda: {WHOLE: 40})
     in_dict: bool = False
+    columns: dict = field(default_factory=dict)  # Those that it needs beside the common ones.
 
 
 DIVIDINGS = {
@@ -24,6 +31,9 @@ DIVIDINGS = {
     "group_by": Dividing({"split": _SHARES, "group_by": "group"}),
     "given": Dividing({}, {"train": 24, "eval": 8, "test": 8}, in_dict=True),
     "named_files": Dividing({"split": {"train": 0.75, "eval": 0.25}}, {"train": 32, "test": 8}),
+    "hash": Dividing({"split": _SHARES, "split_by": "hash:id"}),
+    "time": Dividing({"split": _SHARES, "split_by": "time:group"}),
+    "value": Dividing({"split_by": "value:usage"}, columns={"usage": _USAGE}),
 }
 
 

@@ -69,6 +69,8 @@ INEXPRESSIBLE = [
     Listed(f"source: {_UNNAMED}", "later: text_class", "Its labels have no names."),
     Listed("compression: fields", f"schema: {but(SCHEMAS, 'fixed bands bits')}", "No array."),
     Listed("source: Mnist Stego", "dividing: group_by", "It has no column of groups."),
+    Listed("source: Mnist Stego", "dividing: hash time value", "It has no column to go by."),
+    Listed("source: Binary", "dividing: value", "It has no text."),
     Listed("source: Mnist Stego", "view outer: folds_by_group", "It has no column of groups."),
     Listed(
         "source: Mnist Stego", "later: narrower_types out_of_range fraction", "Its types are set."
@@ -86,6 +88,8 @@ INEXPRESSIBLE = [
 ]
 
 REFUSED = [
+    Listed("dividing: hash time value", "later: stratified", "which --stratify contradicts"),
+    Listed("dividing: hash time value", "later: test_file", "--split-by .* given for test"),
     Listed(  # A source that states its types must have those of the dataset.
         f"source: {_ROWS} Arrays Binary {_HDF5} Parquet saved Source TFRecord {_TAR} dict split",
         "later: narrower_types",

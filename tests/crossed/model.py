@@ -1,5 +1,6 @@
 """What a dataset must hold, in plain lists and dicts, and the checks of a real one against that."""
 
+import hashlib
 import io
 import json
 from collections import Counter, defaultdict
@@ -23,6 +24,14 @@ def plain(record):
     """Return a source's record as readers must give it: pixels for files, and classes as text."""
     values = {name: v.pixels if isinstance(v, Picture) else v for name, v in record.items()}
     return values | ({} if values.get("label") is None else {"label": str(values["label"])})
+
+
+def hashed_split(key, seed, shares):
+    """Return a key's split, as docs/splits.md says to find it."""
+    point = int(hashlib.sha256(f"{seed}:{key}".encode()).hexdigest()[:16], 16) / 2**64
+    for name in sorted(shares):
+        if (point := point - shares[name]) < 0:
+            return name
 
 
 def class_names(split):
@@ -132,6 +141,7 @@ class Model:
     versions: list = field(default_factory=list)
     classes: set = field(default_factory=set)  # All that any source has named.
     numbered: dict = field(default_factory=dict)  # The classes in the order that they were given.
+    rule: dict = field(default_factory=dict)  # The first options, if they have `split_by`.
 
     @property
     def splits(self):
@@ -173,6 +183,7 @@ class Model:
         self.versions.append(now)
         same(dataset.version, len(self.versions), "The version")
         self._check_groups()
+        self._check_rule()
         self._check_classes(class_names(dataset["train"]))
         for name, split in dataset.items():
             same(self.exported(split.to_arrow()), now[name], f"The table of {name}")
@@ -183,6 +194,20 @@ class Model:
             for key in keys:
                 homes[self.records[key][self.group_by]].add(name)
         same({g: names for g, names in homes.items() if len(names) > 1}, {}, "Parted groups")
+
+    def _check_rule(self):
+        rule, _, name = self.rule.get("split_by", "").partition(":")
+        held = {
+            s: [self.records[key][name] for key in keys] for s, keys in self.splits.items() if rule
+        }
+        if rule == "time":
+            for a, b in pairwise(self.rule["split"]):
+                assert max(held[a]) < min(held[b]), f"{a} does not end before {b} begins: {held}"
+            return
+        for split, values in held.items():
+            if rule == "hash":
+                values = [hashed_split(v, self.rule["seed"], self.rule["split"]) for v in values]
+            same({*values}, {split}, f"Where the records of {split} belong")
 
     def _check_classes(self, names):
         for name, old in self.numbered.items():

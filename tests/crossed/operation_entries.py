@@ -74,9 +74,9 @@ def _opens(path):
 
 
 def _check_shares(world):
-    """Sizes are exact unless groups forbid it, and so is the mix of classes if it is stratified."""
+    """Sizes are exact unless groups or a rule forbid it, and so is the mix of classes if it is stratified."""
     shares, model = world.options.get("split", {}), world.model
-    if model.group_by:
+    if model.group_by or model.rule:
         return
     field = world.options.get("stratify")
     kinds = {

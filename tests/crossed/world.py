@@ -61,10 +61,11 @@ class World:
         self.rng, self.folder = random.Random(seed), folder
         self.source, self.schema = entries["source"], entries["schema"]
         self.classes, self.dividing = entries["classes"], entries["dividing"]
-        self.columns = COMMON | self.schema.columns
+        self.columns = COMMON | self.dividing.columns | self.schema.columns
         self.options = dict(self.dividing.options)
         self.options |= {"seed": self.rng.randrange(100), "shards": self.rng.choice([1, 2, 3])}
         self.model = Model(self.source.key, self.options.get("group_by"))
+        self.model.rule = self.options if "split_by" in self.options else {}
         self.appending = {"append": True}
         if self.source.is_train and self.model.group_by:
             self.appending["split"] = self.options["split"]
@@ -125,6 +126,8 @@ class World:
                 allowed = self.source.train if name == "train" else [name]
             if name == "train" and self.model.group_by:  # A group's own split comes first.
                 allowed = self.model.splits
+            if self.model.rule:  # The model checks that.
+                allowed = ["train", "eval", "test"]
             self.model.classes |= {*map(str, rows.classes)}
             for record in (plain(self.source.record(row)) for row in rows.rows):
                 self.model.records[key := self.model.key(record)] = record

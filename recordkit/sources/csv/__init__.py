@@ -17,7 +17,7 @@ from recordkit.sources.source import Request, Source
 from recordkit.sources.stream import Faults, StreamSource
 from recordkit.sources.traits import Traits
 
-_TYPES = (*(dtype for dtype in NUMBERS if "complex" not in dtype), "bool", "string")
+_TYPES = (*(dtype for dtype in NUMBERS if "complex" not in dtype), "bool", "string", "category")
 _ALIASES = {"int": "int64", "float": "float64", "str": "string", "text": "string"}
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
@@ -25,8 +25,8 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 class Csv(StreamSource, PathSource):
     """A field for each column of CSV files, plain or compressed, with types inferred from all rows.
 
-    `columns` maps names to types, and `defaults` to what fills their missing cells. `label` makes
-    a class field, and `features` packs columns into the float32 vector `features`. `missing` lists
+    `columns` maps names to types, and `defaults` to what fills their missing cells. `label` and the
+    type "category" make class fields, and `features` packs columns into the float32 vector `features`. `missing` lists
     further cells that mean no value. `fields`, `drop` and `features` take names or patterns, and
     `rename` maps old names to new ones. `quoting="none"` reads quotes as text. The other options are
     found from the files unless given. The files are read when the source is first used.

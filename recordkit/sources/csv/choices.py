@@ -25,6 +25,10 @@ class Choices:
     decimal: str | None
     target: Schema | None = None  # That of the dataset which is appended to.
     inherits_label: bool = False
+    categories: Sequence[str] = ()  # The text columns that become class fields.
+
+    def has_classes(self, name: str) -> bool:
+        return name == self.label or name in self.categories
 
 
 def resolved(choices: Choices, names: list[str]) -> tuple[Choices, dict[str, str]]:
@@ -44,8 +48,18 @@ def resolved(choices: Choices, names: list[str]) -> tuple[Choices, dict[str, str
         if name not in kept:
             raise OptionError(f"{name!r} is dropped, so no other option can name it.")
     features = _in_recorded_order([name for name in features if name in kept], choices, known)
-    types = _expected_types(choices.target, kept, label) | types
-    return replace(choices, types=types, defaults=defaults, label=label, features=features), kept
+    were = recorded(choices.target, "category")
+    types = {name: "category" for name, new in kept.items() if new in were} | types
+    categories = [name for name, dtype in types.items() if dtype == "category"]
+    if packed := [name for name in categories if name in features]:
+        raise OptionError(
+            f"--features holds numbers, and {packed[0]!r} is a category. Leave it out."
+        )
+    types = (
+        _expected_types(choices.target, kept, label) | types | dict.fromkeys(categories, "string")
+    )
+    choices = replace(choices, types=types, defaults=defaults, categories=categories)
+    return replace(choices, label=label, features=features), kept
 
 
 def field_notes(choices: Choices) -> dict[str, dict[str, Any]]:
@@ -54,6 +68,8 @@ def field_notes(choices: Choices) -> dict[str, dict[str, Any]]:
     if choices.label:
         label = rename.get(choices.label, choices.label)
         notes[label] = {"label": label} | ({"inherited": True} if choices.inherits_label else {})
+    for name in choices.categories:
+        notes.setdefault(rename.get(name, name), {})["category"] = True
     if choices.features:
         notes[FEATURES] = {"columns": [rename.get(name, name) for name in choices.features]}
     return notes

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit.columns import Array, object_array
+from recordkit.dataset.agreement.classes import are_numbers
 from recordkit.errors import OptionError
 from recordkit.schema import Field
 from recordkit.sources.csv.numbers import to_numbers, trimmed
@@ -49,7 +50,7 @@ class Column:
             self.dtype, optional=gaps and self.dtype != "string" and "float" not in self.dtype
         )
 
-    def make_label(self, distinct: Sequence[set[str]]) -> None:
+    def make_label(self, distinct: Sequence[set[str]], is_category: bool) -> None:
         """Find the classes among the distinct cells of each file."""
         found = []
         for file, cells in enumerate(distinct):
@@ -58,6 +59,8 @@ class Column:
             found.append(values[~bad & (~gaps | (self.default is not None))])
         values = np.concatenate(found)
         self.labels = find_labels(self.name, [values] if len(values) else [])
+        if is_category and are_numbers(classes := self.labels.field.classes or ()):
+            self.labels = Labels(Field("int64", classes=sorted(classes, key=int)), None)
 
     def read(self, cells: Any, file: int) -> tuple[Any, Array, Array]:
         """Return the values, which cells are gaps, and which hold something that does not fit."""

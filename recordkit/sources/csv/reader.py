@@ -117,7 +117,9 @@ class Reader:
         lacking = [name for name in shared if name not in dialect.names]
         for name in own + lacking:
             forced = self._forced(name)
-            counts = CellCounts(name, choices.missing, forced is not None, name == choices.label)
+            counts = CellCounts(
+                name, choices.missing, forced is not None, choices.has_classes(name)
+            )
             if forced == "string":
                 counts.readings.clear()
             cell_counts[name] = counts
@@ -158,13 +160,15 @@ class Reader:
         numeric = forced != "string" and (forced or all(s.readings - {"bool"} for s in cell_counts))
         marks = [decimal_mark(t, name, choices.decimal) if numeric else None for t in self._tables]
         dtype = forced or self._inferred_dtype(name, marks)
-        is_label = name == choices.label
+        is_label = choices.has_classes(name)
         if is_label and choices.target and not default and not any(c.filled for c in cell_counts):
             dtype, is_label = "int64", False  # The new records have no labels yet.
         missing, gaps = self._missing_cells(name, dtype)
         column = Column(name, dtype, marks, not forced, missing, default, gaps)
         if is_label:
-            column.make_label([counts.distinct for counts in cell_counts])
+            column.make_label(
+                [counts.distinct for counts in cell_counts], name in choices.categories
+            )
         return column
 
     def _inferred_dtype(self, name: str, marks: list[str | None]) -> str:
@@ -187,7 +191,7 @@ class Reader:
         if dtype != "string":
             return [*missing, *MISSING], any(s.empty or s.marked for s in cell_counts)
         gaps = any(counts.empty for counts in cell_counts)
-        if name != self._choices.label:
+        if not self._choices.has_classes(name):
             return missing, gaps
         marked = {cell for s in cell_counts for cell in s.distinct.intersection(MISSING)}
         # NA may be a class, such as a country. It is a gap if the numbers beside it use it so.

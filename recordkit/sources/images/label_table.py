@@ -349,6 +349,7 @@ def _read_as(source: Csv, target: Schema, key: str, label: str | None) -> Csv:
     names = {name: name for name in target if name not in ("name", "image", "label", key)}
     names |= {"label": label} if label and "label" in target else {}
     columns = {name: {"columns": each} for name, each in recorded(target, "columns").items()}
+    columns |= {names[n]: {"category": True} for n in recorded(target, "category") if n in names}
     fields = {new: target[old] for old, new in names.items()}
     return source._expecting(with_notes(fields, columns)) if fields else source
 
@@ -357,8 +358,9 @@ def _likely_label(source: Source, key: str, may_guess: bool) -> str | None:
     """Return the column that is named for classes, or else the only other one, if its values repeat."""
     schema = source.schema
     others = [name for name in schema if name not in (key, "column_1")]
+    inputs = recorded(schema, "category") if len(others) > 1 else {}
     named = [name for name in others if NAMES_CLASSES.fullmatch(name)]
-    named = named or [name for name in others if label_classes(schema[name])]
+    named = named or [name for name in others if label_classes(schema[name]) and name not in inputs]
     if len(found := named or others * may_guess) != 1:
         return None
     if (
