@@ -5,7 +5,7 @@ import io
 import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from posixpath import basename
 
 import numpy as np
@@ -29,9 +29,8 @@ def plain(record):
 def hashed_split(key, seed, shares):
     """Return a key's split, as docs/splits.md says to find it."""
     point = int(hashlib.sha256(f"{seed}:{key}".encode()).hexdigest()[:16], 16) / 2**64
-    for name in sorted(shares):
-        if (point := point - shares[name]) < 0:
-            return name
+    ends = accumulate(shares[name] for name in sorted(shares))
+    return sorted(shares)[sum(end <= point for end in ends)]
 
 
 def class_names(split):

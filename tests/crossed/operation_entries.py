@@ -74,7 +74,7 @@ def _opens(path):
 
 
 def _check_shares(world):
-    """Sizes are exact unless groups or a rule forbid it, and so is the mix of classes if it is stratified."""
+    """Sizes are exact unless groups or a rule forbid it, and so is a stratified mix of classes."""
     shares, model = world.options.get("split", {}), world.model
     if model.group_by or model.rule:
         return

@@ -70,8 +70,8 @@ def _read_npz(files, rows):
 class OwnSource(rk.sources.Source):
     def __init__(self, rows, path):
         self.arrays = _arrays(rows)
-        if "text" in self.arrays:
-            self.arrays["text"] = self.arrays["text"].astype(object)
+        for name in {"text", "usage"} & {*self.arrays}:
+            self.arrays[name] = self.arrays[name].astype(object)
         fields = {name: column.field for name, column in rows.columns.items()}
         self.schema = rk.Schema(fields | {"label": rk.Field("int64")})
 

@@ -26,10 +26,11 @@ class Csv(StreamSource, PathSource):
     """A field for each column of CSV files, plain or compressed, with types inferred from all rows.
 
     `columns` maps names to types, and `defaults` to what fills their missing cells. `label` and the
-    type "category" make class fields, and `features` packs columns into the float32 vector `features`. `missing` lists
-    further cells that mean no value. `fields`, `drop` and `features` take names or patterns, and
-    `rename` maps old names to new ones. `quoting="none"` reads quotes as text. The other options are
-    found from the files unless given. The files are read when the source is first used.
+    type "category" make class fields, and `features` packs columns into the float32 vector
+    `features`. `missing` lists further cells that mean no value. `fields`, `drop` and `features` take
+    names or patterns, and `rename` maps old names to new ones. `quoting="none"` reads quotes as text.
+    The other options are found from the files unless given. The files are read when the source is
+    first used.
     """
 
     def __init__(
