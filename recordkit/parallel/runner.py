@@ -10,6 +10,7 @@ from typing import Generic, Protocol, TypeVar, TypeVarTuple
 
 from recordkit.errors import HOW_TO_RESUME, OptionError, RecordkitError, whole_number
 from recordkit.parallel.dask import Cluster, LostError, connected
+from recordkit.parallel.processes import worker_processes
 from recordkit.parallel.progress import Bar
 from recordkit.parallel.workers import PackedTask, Reducer, VisibleFiles
 from recordkit.threads import usable_cores
@@ -63,6 +64,18 @@ class Runner:
         self._shared: object = None
         self._reducer: Reducer | None = None
         self._checked = False
+        self._halt: Callable[[], None] | None = None  # Ends the tasks that have begun.
+
+    @contextmanager
+    def in_processes(self, most: int) -> Iterator["Runner"]:
+        """Yield a runner for tasks that hold the GIL: this one, if it has an executor."""
+        if self.executor:
+            yield self
+            return
+        with worker_processes(min(most, self._workers or usable_cores())) as (executor, halt):
+            runner = Runner(None, executor, self._progress)
+            runner._halt = halt
+            yield runner
 
     def expect(self, paths: Sequence[str]) -> None:
         """Name the files and folders that other processes must be able to see."""
@@ -131,6 +144,8 @@ class Runner:
                 raise
             finally:
                 stopped.set()
+                if running and self._halt:
+                    self._halt()
                 futures.wait([future for future in running if not future.cancel()])
 
     def _in_flight(self, threads: int) -> int:

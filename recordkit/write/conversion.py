@@ -1,8 +1,10 @@
 """The one way from a source to a committed dataset: new, overwritten, appended to, or resumed."""
 
 import logging
-from contextlib import nullcontext
-from dataclasses import dataclass
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -13,7 +15,7 @@ from recordkit.format import tfds
 from recordkit.format.manifest import MANIFEST
 from recordkit.parallel.runner import Runner
 from recordkit.parallel.sharing import shared_with_workers
-from recordkit.sources.source import Source
+from recordkit.sources.source import Source, digest
 from recordkit.storage.paths import Location
 from recordkit.text import plural
 from recordkit.write.advice import warnings_of
@@ -21,7 +23,12 @@ from recordkit.write.append import fitted, inherited
 from recordkit.write.call import ConvertCall
 from recordkit.write.commit import Earlier, drafted, publish
 from recordkit.write.compress import suggestion, with_compressed
+from recordkit.write.divide import Division
 from recordkit.write.fix_classes import with_fixed_classes
+from recordkit.write.mapping.chunk_task import FunctionError
+from recordkit.write.mapping.function import Function
+from recordkit.write.mapping.inputs import divided, new_rows
+from recordkit.write.mapping.run import Mapper
 from recordkit.write.mend import check_same, mend
 from recordkit.write.options import Options
 from recordkit.write.plan import Plan, make_plan
@@ -35,6 +42,10 @@ log = logging.getLogger("recordkit")
 
 Mode: TypeAlias = Literal["new", "overwrite", "append", "update"]
 Recipe: TypeAlias = dict[str, Any]  # What must be the same for staged shards to be used.
+
+# In the work folder: the user's function failed. What it had finished is kept for --resume, and
+# stands in the way of no other run.
+_FAILED = "map-failed"
 
 
 @dataclass(frozen=True)
@@ -54,32 +65,75 @@ class Conversion:
     def _adds(self) -> bool:
         return self.mode in ("append", "update")
 
+    @cached_property
+    def _function(self) -> Function | None:
+        return None if self.call.map is None else Function.of(self.call.map)
+
     def run(self) -> None:
+        function = self._function
         stopped = self._stopped_work()
         dataset = open_folder(self.workspace.folder) if self._adds else None
         if self.call.resume and stopped is None and self._was_finished(dataset):
             return
-        rows, warnings = self.call.new_rows(self.source, dataset)
+        rows, warnings = new_rows(self.call, self.source, dataset)
         if rows is not None and not len(rows):
             self.call.warn([*warnings, *self.source._traits.account.warnings()])
             log.info("There are no new files, so nothing was changed.")
             return
-        job = self._job(dataset, rows)
-        self.call.warn([*warnings, *warnings_of(job.plan, dataset)])
-        for warning in job.plan.warnings:
-            log.warning(warning)
         try:
-            self._write(job, stopped is not None and self._can_go_on(stopped, _recipe_of(job)))
+            if function:
+                self._map_and_write(self._mapper(function, dataset, rows), stopped, warnings)
+                return
+            job = self._job(dataset, rows)
+            self._warn(job.plan, dataset, warnings)
+            recipe = self._recipe(job.plan.source, job.plan.options, job.plan.division, dataset)
+            is_resumed = stopped is not None and self._can_go_on(stopped, recipe)
+            self._check_replaceable(job)
+            with self._working(recipe, is_resumed):
+                self._write(job, is_resumed, self.source)
         except AllSkippedError as error:
             if self.mode != "update":
                 raise
             # The same files will come every night.
             self.call.warn([f"Nothing was changed. {error}"])
 
+    def _map_and_write(self, mapper: Mapper, stopped: Recipe | None, warnings: list[str]) -> None:
+        inputs, dataset = mapper.inputs, mapper.dataset
+        traits = inputs.source._traits
+        if self.call.strict:  # Before the long part.
+            found = *traits.account.warnings(), *traits.warnings, *inputs.division.warnings
+            self.call.warn([*warnings, *found])
+        recipe = self._recipe(inputs.source, inputs.options, inputs.division, dataset)
+        if stopped and (failed := self.workspace.work / _FAILED).exists():
+            if _differ(stopped, recipe):
+                self.workspace.abandon()
+                stopped = None
+            else:
+                failed.unlink()
+        is_resumed = stopped is not None and self._can_go_on(stopped, recipe)
+        self.workspace.check_replaceable([MANIFEST], traits.inputs)
+        with self._working(recipe, is_resumed):
+            job = self._mapped_job(mapper, digest(recipe))
+            self._warn(job.plan, dataset, warnings)
+            self._check_replaceable(job)
+            self._write(job, is_resumed, job.plan.source)
+
+    def _warn(self, plan: Plan, dataset: Dataset | None, warnings: list[str]) -> None:
+        self.call.warn([*warnings, *warnings_of(plan, dataset)])
+        for warning in plan.warnings:
+            log.warning(warning)
+
     def _stopped_work(self) -> Recipe | None:
         """Return the recipe of unfinished work that is to be resumed. Refuse to disturb any other."""
         workspace, folder = self.workspace, self.workspace.folder
         saved = workspace.recipe()
+        if (
+            saved
+            and not (self.call.resume and self._function)
+            and (workspace.work / _FAILED).exists()
+        ):
+            workspace.abandon()
+            saved = None
         if saved is not None and self._adds and not self.call.resume:
             raise OptionError(
                 f"Another append to {folder} is running, or was stopped. Wait for it, or pass --resume."
@@ -102,58 +156,102 @@ class Conversion:
     def _was_finished(self, dataset: Dataset | None) -> bool:
         """Say whether this very conversion has been committed. If so, rebuild what is damaged in it."""
         if self.mode == "new" and self.workspace.finished:
-            mend(self._job(None))
+            self._mend(None)
             return True
         if self.mode != "append" or not dataset or dataset.version == 1:
             return False
         try:
-            mend(self._job(open_folder(self.workspace.folder, dataset.version - 1)))
+            self._mend(open_folder(self.workspace.folder, dataset.version - 1))
         except InputError:
             return False
         return True
+
+    def _mend(self, dataset: Dataset | None) -> None:
+        if not self._function:
+            mend(self._job(dataset))
+            return
+        mapper = self._mapper(self._function, dataset, None)
+        self.workspace.start(None)
+        try:
+            mend(self._mapped_job(mapper, os.urandom(4).hex()), is_begun=True)
+        finally:
+            self.workspace.abandon()
 
     def _can_go_on(self, stopped: Recipe, recipe: Recipe) -> bool:
         """Refuse another conversion than the one that was stopped. Another append replaces it."""
         if not self._adds:
             check_same(stopped, recipe, self.workspace.folder)
-        elif any(stopped.get(key) != value for key, value in recipe.items()):
+        elif _differ(stopped, recipe):
             self.workspace.take_over()
             log.warning("An unfinished append had another source or other options, and is dropped.")
             return False
         return True
 
-    def _job(self, dataset: Dataset | None, rows: Ints | None = None) -> Job:
-        seal, work = self.workspace.seal or b"", self.workspace.work
-        earlier = Earlier(contents_of(dataset).manifest, checksum_in(seal)) if dataset else None
-        plan = planned(self.source, self.call.options, self.runner, dataset, rows, work)
-        return Job(plan, self.workspace, self.runner, earlier)
+    def _earlier(self, dataset: Dataset | None) -> Earlier | None:
+        seal = self.workspace.seal or b""
+        return Earlier(contents_of(dataset).manifest, checksum_in(seal)) if dataset else None
 
-    def _write(self, job: Job, is_begun: bool) -> None:
-        plan, workspace, earlier = job.plan, self.workspace, job.earlier
-        names = [
-            stem + shard_ending(plan.options.compression) for stem in job.planned_names.values()
-        ]
+    def _job(self, dataset: Dataset | None, rows: Ints | None = None) -> Job:
+        work = self.workspace.work
+        plan = planned(self.source, self.call.options, self.runner, dataset, rows, work)
+        return Job(plan, self.workspace, self.runner, self._earlier(dataset))
+
+    def _mapper(self, function: Function, dataset: Dataset | None, rows: Ints | None) -> Mapper:
+        work = self.workspace.work
+        inputs = divided(self.source, self.call.options, self.runner, dataset, rows, work)
+        return Mapper(inputs, function, dataset, work)
+
+    def _mapped_job(self, mapper: Mapper, key: str) -> Job:
+        """Workers outlive a killed run by a moment, so each recipe has a folder of its own."""
+        plan = replace(mapper, folder=mapper.folder / f"map-{key}").plan(self.runner)
+        # A function may give other results the second time. Staged shards are then of no use.
+        tag = f"{plan.source.fingerprint()[:12]}-"
+        return Job(plan, self.workspace, self.runner, self._earlier(mapper.dataset), tag)
+
+    def _recipe(
+        self, source: Source, options: Options, division: Division, dataset: Dataset | None
+    ) -> Recipe:
+        recipe = options.to_json() | {"source": source.fingerprint()}
+        recipe |= {"map": self._function.fingerprint} if self._function else {}
+        recipe |= {"takes_turns": True} if division.takes_turns else {}
+        return recipe | ({APPENDS_TO: old.crc32c} if (old := self._earlier(dataset)) else {})
+
+    def _check_replaceable(self, job: Job) -> None:
+        plan = job.plan
+        ending = shard_ending(plan.options.compression)
+        names = [stem + ending for stem in job.planned_names.values()]
         names += [] if plan.options.compression else tfds.describe(plan.source.schema, {})
-        workspace.check_replaceable([MANIFEST, *names], plan.source._traits.inputs)
-        if not is_begun:
-            workspace.start(_recipe_of(job))
+        self.workspace.check_replaceable([MANIFEST, *names], plan.source._traits.inputs)
+
+    @contextmanager
+    def _working(self, recipe: Recipe, is_resumed: bool) -> Iterator[None]:
+        workspace = self.workspace
+        if not is_resumed:
+            workspace.start(recipe)
         workspace.remove_leftovers()
         try:
-            staged = stage(job, is_begun)
-            notes, warnings = summary_of(plan, staged)
-            if earlier and staged.digest:
-                warnings += repeats(plan, self.source, staged.digest, earlier.manifest)
-            self.call.warn(warnings)
-            options = plan.recorded_options(staged.digest)
-            draft = drafted(plan.layout, options, staged.shards, staged.skipped, earlier)
-            publish(workspace, draft, plan.source._traits.inputs)
+            yield
+        except FunctionError:
+            (workspace.work / _FAILED).write_bytes(b"\n")
+            raise
         except InputError:
             # The cure is another source or other options, with which no staged shard could be reused.
-            if not is_begun:
+            if not is_resumed:
                 workspace.abandon()
             raise
         except StoreError as error:
             raise StoreError(f"{error} {HOW_TO_RESUME}") from None
+
+    def _write(self, job: Job, is_resumed: bool, given: Source) -> None:
+        plan, earlier = job.plan, job.earlier
+        staged = stage(job, is_resumed)
+        notes, warnings = summary_of(plan, staged)
+        if earlier and staged.digest:
+            warnings += repeats(plan, given, staged.digest, earlier.manifest)
+        self.call.warn(warnings)
+        options = plan.recorded_options(staged.digest)
+        draft = drafted(plan.layout, options, staged.shards, staged.skipped, earlier)
+        publish(self.workspace, draft, plan.source._traits.inputs)
         if self.mode == "update" and plan.source._traits.notes and not plan.options.limit:
             notes.append("Any counts of images above are of the whole source.")
         if earlier:
@@ -184,7 +282,5 @@ def planned(
         return make_plan(source, options, runner, dataset)
 
 
-def _recipe_of(job: Job) -> Recipe:
-    recipe = job.plan.options.to_json() | {"source": job.plan.source.fingerprint()}
-    recipe |= {"takes_turns": True} if job.plan.division.takes_turns else {}
-    return recipe | ({APPENDS_TO: job.earlier.crc32c} if job.earlier else {})
+def _differ(stopped: Recipe, recipe: Recipe) -> bool:
+    return any(stopped.get(key) != value for key, value in ({"map": None} | recipe).items())

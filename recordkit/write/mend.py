@@ -22,9 +22,14 @@ log = logging.getLogger("recordkit")
 
 def check_same(saved: Mapping[str, Any], present: Mapping[str, Any], folder: Location) -> None:
     """Refuse to go on with other options, or another source, than those saved."""
-    for key, value in present.items():
+    for key, value in ({"map": None} | {**present}).items():
         if key == "source" and saved.get(key) != value:
             raise _other_source(folder)
+        if key == "map" and saved.get(key) != value:
+            raise InputError(
+                f"The function of --map is not the one with which {folder} was begun, or its file "
+                "has changed. Pass --overwrite to start again."
+            )
         if key in saved and saved[key] != value:
             raise InputError(
                 f"{folder} was begun with {key} {saved[key]!r}, not {value!r}. "
@@ -44,7 +49,7 @@ def _is_damaged(tick: Tick, folder: Location, file: FileInfo) -> bool:
     return bool(fault)
 
 
-def mend(job: Job) -> None:
+def mend(job: Job, is_begun: bool = False) -> None:
     """Rebuild what is damaged in a finished dataset, and leave the rest untouched.
 
     A manifest holds no paths or times. So the source is recognized by its content: every shard is
@@ -60,7 +65,8 @@ def mend(job: Job) -> None:
         raise _other_source(folder)
     if job.earlier and len(job.plan) < sum(shard.records for shard in manifest.shards):
         raise _other_source(folder)
-    workspace.start(None)
+    if not is_begun:
+        workspace.start(None)
     try:
         staged: dict[str, list[ShardInfo]] = defaultdict(list)
         specs: dict[str, ShardSpec] = {}

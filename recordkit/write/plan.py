@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +13,7 @@ from recordkit.dataset.dataset import Dataset
 from recordkit.errors import InputError, OptionError
 from recordkit.format.encode import encode
 from recordkit.format.layout import Layout
-from recordkit.format.manifest import DIGEST, GIVEN_GROUPS, GIVEN_SPLITS
+from recordkit.format.manifest import DIGEST, GIVEN_GROUPS, GIVEN_SPLITS, Manifest
 from recordkit.parallel.runner import Runner
 from recordkit.schema import uncompressed
 from recordkit.sources.source import Source, layout_of
@@ -25,6 +25,7 @@ SHARD_BYTES = 128_000_000
 SMALLEST_SHARD_BYTES = 4_000_000
 SHARDS_OF_A_SMALL_SPLIT = 8
 MAX_SHARDS = 1_000_000
+MAPPED = "mapped"  # Among the options of a version that a function made.
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Plan:
     shards: tuple[ShardSpec, ...]
     record_bytes: int  # Exact for the fixed layout; otherwise a sample's mean, inflated.
     warnings: tuple[str, ...]  # About the options. Those about the input are the division's.
+    mapped: tuple[str, ...] | None = None  # After `map`, the fields that are as the input had them.
 
     @property
     def pools(self) -> tuple[Pool, ...]:
@@ -61,24 +63,52 @@ class Plan:
         )
         if self.division.grouped_by != self.options.group_by:
             given |= {GIVEN_GROUPS: self.division.grouped_by}
+        if self.mapped is not None:
+            given |= {MAPPED: {"unchanged": [*self.mapped]}}
         return self.options.to_json() | given | ({DIGEST: digest.to_json()} if digest else {})
+
+
+def unchanged_fields(manifest: Manifest) -> dict[str, str]:
+    """Return the fields that a dataset has just as its inputs had them, for `picked`."""
+    mapped = [
+        {*each[MAPPED]["unchanged"]} for each in manifest.options_by_version if MAPPED in each
+    ]
+    return {name: name for name in manifest.layout.schema if all(name in each for each in mapped)}
 
 
 def make_plan(
     source: Source, options: Options, runner: Runner, earlier: Dataset | None = None
 ) -> Plan:
     """Decide the splits, the order and the shards. `earlier` is the dataset that they are added to."""
+    record_bytes = record_size(source, options)
+    division = Divider(source, options, runner, record_bytes, earlier).divide()
+    return _cut(source, options, division, record_bytes)
+
+
+def settled_plan(source: Source, options: Options, origin: Division) -> Plan:
+    """Plan for records that were made, split by split, from those that `origin` divided."""
+    pools = tuple(
+        Pool((rows,), {name: len(rows)}, ("write", options.seed, name) if options.shuffle else None)
+        for name, rows in own_splits(source, None).items()
+    )
+    record_bytes = record_size(source, replace(options, limit=None))
+    return _cut(source, options, replace(origin, pools=pools), record_bytes)
+
+
+def record_size(source: Source, options: Options) -> int:
     if not len(source):
         raise InputError("The source has no records.")
     layout = layout_of(source)
-    record_bytes = layout.frame_size if layout.fixed else _sample_size(source, layout, options)
-    division = Divider(source, options, runner, record_bytes, earlier).divide()
+    return layout.frame_size if layout.fixed else _sample_size(source, layout, options)
+
+
+def _cut(source: Source, options: Options, division: Division, record_bytes: int) -> Plan:
     largest = max(size for pool in division.pools for size in pool.sizes.values())
     shards = tuple(_shards(division.pools, largest, record_bytes, options))
     warnings: tuple[str, ...] = ()
     if options.shards and options.shards > largest:
         warnings += (f"No shard may be empty, so there are {largest:,}, not {options.shards:,}.",)
-    return Plan(source, options, layout, division, shards, record_bytes, warnings)
+    return Plan(source, options, layout_of(source), division, shards, record_bytes, warnings)
 
 
 def _shards(

@@ -1,13 +1,15 @@
 """What a conversion would make, found with nothing written."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from recordkit.columns import Batch
-from recordkit.dataset.dataset import open_folder
+from recordkit.dataset.dataset import Dataset, open_folder
 from recordkit.errors import InputError
 from recordkit.format.batches import records_of, unpacked
 from recordkit.format.decode import decode
@@ -19,10 +21,14 @@ from recordkit.write.call import ConvertCall
 from recordkit.write.compress import suggestion
 from recordkit.write.conversion import planned
 from recordkit.write.divide import source_rows
+from recordkit.write.mapping.function import Function
+from recordkit.write.mapping.inputs import Inputs, divided, new_rows
+from recordkit.write.mapping.run import Mapper
 from recordkit.write.plan import Plan
-from recordkit.write.stage import account_of, notes_of_plan
+from recordkit.write.stage import AllSkippedError, account_of, notes_of_plan
 
 _NAMES, _RECORDS = 20, 2  # For each kind of thing that is left out, and for each split.
+_MAPPED, _MAPPED_AT_MOST = 8, 500  # For each split.
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,44 @@ def preview(given: Any, call: ConvertCall) -> Preview | None:
     """Return None if an update would add nothing."""
     with call.prepared(given) as (source, runner):
         dataset = open_folder(absolute(call.folder)) if call.adds else None
-        rows, said = call.new_rows(source, dataset)
+        rows, said = new_rows(call, source, dataset)
         if rows is not None and not len(rows):
             call.warn(said)
             return None
-        plan = planned(source, call.options, runner, dataset, rows)
+        if call.map is not None:
+            inputs = divided(source, call.options, runner, dataset, rows)
+            return _mapped_preview(inputs, Function.of(call.map), dataset, said)
+        return _preview_of(planned(source, call.options, runner, dataset, rows), dataset, said)
+
+
+def _mapped_preview(
+    inputs: Inputs, function: Function, dataset: Dataset | None, said: list[str]
+) -> Preview:
+    """Map the first few records of each split. A function that drops them all gets more."""
+
+    def tried(count: int) -> Preview:
+        with TemporaryDirectory() as folder:
+            plan = Mapper(inputs, function, dataset, Path(folder)).trial(count)
+            return _preview_of(plan, dataset, said)
+
+    try:
+        found = tried(_MAPPED)
+    except AllSkippedError:
+        try:
+            found = tried(_MAPPED_AT_MOST)
+        except AllSkippedError as error:
+            raise InputError(
+                f"A dry run tries only the first records of each split. {error}"
+            ) from None
+    sizes = Counter[str]()
+    for pool in inputs.division.pools:
+        sizes.update(pool.sizes)
+    whole = ", ".join(f"{size:,} of {split}" for split, size in sizes.items())
+    note = f"The schema and the counts are of those few results. In all, map would get {whole}."
+    return replace(found, notes=[*found.notes, note])
+
+
+def _preview_of(plan: Plan, dataset: Dataset | None, said: list[str]) -> Preview:
     records = Counter[str]()
     for spec in plan.shards:
         records[spec.split] += len(spec.places)

@@ -10,6 +10,7 @@ from recordkit.account import Account, left_out, used
 from recordkit.columns import Batch
 from recordkit.errors import InputError
 from recordkit.format.manifest import MANIFEST, ShardInfo
+from recordkit.sources.source import Source
 from recordkit.text import format_size, plural, some
 from recordkit.write.checks.findings import findings
 from recordkit.write.checks.sampled import joined
@@ -91,10 +92,15 @@ def summary_of(plan: Plan, staged: Staged) -> tuple[list[str], list[str]]:
 
 def account_of(plan: Plan, written: int | None = None) -> Account:
     """Return the source's account, with the rows that the conversion takes of it."""
-    unit = "record" if plan.source._traits.names_files else "row"
-    rows = Account() if unit == "record" else used(unit, len(plan) if written is None else written)
-    beyond = left_out(unit, "beyond --limit", len(plan.source) - len(plan))
-    return plan.source._traits.account + rows + beyond
+    if plan.mapped is not None:
+        return plan.source._traits.account
+    return account_of_rows(plan.source, len(plan), len(plan) if written is None else written)
+
+
+def account_of_rows(source: Source, taken: int, good: int) -> Account:
+    unit = "record" if source._traits.names_files else "row"
+    rows = Account() if unit == "record" else used(unit, good)
+    return source._traits.account + rows + left_out(unit, "beyond --limit", len(source) - taken)
 
 
 def notes_of_plan(plan: Plan) -> list[str]:

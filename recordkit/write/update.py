@@ -61,6 +61,14 @@ def _matches(source: Source, dataset: Dataset) -> tuple[list[str], list[tuple[Sp
     return names, [(dataset[key], stored[key], found[key]) for key in stored]
 
 
+def unseen_rows(source: Source, dataset: Dataset) -> Ints:
+    """Return the source's rows whose names the dataset lacks."""
+    is_new = np.ones(len(source), bool)
+    for _, _, found in _matches(source, dataset)[1]:
+        is_new[found[found >= 0]] = False
+    return np.flatnonzero(is_new)
+
+
 def _new_rows(source: Source, dataset: Dataset) -> tuple[Ints, list[str]]:
     (names, matches), gone, changed = _matches(source, dataset), list[str](), list[str]()
     is_new = np.ones(len(names), bool)

@@ -27,7 +27,7 @@ from recordkit.text import is_unicode
 _KINDS = {"string": "text", "bytes": "bytes"}
 
 
-def _as_array(value: Any) -> Array:
+def as_array(value: Any) -> Array:
     """Return a copy, since a generator may go on to reuse its buffer."""
     if isinstance(value, str | bytes | bytearray | memoryview):
         return object_array([value if isinstance(value, str) else bytes(value)]).reshape(())
@@ -70,49 +70,32 @@ def _cast(values: Array, dtype: np.dtype[Any], may_round: bool) -> Array:
     return typed
 
 
-class Column:
-    """Takes values one by one, spools them in chunks, and gives them back in the final type."""
+class Inference:
+    """Works out one field from its values, unless the field is given."""
 
-    def __init__(self, name: str, field: Field | None) -> None:
+    def __init__(self, name: str, field: Field | None = None) -> None:
         self._name, self._given = name, field
         self._kind = _KINDS.get(field.dtype, "a number") if field else ""
         self._shape: tuple[int | None, ...] | None = field.shape if field else None
-        self._dtypes: set[np.dtype[Any]] = set()
+        self._dtypes = frozenset[np.dtype[Any]]()
         self._optional = False
         self._only_nan: bool | None = None  # None until there is a value.
-        self._codes = {c: i for i, c in enumerate(field.classes or ())} if field else {}
-        self._pending: list[Array | None] = []
-        self._spool = Spool()
-        self._chunks: list[list[tuple[np.dtype[Any], int]]] = []
-        self.longest = 0
 
-    def check(self, value: Any) -> Array | None:
-        """Return the value as an array, or raise `MisfitError`. Nothing is remembered yet."""
-        field = self._given
+    def is_gap(self, value: Any) -> bool:
+        """Say whether a value is missing. Among numbers, NaN is a value."""
         is_number = isinstance(value, float | np.floating) and self._kind not in _KINDS.values()
-        if not is_number and is_missing(value):
-            if field and not field.optional:
-                raise MisfitError("is missing, and the field is not optional")
-            return None
-        if field and kind_of(field).holds_files:
-            given = value if isinstance(value, bytes) else _as_array(value)
-            return _as_array(kind_of(field).stored_file(given))
-        if self._codes and isinstance(value, list | tuple):
-            value = [
-                self._codes.get(item, item) if isinstance(item, str) else item for item in value
-            ]
-        array = _as_array(self._codes.get(value, value) if isinstance(value, str) else value)
-        kind = _sort_of(array)
-        if kind == "text" and not all(map(is_unicode, array.flat)):
-            raise MisfitError("is not valid Unicode")
+        return not is_number and is_missing(value)
+
+    def check_like(self, array: Array) -> None:
+        """Raise `MisfitError` if a value cannot share a field with those so far."""
+        kind, shape = sort_of(array), self._shape
         if self._only_nan and kind in _KINDS.values() and not array.ndim:
-            return array
+            return
         if kind and self._kind and kind != self._kind:
-            classes = " among the classes" if self._codes else ""
+            classes = " among the classes" if self._given and self._given.classes else ""
             raise MisfitError(f"is {kind}, not {self._kind}{classes}")
-        shape = self._shape
-        if shape and array.shape == (0,) and not (field and shape[0]):
-            return array
+        if self._is_empty_list(array):
+            return
         settled = self._kind or not array.ndim  # There may have been only empty lists so far.
         if (
             shape is not None
@@ -122,7 +105,78 @@ class Column:
             raise MisfitError(f"has the shape {array.shape}, not {shape}")
         if 0 in array.shape[1:]:
             raise MisfitError(f"has the shape {array.shape}, and only its first size can be 0")
-        return self._fitted(field, array) if field else array
+
+    def _is_empty_list(self, array: Array) -> bool:
+        shape = self._shape
+        return bool(shape and array.shape == (0,) and not (self._given and shape[0]))
+
+    def _ends_gaps(self, array: Array | None) -> bool:
+        """Say whether this value shows that the NaNs before it were gaps in text."""
+        return bool(self._only_nan and array is not None and array.dtype.hasobject)
+
+    def learn(self, array: Array | None) -> None:
+        """Take account of a value that fits."""
+        if self._ends_gaps(array):
+            self._kind, self._shape, self._optional = "", None, True
+        if array is not None and self._only_nan is not False:
+            self._only_nan = not (self._given or array.ndim) and is_missing(array[()])
+        if array is None:
+            self._optional = True
+        elif not self._given:
+            if self._shape is None or not self._kind:
+                first = array.shape[:1] if self._shape is None and array.size else (None,)
+                self._shape = (*first, *array.shape[1:])
+            elif array.shape != self._shape:
+                self._shape = (None, *self._shape[1:])
+            self._kind = self._kind or sort_of(array)
+            if array.dtype not in self._dtypes and array.size and not array.dtype.hasobject:
+                self._dtypes |= {array.dtype}
+
+    @property
+    def has_type(self) -> bool:
+        return bool(self._kind)
+
+    def field(self) -> Field:
+        if self._given:
+            return self._given
+        if not self._kind:
+            raise InputError(f"{self._name!r} never has a value, so it has no type. Pass a schema.")
+        dtype = {"text": "string", "bytes": "bytes"}.get(self._kind) or np.result_type(
+            *self._dtypes
+        ).name
+        return Field(dtype, self._shape or (), optional=self._optional)
+
+
+class Column(Inference):
+    """Takes values one by one, spools them in chunks, and gives them back in the final type."""
+
+    def __init__(self, name: str, field: Field | None) -> None:
+        super().__init__(name, field)
+        self._codes = {c: i for i, c in enumerate(field.classes or ())} if field else {}
+        self._pending: list[Array | None] = []
+        self._spool = Spool()
+        self._chunks: list[list[tuple[np.dtype[Any], int]]] = []
+        self.longest = 0
+
+    def check(self, value: Any) -> Array | None:
+        """Return the value as an array, or raise `MisfitError`. Nothing is remembered yet."""
+        field = self._given
+        if self.is_gap(value):
+            if field and not field.optional:
+                raise MisfitError("is missing, and the field is not optional")
+            return None
+        if field and kind_of(field).holds_files:
+            given = value if isinstance(value, bytes) else as_array(value)
+            return as_array(kind_of(field).stored_file(given))
+        if self._codes and isinstance(value, list | tuple):
+            value = [
+                self._codes.get(item, item) if isinstance(item, str) else item for item in value
+            ]
+        array = as_array(self._codes.get(value, value) if isinstance(value, str) else value)
+        if sort_of(array) == "text" and not all(map(is_unicode, array.flat)):
+            raise MisfitError("is not valid Unicode")
+        self.check_like(array)
+        return self._fitted(field, array) if field and not self._is_empty_list(array) else array
 
     def _fitted(self, field: Field, array: Array) -> Array:
         if field.shape and field.shape[0] not in (None, len(array)):
@@ -136,23 +190,10 @@ class Column:
 
     def add(self, array: Array | None) -> None:
         """Take a value that `check` returned."""
-        if (
-            self._only_nan and array is not None and array.dtype.hasobject
-        ):  # Those were gaps in text.
-            self._pending, self._kind = [None] * len(self._pending), ""
-            self._shape, self._optional = None, True
-        if array is not None and self._only_nan is not False:
-            self._only_nan = not (self._given or array.ndim) and is_missing(array[()])
+        if self._ends_gaps(array):
+            self._pending = [None] * len(self._pending)
         self._pending.append(array)
-        if array is None:
-            self._optional = True
-        elif not self._given:
-            if self._shape is None or not self._kind:
-                first = array.shape[:1] if self._shape is None and array.size else (None,)
-                self._shape = (*first, *array.shape[1:])
-            elif array.shape != self._shape:
-                self._shape = (None, *self._shape[1:])
-            self._kind = self._kind or _sort_of(array)
+        self.learn(array)
 
     def flush(self) -> None:
         """Spool the pending values, as lengths (-1 where missing) and the values end to end."""
@@ -166,7 +207,6 @@ class Column:
             parts += [strings.offsets, strings.values]
         elif filled:
             dtypes = {array.dtype.newbyteorder("=") for array in filled}
-            self._dtypes |= dtypes
             dtype = np.result_type(*dtypes)
             parts.append(
                 np.concatenate([self._exactly(array, dtype) for array in filled], axis=None)
@@ -182,16 +222,6 @@ class Column:
             raise InputError(
                 f"{self._name!r} mixes types of number, and one value {error}. Pass a schema."
             ) from None
-
-    def field(self) -> Field:
-        if self._given:
-            return self._given
-        if not self._kind:
-            raise InputError(f"{self._name!r} never has a value, so it has no type. Pass a schema.")
-        dtype = {"text": "string", "bytes": "bytes"}.get(self._kind) or np.result_type(
-            *self._dtypes
-        ).name
-        return Field(dtype, self._shape or (), optional=self._optional)
 
     def chunks(self) -> Iterator[Batch]:
         field = self.field()
@@ -222,7 +252,7 @@ class Column:
         return {self._name: column, presence(self._name): has}
 
 
-def _sort_of(array: Array) -> str:
+def sort_of(array: Array) -> str:
     """Return nothing for an empty list, which fits any kind."""
     if not array.size or not array.dtype.hasobject:
         return "a number" if array.size else ""

@@ -1,0 +1,137 @@
+"""The records that the function gets: divided into splits, and cut into chunks."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from recordkit.columns import Ints
+from recordkit.dataset.dataset import Dataset, contents_of
+from recordkit.dataset.split_names import spelled_as_in
+from recordkit.errors import OptionError
+from recordkit.format.layout import choose_layout
+from recordkit.parallel.runner import Runner
+from recordkit.parallel.sharing import shared_with_workers
+from recordkit.schema import notes_of, with_notes
+from recordkit.sources.fit_to_dataset import Fitted
+from recordkit.sources.source import Source
+from recordkit.storage.paths import Location
+from recordkit.storage.tables import CHUNK_BYTES
+from recordkit.text import plural
+from recordkit.write.append import inherited
+from recordkit.write.call import ConvertCall
+from recordkit.write.divide import Divider, Division, source_rows
+from recordkit.write.options import Options
+from recordkit.write.plan import MAPPED, record_size, unchanged_fields
+from recordkit.write.update import unseen_rows
+
+_WINDOW = 1 << 16  # Rows that are listed at a time.
+_MOST_ROWS = 1024  # In a chunk.
+
+
+@dataclass(frozen=True)
+class Inputs:
+    source: Source
+    options: Options
+    division: Division
+    record_bytes: int
+
+    def __len__(self) -> int:
+        return sum(map(len, self.division.pools))
+
+    def chunks(self) -> Iterator[tuple[str, Ints]]:
+        """Yield rows of one split at a time, in the source's order. No worker count decides them.
+
+        There are enough to keep many cores busy, unless starting each would cost more than it.
+        """
+        step = max(len(self) // 128, min(len(self) // 16, 32))
+        step = max(1, min(step, _MOST_ROWS, CHUNK_BYTES // self.record_bytes))
+        for pool in self.division.pools:
+            start = 0
+            for split, size in pool.sizes.items():
+                places, start = range(start, start + size), start + size
+                is_member = np.zeros(len(pool), bool)
+                for at in range(0, size, _WINDOW):
+                    is_member[pool.members(places[at : at + _WINDOW])[:]] = True
+                for at in range(0, len(pool), _WINDOW):
+                    rows = source_rows(
+                        pool.ranges, np.flatnonzero(is_member[at : at + _WINDOW]) + at
+                    )
+                    yield from ((split, rows[n : n + step]) for n in range(0, len(rows), step))
+
+
+def divided(
+    source: Source,
+    options: Options,
+    runner: Runner,
+    dataset: Dataset | None,
+    rows: Ints | None,
+    work: Location | None = None,
+) -> Inputs:
+    """Decide the split of each input, or in an append of each of `rows`."""
+    if dataset:
+        source = _beside(source, dataset, options, rows)
+        options = inherited(options, dataset, source)
+    record_bytes = record_size(source, options)
+    with shared_with_workers(runner, work, source) if work else nullcontext():
+        division = Divider(source, options, runner, record_bytes, dataset).divide()
+    return Inputs(source, options, division, record_bytes)
+
+
+def _looked_up(options: Options, dataset: Dataset | None) -> dict[str, str]:
+    """Return the input's fields whose old values an append needs, each with its option."""
+    group = options.group_by or (dataset and contents_of(dataset).manifest.group_by)
+    rule, _, name = (options.split_by or "").partition(":")
+    found = {group: f"--group-by {group}"} if group else {}
+    return found | ({name: f"--split-by time:{name}"} if rule == "time" else {})
+
+
+def _is_kept(dataset: Dataset, name: str) -> bool:
+    return name in unchanged_fields(contents_of(dataset).manifest)
+
+
+def _beside(source: Source, dataset: Dataset, options: Options, rows: Ints | None) -> Source:
+    """Return the source with the dataset's names for splits, and its numbers for groups."""
+    manifest, named = contents_of(dataset).manifest, source._traits.named_for
+    fields = dict(source.schema)
+    for name, option in _looked_up(options, dataset).items():
+        if not _is_kept(dataset, name):
+            raise OptionError(
+                f"With {option}, an append must look up the old records' {name!r}, and map did not "
+                f"pass that on to {dataset.path} unchanged. Convert everything anew. --split-by "
+                f"hash:{name} keeps equal values together without that."
+            )
+        fields[name] = dataset.schema[name]
+    home = spelled_as_in(list(dataset), named) if named and not options.split else ""
+    belongs = home in (manifest.given_splits if named == "train" else [*dataset, "test"])
+    layout = choose_layout(with_notes(fields, notes_of(source.schema)), {})
+    return Fitted(source, layout, list(dataset), rows, home if belongs else "")
+
+
+def new_rows(
+    call: ConvertCall, source: Source, dataset: Dataset | None
+) -> tuple[Ints | None, list[str]]:
+    """Return the rows that an update takes, with warnings. A mapped dataset knows only names."""
+    if dataset is None:
+        return None, []
+    if call.map is None:
+        if any(MAPPED in options for options in contents_of(dataset).manifest.options_by_version):
+            raise OptionError(
+                f"{dataset.path} was made with --map, and a stored function is never run. Give "
+                "--map again. If the new records need none, give a function that returns its record."
+            )
+        return call.new_rows(source, dataset)
+    knows_files = source._traits.names_files and _is_kept(dataset, "name")
+    if call.update and not knows_files:
+        raise OptionError(
+            f"--update knows the files of {dataset.path} by the field `name`, and map did not pass "
+            "that on unchanged. Give just the new files, with --append."
+        )
+    if not knows_files:
+        return None, []
+    rows = unseen_rows(_beside(source, dataset, call.options, None), dataset)
+    if call.update or len(rows) == len(source):
+        return rows if call.update else None, []
+    again = plural(len(source) - len(rows), "file")
+    return None, [f"The dataset has the names of {again} already. --update adds only new ones."]
