@@ -36,6 +36,8 @@ GROUPS = {
     "write-parquet": "tables",
     "write-jsonl": "tables",
     "write-tar": "tables",
+    "map-python": "mapping",
+    "map-tokens": "mapping",
     "check-foreign": "foreign",
     "read-coefficients": "coefficients",
     "read-views": "views",

@@ -22,6 +22,12 @@ def test_killed_appends_open_as_before_or_after_and_resume_to_the_same_bytes():
 
 
 @pytest.mark.slow
+def test_killed_maps_lose_nothing_and_double_nothing():
+    found = outcomes("kill_maps", 5)
+    assert sum(found.values()) - found.get("finished first", 0) == 5
+
+
+@pytest.mark.slow
 def test_damage_is_found_never_read_and_repaired_around():
     assert outcomes("damage_datasets", 150).keys() == {".tfrecord", ".gz", ".index", ".json"}
 

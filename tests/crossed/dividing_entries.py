@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from recordkit.schema import Field, can_compress
 from recordkit.sources.as_source import as_source
+from tests.crossed.mapping_entries import mapped
 from tests.crossed.schema_entries import Column
 
 WHOLE = "rows"  # The name of a part that is no split.
@@ -48,4 +49,5 @@ COMPRESSIONS = {
     "none": lambda source: {},
     "gzip": lambda source: {"compression": "gzip"},
     "fields": _every_array,
+    "map": mapped,
 }

@@ -73,6 +73,7 @@ class World:
         self.path = self.new_path()
         self.first = self.batch(self.dividing.parts)
         self.options |= entries["compression"](self.first.source)
+        self.appending |= {n: self.options[n] for n in ("map", "executor") if n in self.options}
         self.growing = self.first.parts  # The rows in the folder that an update looks at.
         self.copy = None  # The path and the model of a copy to read in place of the dataset.
 

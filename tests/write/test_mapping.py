@@ -338,3 +338,41 @@ def test_a_script_with_no_guard_resumes_after_a_worker_died(convert, tmp_path):
     words = ["a", "in", "set", "some", "words"]
     convert({"n": np.arange(40)}, lambda r: [r | {"word": word} for word in words], "threads")
     assert shards(tmp_path / "out") == shards(tmp_path / "threads")
+
+
+@pytest.mark.parametrize("rule", ["hash:group", "time:group"])
+def test_a_rule_names_a_field_of_the_input_and_classes_one_of_the_result(convert, rule):
+    def parity(record):
+        return {"n": record["n"], "parity": ["even", "odd"][record["n"] % 2]}
+
+    options = {"split": HALVES, "split_by": rule}
+    plain = convert(numbers(), None, "plain", **options)
+    mapped = convert(numbers(), parity, classes={"parity": ["odd", "even"]}, **options)
+    assert values(mapped) == values(plain)
+    assert all(r["parity"] == 1 - r["n"] % 2 for r in mapped["train"])
+    if rule == "time:group":
+        with pytest.raises(rk.InputError, match="map did not pass that on"):
+            convert(numbers(20, 40), parity, append=True)
+    else:
+        plain = convert(numbers(20, 40), None, "plain", append=True)
+        assert values(convert(numbers(20, 40), parity, append=True)) == values(plain)
+
+
+def test_an_append_reads_a_table_whose_columns_the_function_replaces(convert, tmp_path):
+    def lengths(record):
+        return record | {"text": [len(word) for word in record["text"].split()], "n": 0.5}
+
+    for name, rows in {"a": "1,to be,x\n2,or not to,y", "b": "3,that is,y"}.items():
+        (tmp_path / f"{name}.csv").write_text(f"n,text,kind\n{rows}")
+    convert(rk.sources.Csv(tmp_path / "a.csv", label="kind"), lengths, split="train=1")
+    last = convert(rk.sources.Csv(tmp_path / "b.csv"), lengths, append=True)["train"][2]
+    assert [np.asarray(value).tolist() for value in last.values()] == [0.5, [4, 2], 1]
+
+
+def test_dask_and_a_store_give_the_same_shards(convert, tmp_path, cluster, s3):
+    (tmp_path / "f.py").write_text("def f(r):\n    return [r] * (r['n'] % 3)")
+    function = f"{tmp_path}/f.py:f"
+    rk.convert(numbers(), f"{s3.url}/out", map=function, scheduler=cluster.address)
+    found = s3.content(f"{s3.url}/out")
+    found.pop("recipe.json", None)
+    assert found == shards(convert(numbers(), function).path)

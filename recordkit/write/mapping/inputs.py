@@ -79,10 +79,11 @@ def divided(
     return Inputs(source, options, division, record_bytes)
 
 
-def _looked_up(options: Options, dataset: Dataset | None) -> dict[str, str]:
+def _looked_up(options: Options, dataset: Dataset) -> dict[str, str]:
     """Return the input's fields whose old values an append needs, each with its option."""
-    group = options.group_by or (dataset and contents_of(dataset).manifest.group_by)
-    rule, _, name = (options.split_by or "").partition(":")
+    manifest = contents_of(dataset).manifest
+    group = options.group_by or manifest.group_by
+    rule, _, name = str(manifest.options.get("split_by")).partition(":")
     found = {group: f"--group-by {group}"} if group else {}
     return found | ({name: f"--split-by time:{name}"} if rule == "time" else {})
 
@@ -99,8 +100,8 @@ def _beside(source: Source, dataset: Dataset, options: Options, rows: Ints | Non
         if not _is_kept(dataset, name):
             raise OptionError(
                 f"With {option}, an append must look up the old records' {name!r}, and map did not "
-                f"pass that on to {dataset.path} unchanged. Convert everything anew. --split-by "
-                f"hash:{name} keeps equal values together without that."
+                f"pass that on to {dataset.path} unchanged. Convert everything anew, with a function "
+                "that keeps it, or with --split-by hash:FIELD, which looks nothing up."
             )
         fields[name] = dataset.schema[name]
     home = spelled_as_in(list(dataset), named) if named and not options.split else ""
