@@ -251,15 +251,14 @@ class Conversion:
         self.call.warn(warnings)
         options = plan.recorded_options(staged.digest)
         draft = drafted(plan.layout, options, staged.shards, staged.skipped, earlier)
+        advice = [] if earlier else [*suggestion(plan)]  # The commit removes the results of map.
         publish(self.workspace, draft, plan.source._traits.inputs)
         if self.mode == "update" and plan.source._traits.notes and not plan.options.limit:
             notes.append("Any counts of images above are of the whole source.")
         if earlier:
             count = sum(shard.records for shards in staged.shards.values() for shard in shards)
             notes.append(f"Added {plural(count, 'record')}, as version {draft.manifest.version}.")
-        else:
-            notes += suggestion(plan)
-        for note in notes:
+        for note in [*notes, *advice]:
             log.info(note)
 
 

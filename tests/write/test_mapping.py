@@ -366,7 +366,11 @@ def test_an_append_reads_a_table_whose_columns_the_function_replaces(convert, tm
         (tmp_path / f"{name}.csv").write_text(f"n,text,kind\n{rows}")
     convert(rk.sources.Csv(tmp_path / "a.csv", label="kind"), lengths, split="train=1")
     last = convert(rk.sources.Csv(tmp_path / "b.csv"), lengths, append=True)["train"][2]
-    assert [np.asarray(value).tolist() for value in last.values()] == [0.5, [4, 2], 1]
+    assert [np.asarray(value).tolist() for value in map(last.get, ["n", "text", "kind"])] == [
+        0.5,
+        [4, 2],
+        1,
+    ]
 
 
 def test_dask_and_a_store_give_the_same_shards(convert, tmp_path, cluster, s3):

@@ -45,6 +45,10 @@ def _one_each(plan: Plan, name: str) -> Iterator[str]:
 def _one_sided(plan: Plan, name: str, samples: Mapping[str, Sample]) -> Iterator[str]:
     first = in_usual_order(split for pool in plan.pools for split in pool.sizes)[0]
     ours = [p for p in plan.pools if any(s == first or words_in(s) == ["train"] for s in p.sizes)]
+    # After `map`, the splits that were divided from one pool have a pool each.
+    divided = [pool for pool in plan.pools if not pool.sizes.keys() <= {*plan.division.given}]
+    if any(pool is each for pool in divided for each in ours):
+        ours = [pool for pool in plan.pools if any(pool is each for each in (*ours, *divided))]
     sides = ours, [pool for pool in plan.pools if not any(pool is each for each in ours)]
     if not sides[1] or not _is_suspect(plan, name, samples, sides):
         return
