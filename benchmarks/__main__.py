@@ -38,6 +38,8 @@ GROUPS = {
     "write-tar": "tables",
     "map-python": "mapping",
     "map-tokens": "mapping",
+    "build-small": "building",
+    "build-unchanged": "building",
     "check-foreign": "foreign",
     "read-coefficients": "coefficients",
     "read-views": "views",

@@ -508,7 +508,7 @@ def expect_same_files(old: Path, new: Path) -> None:
         {
             file.name: hashlib.sha256(file.read_bytes()).hexdigest()[:12]
             for file in folder.iterdir()
-            if file.name != "manifest.json"
+            if file.name not in ("manifest.json", "recipe.json")
         }
         for folder in (old, new)
     )

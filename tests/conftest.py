@@ -79,6 +79,7 @@ def s3(gate, monkeypatch, tmp_path_factory):
 
     def content(place):
         keys = set(files.find(place)) - {place[5:]}  # SeaweedFS lists an empty folder as a file.
+        keys -= {f"{place[5:]}/recipe.json"}  # As `folder_bytes` does.
         return {key.removeprefix(place[5:] + "/"): files.cat_file(key) for key in keys}
 
     yield SimpleNamespace(url=url, files=files, gate=gate, cache=cache, put=put, content=content)

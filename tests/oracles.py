@@ -60,9 +60,9 @@ def examples(files):
 
 
 def folder_bytes(folder):
-    return {
-        str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()
-    }
+    """Leave out recipe.json, which holds paths and times."""
+    files = (p for p in Path(folder).rglob("*") if p.is_file() and p.name != "recipe.json")
+    return {str(p.relative_to(folder)): p.read_bytes() for p in files}
 
 
 def flip(path, offset, bit=0):

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -28,6 +29,8 @@ def blocks(page):
 
 def run_page(page, cli, **replacements):
     names = {"__name__": "example"}
+    for code, name in re.findall(r"(?ms)^```toml\n(# (\S+)\n.*?)^```", page.read_text()):
+        Path(name).write_text(code)
     for language, code in blocks(page):
         for shown, real in replacements.items():
             code = code.replace(shown, real)

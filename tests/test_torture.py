@@ -42,3 +42,9 @@ def test_fuzzed_parsers_end_in_clear_errors_only():
 def test_fuzzed_images_never_crash_a_conversion_or_a_reader():
     found = outcomes("fuzz_images", 300)
     assert min(found["read"], found["refused"]) > 300
+
+
+@pytest.mark.slow
+def test_a_killed_build_is_finished_by_the_next():
+    found = outcomes("kill_builds", 5)
+    assert sum(found.values()) - found.get("finished first", 0) == 5

@@ -9,6 +9,7 @@ from recordkit.collector import collector_paused
 # The function NAME in cli/NAME.py, and its line in the help.
 COMMANDS = {
     "bench": "Measure how fast a dataset is read.",
+    "build": "Run the conversions in a file, each as with --if-changed.",
     "convert": "Convert a source to sharded TFRecords.",
     "demo": "Generate digits, pairs and bitmaps; convert, train and report.",
     "evaluate": "Score a run's best model on every record of a split.",

@@ -3,7 +3,8 @@
 import functools
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -11,7 +12,15 @@ import click
 from recordkit import sources
 from recordkit.cli.dry_run import show_dry_run
 from recordkit.cli.kinds import Kinds, with_hint
-from recordkit.cli.printing import NOTES, quoted, scheduler_option, schema_table, split_table
+from recordkit.cli.printing import (
+    NOTES,
+    echo_json,
+    json_option,
+    quoted,
+    scheduler_option,
+    schema_table,
+    split_table,
+)
 from recordkit.cli.source_options import (
     image_options,
     listed,
@@ -23,11 +32,14 @@ from recordkit.cli.source_options import (
     table_options,
 )
 from recordkit.cli.stego_folders import from_arguments
+from recordkit.cli.summary import summarizing
 from recordkit.errors import HOW_TO_RESUME, InputError, OptionError
 from recordkit.sources.arrays.files import from_files
+from recordkit.sources.description import Unopened, description_of
 from recordkit.sources.images.table_kinds import table_source
 from recordkit.storage.medium import medium_of
 from recordkit.write.convert import convert as convert_source
+from recordkit.write.outcome import Outcome, outcome_of
 
 _OPTIONS = [
     click.option(
@@ -94,6 +106,7 @@ _OPTIONS = [
     ),
     click.option("--strict", is_flag=True, help="Stop at any warning about the input."),
     click.option("--dry-run", is_flag=True, help="Show what would be made, and write nothing."),
+    json_option,
     click.option("--limit", type=int, metavar="N", help="Only the first N records of the source."),
     click.option("--progress/--no-progress", default=None, help="[default: a bar on a terminal]"),
 ]
@@ -108,30 +121,34 @@ def convert() -> None:
     """
 
 
+_MAKERS: dict[str | None, Callable[..., sources.Source]] = {}
+
+
 def _source_command(make_source: Callable[..., sources.Source]) -> click.Command:
     """Make a subcommand of a function from its own options to a source."""
-    shared = inspect.signature(convert_source).parameters
 
     @functools.wraps(make_source)
-    def run(dry_run: bool, **given: Any) -> None:
-        started = time.perf_counter()
-        options = {name: given.pop(name) for name in list(given) if name in shared}
-        if options["output"] is None and "-o" in (options["compress"] or ()):
+    def run(dry_run: bool, as_json: bool, output: str | None, **given: Any) -> None:
+        context, started = click.get_current_context(), time.perf_counter()
+        if output is None and "-o" in (given["compress"] or ()):
             raise click.UsageError("--compress needs the name of a field.")
-        if options["output"] is None and (not dry_run or options["append"] or options["update"]):
+        if output is None and (not dry_run or given["append"] or given["update"]):
             raise click.UsageError("Missing option '-o' / '--output'.")
-        try:
-            if dry_run:
-                show_dry_run(make_source(**given), options)
-                return
-            dataset = convert_source(make_source(**given), **options)
-        except InputError as error:
-            raise with_hint(error, command.name, given.get("files", ())) from None
-        except KeyboardInterrupt:
-            click.echo(f"\n{HOW_TO_RESUME}", err=True)
-            raise
-        out = quoted(options["output"])
-        done = "Finished" if options["update"] else "Wrote"
+        if dry_run and as_json:
+            raise click.UsageError("Give --dry-run or --json, not both.")
+        if dry_run:
+            own, options = _parted(context)
+            with _advising(context):
+                show_dry_run(make_source(**own), options)
+            return
+        with summarizing(str(output)) as summary:
+            outcome = run_parsed(context)
+        if as_json:
+            echo_json(summary.of(outcome))
+            return
+        dataset, out = outcome.dataset, quoted(output)
+        is_kept = given["if_changed"] and not outcome.account
+        done = "Checked" if is_kept else "Finished" if given["update"] else "Wrote"
         look = "bench" if medium_of(dataset.path).can_map else "info"
         click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
         NOTES.show()
@@ -143,7 +160,43 @@ def _source_command(make_source: Callable[..., sources.Source]) -> click.Command
     command = convert.command()(run)
     for option in _OPTIONS:
         option(command)
+    _MAKERS[command.name] = make_source
     return command
+
+
+def _parted(context: click.Context) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the arguments of the source, and the options of the conversion."""
+    shared = inspect.signature(convert_source).parameters
+    given = {n: value for n, value in context.params.items() if n not in ("dry_run", "as_json")}
+    return given, {name: given.pop(name) for name in [*given] if name in shared}
+
+
+@contextmanager
+def _advising(context: click.Context) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise with_hint(error, context.command.name, context.params.get("files", ())) from None
+    except KeyboardInterrupt:
+        again = "Run the same command again to go on."
+        click.echo(f"\n{again if context.params['if_changed'] else HOW_TO_RESUME}", err=True)
+        raise
+
+
+def run_parsed(context: click.Context) -> Outcome:
+    """Run the conversion that a subcommand's arguments ask for."""
+    (own, options), command = _parted(context), context.command
+    (inputs,) = (own[str(p.name)] for p in command.params if isinstance(p, click.Argument))
+    chosen = {
+        str(p.name): own[p.name]
+        for p in command.params
+        if isinstance(p, click.Option) and p.name in own and own[p.name] != p.get_default(context)
+    }
+    with _advising(context):
+        make = functools.partial(_MAKERS[command.name], **own)
+        return outcome_of(
+            Unopened(description_of(str(command.name), inputs, chosen), make), options
+        )
 
 
 @_source_command

@@ -14,12 +14,13 @@ from recordkit.cli.printing import (
     split_table,
 )
 from recordkit.cli.snippet import snippet
+from recordkit.cli.summary import schema_json
 from recordkit.dataset.dataset import contents_of, main_split
 from recordkit.dataset.opening import open_dataset
 from recordkit.dataset.split import view_of
 from recordkit.format import tfds
 from recordkit.format.manifest import Manifest
-from recordkit.schema import compressed_names, schema_to_json
+from recordkit.schema import compressed_names
 from recordkit.text import plural, printable, table
 
 
@@ -28,13 +29,19 @@ from recordkit.text import plural, printable, table
 @click.option(
     "--snippet", "as_code", is_flag=True, help="Print tf.data code that needs no recordkit."
 )
+@click.option("--command", "as_command", is_flag=True, help="Print the command that made it.")
 @json_option
-def info(path: tuple[str, ...], as_code: bool, as_json: bool) -> None:
+def info(path: tuple[str, ...], as_code: bool, as_command: bool, as_json: bool) -> None:
     """Show the fields and the splits.
 
     PATH is a dataset or any TFRecord files, local or at a URL.
     """
     dataset = open_dataset(path)
+    if as_command:
+        from recordkit.cli.recipe_commands import commands
+
+        click.echo("\n".join(commands(dataset)))
+        return
     contents = contents_of(dataset)
     skipped = contents.manifest.skipped
     no_tfds = tfds.obstacle(dataset.schema, view_of(main_split(dataset)).store.compressed)
@@ -45,10 +52,7 @@ def info(path: tuple[str, ...], as_code: bool, as_json: bool) -> None:
     if as_code:
         click.echo(snippet(dataset))
     elif as_json:
-        fields = schema_to_json(dataset.schema)
-        for name, field in dataset.schema.items():
-            fields[name] |= {"classes": list(field.classes)} if field.classes else {}
-        content = {"schema": fields, "splits": split_figures(dataset)}
+        content = {"schema": schema_json(dataset.schema), "splits": split_figures(dataset)}
         remarks = {"skipped": skipped, "tfds_obstacle": no_tfds, "opaque": contents.why_opaque}
         echo_json(content | remarks | {"versions": versions})
     else:

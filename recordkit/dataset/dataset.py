@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from recordkit.dataset.recipe import read_recipe
 from recordkit.dataset.rows import Stepped
 from recordkit.dataset.shard import Origin, Shard
 from recordkit.dataset.shard_set import ShardSet
@@ -63,6 +64,15 @@ class Dataset(Mapping[str, Split]):
     def schema(self) -> Schema:
         """The fields of each record."""
         return self._contents.manifest.layout.schema
+
+    @property
+    def recipe(self) -> dict[int, dict[str, Any]]:
+        """How each version was made, by its number: the source, inputs, options and release.
+
+        A version is missing if an older release, `repair` or another program wrote it.
+        """
+        seal = self._origin.seal if isinstance(self._origin, Folder) else None
+        return read_recipe(self.path, self._contents.manifest, checksum_in(seal)) if seal else {}
 
     def __getitem__(self, name: str) -> Split:
         if name not in self._splits:

@@ -45,14 +45,14 @@ def _unread(given: Any, request: Request) -> Source:
         return Arrays(given)
     request = replace(request, has_split=True)
     parts = {check_split_name(str(name)): _unread(value, request) for name, value in given.items()}
-    if not _are_unlike_datasets(parts) and (together := read_together(parts)) is not None:
+    if not are_unlike_datasets(parts) and (together := read_together(parts)) is not None:
         return together
     if len({*map(id, parts.values())}) < len(parts):
         raise OptionError("One source is given for two splits. Give each its own.")
     return Joined({name: part._prepared(request) for name, part in parts.items()})
 
 
-def _are_unlike_datasets(parts: Mapping[str, Source]) -> bool:
+def are_unlike_datasets(parts: Mapping[str, Source]) -> bool:
     """Say whether the parts are datasets whose records must be written anew to share a schema."""
     if not all(isinstance(part, TFRecord) and part._traits.is_settled for part in parts.values()):
         return False

@@ -1,8 +1,9 @@
 """Sources that are made from paths and options, and so can be opened with others."""
 
+import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from recordkit.errors import OptionError
@@ -18,11 +19,12 @@ class Arguments:
 
     paths: tuple[Any, ...]
     options: Mapping[str, Any]
+    opened_at: int = field(default=0, compare=False)  # In nanoseconds.
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any], *paths: str) -> "Arguments":
         kept = {n: _lasting(v) for n, v in arguments.items() if n not in ("self", "__class__")}
-        return cls(tuple(kept.pop(name) for name in paths), kept)
+        return cls(tuple(kept.pop(name) for name in paths), kept, time.time_ns())
 
     def with_options(self, **changes: Any) -> "Arguments":
         return replace(self, options={**self.options, **changes})
@@ -60,6 +62,12 @@ def read_together(parts: Mapping[str, Source]) -> Source | None:
 
     The types of the fields then come from all the files.
     """
+    first, together = next(iter(parts.values())), joint_arguments(parts)
+    return first._reopened(together) if together and isinstance(first, PathSource) else None
+
+
+def joint_arguments(parts: Mapping[str, Source]) -> Arguments | None:
+    """Return the arguments of the one source that reads all these splits, if there is one."""
     alike = [part for part in parts.values() if isinstance(part, PathSource)]
     if len(alike) < len(parts) or len({*map(type, alike)}) > 1 or _has_own_records(alike):
         return None
@@ -71,9 +79,11 @@ def read_together(parts: Mapping[str, Source]) -> Source | None:
         return None
     by_split = zip(*(call.paths for call in calls), strict=True)
     together = Arguments(
-        tuple(dict(zip(parts, p, strict=True)) for p in by_split), calls[0].options
+        tuple(dict(zip(parts, p, strict=True)) for p in by_split),
+        calls[0].options,
+        min(call.opened_at for call in calls),
     )
-    return alike[0]._reopened(together.with_options(label=labels.pop()) if labels else together)
+    return together.with_options(label=labels.pop()) if labels else together
 
 
 def _has_own_records(parts: Sequence[PathSource]) -> bool:
@@ -81,6 +91,15 @@ def _has_own_records(parts: Sequence[PathSource]) -> bool:
     theirs = [each for each in type(parts[0]).__mro__ if not _is_ours(each)]
     defined = {name for each in theirs for name in vars(each)}
     return "__init__" in defined and bool(defined & {"take", "schema", "__len__", "fingerprint"})
+
+
+def unaltered_class(source: Source) -> type | None:
+    """Return the class of ours that a source is, unless a subclass replaces more than `__init__`."""
+    kinds = type(source).__mro__
+    ours = next(filter(_is_ours, kinds))
+    defined = {name for each in kinds if not _is_ours(each) for name in vars(each)}
+    own = {name for name in defined if name == "__len__" or not name.startswith(("__", "_abc"))}
+    return None if any(hasattr(ours, name) or name == "schema" for name in own) else ours
 
 
 def _is_ours(kind: type) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from recordkit.dataset.dataset import checksum_in, seal_of
+from recordkit.dataset.recipe import RECIPE_FILE
 from recordkit.errors import OptionError
 from recordkit.format.manifest import MANIFEST, OUR_FILE
 from recordkit.format.scan import read_chunks
@@ -77,7 +78,10 @@ class Bucket(Workspace[Url]):
             return
         if self.recipe() is not None:
             listed = self.listed_files()
-            ours = (file for file in self.folder.iterdir() if OUR_FILE.fullmatch(file.name))
+            unbacked = () if listed else (RECIPE_FILE,)  # It is written just before the manifest.
+            ours = (
+                f for f in self.folder.iterdir() if OUR_FILE.fullmatch(f.name) or f.name in unbacked
+            )
             self.folder.remove_all(file for file in ours if file.name not in listed)
         self.work.remove_tree()
 

@@ -98,6 +98,10 @@ def check_call(
         raise OptionError(
             "--overwrite replaces a dataset, and --append and --update add to one. Choose."
         )
+    if if_changed and (append or update):
+        raise OptionError(
+            "--if-changed replaces a dataset, and --append and --update add to one. Choose."
+        )
     folder, append = location(output), append and not update
     check_can_overwrite(folder, overwrite)
     if append and not own_folder(absolute(folder)):

@@ -1,5 +1,6 @@
 """Give staged shards their final names, and write the files that describe them."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import filterfalse
@@ -7,6 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from recordkit.dataset.dataset import checksum_in
+from recordkit.dataset.recipe import (
+    MANIFEST_CHECKSUM,
+    RECIPE_FILE,
+    dump_recipe,
+    is_our_recipe,
+    stored_entries,
+)
 from recordkit.format import tfds
 from recordkit.format.checksums import describe
 from recordkit.format.layout import Layout, common_layout
@@ -22,6 +30,10 @@ from recordkit.format.manifest import (
 from recordkit.schema import label_classes
 from recordkit.write.shard_file import shard_ending
 from recordkit.write.workspace import Workspace
+
+log = logging.getLogger("recordkit")
+
+_STAGED_RECIPE = "finished-recipe.json"  # The work folder has a recipe.json of its own.
 
 Staged = Mapping[str, Sequence[ShardInfo]]  # By split.
 
@@ -107,9 +119,24 @@ def publish(workspace: Workspace[Any], draft: Draft, inputs: Sequence[str]) -> N
     for name, content in draft.extras.items():
         workspace.stage(name, content)
     moves = draft.moves | {name: name for name in draft.extras}
+    manifest = dump_manifest(draft.manifest)
+    moves |= _stage_recipe(workspace, draft.manifest.version, checksum_in(manifest))
     workspace.check_replaceable([MANIFEST, *moves.values()], inputs)
-    workspace.stage(MANIFEST, dump_manifest(draft.manifest))
+    workspace.stage(MANIFEST, manifest)
     workspace.commit(moves)
+
+
+def _stage_recipe(workspace: Workspace[Any], version: int, checksum: str) -> dict[str, str]:
+    if workspace.entry is None:
+        return {}
+    if (path := workspace.folder / RECIPE_FILE).exists() and not is_our_recipe(path):
+        log.warning(f"{path} is not ours, so it stays, and no recipe is kept. Move it to get one.")
+        return {}
+    stored = stored_entries(workspace.folder) if version > 1 else {}
+    entries = {number: entry for number, entry in stored.items() if number < version}
+    entries[version] = workspace.entry | {MANIFEST_CHECKSUM: checksum}
+    workspace.stage(_STAGED_RECIPE, dump_recipe(entries))
+    return {_STAGED_RECIPE: RECIPE_FILE}
 
 
 def _grown(earlier: Earlier, added: Manifest) -> Manifest:

@@ -5,12 +5,10 @@ from concurrent.futures import Executor
 from typing import Any
 
 from recordkit.columns import Batch
-from recordkit.dataset.dataset import Dataset, open_folder
+from recordkit.dataset.dataset import Dataset
 from recordkit.sources.source import Source
 from recordkit.storage.paths import PathLike
-from recordkit.write.call import check_call
-from recordkit.write.conversion import Conversion
-from recordkit.write.holding import holding
+from recordkit.write.outcome import outcome_of
 from recordkit.write.splits import SplitSpec
 
 
@@ -65,7 +63,4 @@ def convert(
     `strict` turns each warning about the input into an `InputError`, and then nothing is changed.
     """
     options = {name: value for name, value in locals().items() if name != "source"}
-    call = check_call(**options)
-    with call.prepared(source) as (prepared, runner), holding(call.folder) as workspace:
-        Conversion(prepared, call, workspace, runner).run()
-        return open_folder(workspace.folder)
+    return outcome_of(source, options).dataset

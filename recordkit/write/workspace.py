@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from recordkit.dataset.recipe import RECIPE_FILE, Entry, is_our_recipe
 from recordkit.errors import InputError, OptionError, RecordkitError
 from recordkit.format.manifest import (
     MANIFEST,
@@ -38,6 +39,7 @@ class Workspace(ABC, Generic[Where]):
         self.work: Where = folder / WORK_FOLDER
         self.staging: Where = self.work  # Where tasks put shards.
         self.seal: bytes | None = None  # That of the dataset which is being appended to.
+        self.entry: Entry | None = None  # How the version that is being written is made.
 
     def free_bytes(self) -> int | None:
         """Return the room that is left, if it is known."""
@@ -144,6 +146,11 @@ class LocalFolder(Workspace[Path]):
         sync_folder(self.folder)
 
     def old_files(self) -> set[str]:
+        return self._old_data() | (
+            {RECIPE_FILE} if is_our_recipe(self.folder / RECIPE_FILE) else set()
+        )
+
+    def _old_data(self) -> set[str]:
         try:
             return self.listed_files()
         except RecordkitError:

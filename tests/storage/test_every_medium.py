@@ -191,7 +191,7 @@ def test_a_dataset_is_written_with_the_local_bytes(place, tmp_path):
     written = {
         path.name: path.read_bytes()
         for path in (place.folder / "out").rglob("*.*")
-        if path.is_file()
+        if path.is_file() and path.name != "recipe.json"
     }
     assert written == folder_bytes(tmp_path / "out")
 

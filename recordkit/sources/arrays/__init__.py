@@ -10,6 +10,7 @@ from recordkit.errors import InputError, OptionError
 from recordkit.sources.arrays.npy import Unusable, named_arrays
 from recordkit.sources.arrays.tables import TableSource, as_table
 from recordkit.sources.by_split import Joined
+from recordkit.sources.path_source import Arguments
 from recordkit.sources.selection import Names, Selection, listed_names
 from recordkit.sources.wrapper import Wrapper
 from recordkit.storage.paths import PathLike, is_path, location
@@ -35,6 +36,8 @@ class Arrays(Wrapper):
     `fields` and `drop` pick arrays by name or pattern, and `rename` maps old names to new ones.
     """
 
+    _file_arguments: Arguments | None = None  # Kept where all the arrays are in files.
+
     def __init__(
         self,
         arrays: PathLike | Mapping[str, Any],
@@ -45,6 +48,7 @@ class Arrays(Wrapper):
         drop: Names = None,
         rename: Mapping[str, str] | None = None,
     ) -> None:
+        arguments = Arguments.of(locals(), "arrays")
         given = named_arrays(arrays) if is_path(arrays) else arrays
         if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
             raise OptionError(
@@ -52,6 +56,7 @@ class Arrays(Wrapper):
             )
         files = [arrays] if is_path(arrays) else given.values()
         inputs = [str(location(f)) for f in files if is_path(f)]
+        self._file_arguments = arguments if len(inputs) == len(files) else None
         rename, packed = dict(rename or {}), [bits] if isinstance(bits, str) else list(bits)
         known = given.origins if isinstance(given, BySplit) else None
         field_of = _after_slash if known else without_split

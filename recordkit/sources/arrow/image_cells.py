@@ -16,6 +16,7 @@ from recordkit.sources.arrow.parts import MAX_ROW_BYTES
 from recordkit.sources.images.column import stored
 from recordkit.sources.images.treatment import Treatment
 from recordkit.sources.untiled import untiled_among, untiled_notes
+from recordkit.storage.snapshot import note_followed
 from recordkit.threads import parallel_map
 
 
@@ -26,7 +27,8 @@ def files_in(cells: Any, paths: Any, folder: str) -> list[bytes | str | None]:
         if files[row] is None and isinstance(path, str):
             files[row] = f"it is only the path {path!r}, and no such image is here"
             with suppress(OSError, ValueError):
-                if (file := Path(folder, path)).is_file() and os.path.getsize(file) < MAX_ROW_BYTES:
+                note_followed(file := Path(folder, path))
+                if file.is_file() and os.path.getsize(file) < MAX_ROW_BYTES:
                     files[row] = file.read_bytes()
     return list(files)
 

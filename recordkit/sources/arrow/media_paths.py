@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from recordkit.sources.arrow.arrow_types import ColumnError
 from recordkit.sources.arrow.parts import MAX_ROW_BYTES, ColumnPath, items_of
+from recordkit.storage.snapshot import note_followed
 
 ROWS_WITH_FILES = 16  # Read at once, since a path says nothing of its file's size.
 
@@ -47,6 +48,7 @@ def with_files(cells: Any, paths: Any, table: str) -> Any:
 def _read(path: str, table: str) -> bytes:
     with suppress(OSError, ValueError, TypeError):
         file = Path(os.path.dirname(table), path)
+        note_followed(file)
         if _ENDING.fullmatch(path) and file.is_file() and file.stat().st_size < MAX_ROW_BYTES:
             return file.read_bytes()
     raise ColumnError(f"has only the path {path!r}, and no such media file under 256 MB is here")

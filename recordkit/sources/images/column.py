@@ -54,6 +54,9 @@ class ImageColumn:
         identities = [file.identity() for file in self._files(np.arange(len(self._paths)))]
         return digest(identities), self._treatment.fingerprint()
 
+    def paths(self) -> list[str]:
+        return [*map(os.fsdecode, self._paths.take(np.arange(len(self._paths))).tolist())]
+
     def changed_at(self, rows: Ints) -> Ints:
         """No program can set back the time of an inode's last change. A store tells no time."""
         if not self._medium.can_map:

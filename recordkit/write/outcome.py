@@ -1,0 +1,81 @@
+"""One call of `convert` from end to end: skipped or run, recorded, and accounted for."""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from recordkit.account import Account
+from recordkit.dataset.dataset import Dataset, contents_of, open_folder
+from recordkit.sources.source import Source
+from recordkit.storage.medium import medium_of
+from recordkit.storage.snapshot import followed_files
+from recordkit.write.call import check_call
+from recordkit.write.conversion import Conversion, Recipe
+from recordkit.write.holding import holding
+from recordkit.write.if_changed import (
+    check_may_replace,
+    drop_stopped_work,
+    replacing,
+    whole_dataset,
+)
+from recordkit.write.plan import Plan
+from recordkit.write.recipe import Recording
+from recordkit.write.run_tasks import Job
+from recordkit.write.stage import account_of
+
+log = logging.getLogger("recordkit")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    dataset: Dataset
+    account: Account | None = None  # None if no version was written.
+
+
+@dataclass(frozen=True)
+class _Conversion(Conversion):
+    written: list[Plan] = field(default_factory=list)
+
+    def _can_go_on(self, stopped: Recipe, recipe: Recipe) -> bool:
+        """With --if-changed, other work is dropped. In a store, it may still be running."""
+        if self.call.if_changed and medium_of(self.call.folder).can_rename:
+            return bool(stopped == json.loads(json.dumps(recipe)))
+        return super()._can_go_on(stopped, recipe)
+
+    def _write(self, job: Job, is_resumed: bool, given: Source) -> None:
+        super()._write(job, is_resumed, given)
+        self.written.append(job.plan)
+
+
+def outcome_of(source: Any, options: Mapping[str, Any]) -> Outcome:
+    call = check_call(**options)
+    recording = Recording(source, options)
+    present = whole_dataset(call.folder) if call.if_changed else None
+    earlier = present.recipe.get(1, {}) if present else {}
+    if present and recording.has_same_files(earlier):
+        return _unchanged(present)
+    if call.if_changed and recording.entry["source"]:  # Refuse before anything is read.
+        check_may_replace(call.folder)
+    with followed_files() as followed, call.prepared(recording.opened()) as (prepared, runner):
+        recording.finish(prepared, followed)
+        if present and recording.has_same_records(earlier):
+            return _unchanged(present)
+        with holding(call.folder) as workspace:
+            workspace.entry = recording.entry
+            call = replacing(call, workspace) if call.if_changed else call
+            conversion = _Conversion(prepared, call, workspace, runner)
+            conversion.run()
+            dataset = open_folder(workspace.folder)
+    if not conversion.written:
+        return Outcome(dataset)
+    added = contents_of(dataset).manifest.added_by(dataset.version).values()
+    count = sum(shard.records for shards in added for shard in shards)
+    return Outcome(dataset, account_of(conversion.written[-1], count))
+
+
+def _unchanged(dataset: Dataset) -> Outcome:
+    drop_stopped_work(dataset.path)
+    log.info("The inputs and options are as before, so nothing was changed.")
+    return Outcome(dataset)
