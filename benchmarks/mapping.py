@@ -13,7 +13,7 @@ import recordkit as rk
 from benchmarks.harness import Row, Setting, row, sync_tree, take_turns, timed
 from recordkit.threads import usable_cores
 
-CALLS, TEXTS = 10_000, 30_000
+CALLS, TEXTS = 20_000, 60_000
 
 
 def map_python(setting: Setting) -> Iterator[Row]:

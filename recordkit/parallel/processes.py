@@ -24,10 +24,11 @@ def worker_processes(count: int) -> Iterator[tuple[Executor, Callable[[], None]]
     from loky import ProcessPoolExecutor
 
     limits = {name: os.environ.get(name, "1") for name in _THREAD_COUNTS}
-    with ProcessPoolExecutor(
-        count, initializer=_follow, initargs=(os.getpid(),), env=limits
-    ) as executor:
+    executor = ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=limits)
+    try:
         yield executor, partial(executor.shutdown, kill_workers=True)
+    finally:
+        executor.shutdown(wait=False)  # Python is slow to exit, and the caller has other work.
 
 
 def _follow(parent: int) -> None:
