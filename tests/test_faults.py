@@ -228,7 +228,7 @@ def test_of_two_conversions_to_one_url_one_is_refused(s3, tmp_path):
     both = threading.Barrier(2)
 
     def together(request):
-        if request.method == "PUT" and "recipe.json" in request.path:
+        if request.method == "PUT" and ".recordkit/recipe.json" in request.path:
             with suppress(threading.BrokenBarrierError):
                 both.wait(5)
 
