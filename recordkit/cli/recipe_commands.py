@@ -9,6 +9,7 @@ from recordkit.cli.words import for_shell, input_words, option_words
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.recipe import RECIPE_FILE, Entry
 from recordkit.errors import InputError
+from recordkit.write.recipe import files_have_changed
 
 log = logging.getLogger("recordkit")
 
@@ -31,6 +32,11 @@ def commands(dataset: Dataset) -> list[str]:
                     "`dataset.recipe` has its options."
                 )
             lines.append(" ".join(map(for_shell, _words(entry, recipe[1]["output"]))))
+            if files_have_changed(entry):
+                log.warning(
+                    f"{which}: its inputs or its --map file have been changed, touched or moved "
+                    "since. The command may now make other records."
+                )
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(
                 f"{which} has a recipe that this release cannot put as a command ({error}). "

@@ -39,5 +39,6 @@ def _follow(parent: int) -> None:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         os._exit(1)
 
+    os.dup2(2, 1)  # What a user's function prints must not spoil --json.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

@@ -8,6 +8,7 @@ from typing import Any
 
 from recordkit.account import Account
 from recordkit.dataset.dataset import Dataset, contents_of, open_folder
+from recordkit.schema import Schema
 from recordkit.sources.source import Source
 from recordkit.storage.medium import medium_of
 from recordkit.storage.snapshot import followed_files
@@ -15,6 +16,7 @@ from recordkit.write.call import check_call
 from recordkit.write.conversion import Conversion, Recipe
 from recordkit.write.holding import holding
 from recordkit.write.if_changed import (
+    changes_of_meaning,
     check_may_replace,
     drop_stopped_work,
     replacing,
@@ -36,6 +38,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class _Conversion(Conversion):
+    replaced: Schema | None = None  # That of a dataset which should have the same fields.
     written: list[Plan] = field(default_factory=list)
 
     def _can_go_on(self, stopped: Recipe, recipe: Recipe) -> bool:
@@ -45,6 +48,8 @@ class _Conversion(Conversion):
         return super()._can_go_on(stopped, recipe)
 
     def _write(self, job: Job, is_resumed: bool, given: Source) -> None:
+        if self.replaced:
+            self.call.warn([*changes_of_meaning(self.replaced, job.plan.layout.schema)])
         super()._write(job, is_resumed, given)
         self.written.append(job.plan)
 
@@ -65,7 +70,10 @@ def outcome_of(source: Any, options: Mapping[str, Any]) -> Outcome:
         with holding(call.folder) as workspace:
             workspace.entry = recording.entry
             call = replacing(call, workspace) if call.if_changed else call
-            conversion = _Conversion(prepared, call, workspace, runner)
+            replaced = (
+                present.schema if present and recording.asks_for_same_fields(earlier) else None
+            )
+            conversion = _Conversion(prepared, call, workspace, runner, replaced)
             conversion.run()
             dataset = open_folder(workspace.folder)
     if not conversion.written:

@@ -105,6 +105,14 @@ class Recording:
             earlier
         )
 
+    def asks_for_same_fields(self, earlier: Entry) -> bool:
+        """Say whether no option that decides types and classes differs from an earlier entry's."""
+        options = earlier.get("options")
+        same = (
+            isinstance(options, dict) and options.get("classes") == self.entry["options"]["classes"]
+        )
+        return same and earlier.get("source_options") == self.entry["source_options"]
+
     def _is_alike(self, earlier: Entry) -> bool:
         # As text, since the order of splits and classes counts.
         return all(json.dumps(self.entry[key]) == json.dumps(earlier.get(key)) for key in _COMPARED)
@@ -139,12 +147,27 @@ class Recording:
         elif self._compares and self._is_told_by_content():
             fingerprint = digest(prepared.fingerprint(), prepared.schema, prepared._traits.splits)
         self.entry |= {"followed": self._plain("followed", others), "fingerprint": fingerprint}
+        self.entry["paths"] = self._plain("paths", self._paths)
 
     def _is_told_by_content(self) -> bool:
         """A function, or the code of a subclass, may have changed what the same files give."""
         parts = self._given.values() if isinstance(self._given, Mapping) else [self._given]
         has_code = self._map_file or any(isinstance(part, PathSource) for part in parts)
         return [*self._objects] == ["source"] and not has_code
+
+
+def files_have_changed(entry: Entry) -> bool:
+    """Say whether a version's local inputs, or its --map file, are known to be other than they were."""
+    groups = entry.get("paths"), entry.get("followed")
+    if not (entry.get("fingerprint") and all(isinstance(each, list) for each in groups)):
+        return False
+    paths = [[*map(str, each or ())] for each in groups]
+    if any(is_url(path) for each in paths for path in each):
+        return False
+    file = str(entry["options"].get("map") or "").rpartition(":")[0]
+    found = (snapshot(each, absolute(entry["output"])) for each in paths)
+    now = digest(*(each and each.digest for each in found), _content_digest(file) if file else "")
+    return bool(now != entry["fingerprint"])
 
 
 def _is_in(file: str, known: set[str]) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import recordkit as rk
-from tests.oracles import folder_bytes
+from tests.oracles import folder_bytes, run_python
 
 FILE = """
 [defaults]
@@ -83,3 +83,27 @@ def test_a_wrong_file_is_refused_before_anything_runs(cli, text, said):
 def test_an_unknown_name_is_refused(cli):
     code, _, errors = cli("build", "p/b.toml", "table", "tabel")
     assert code == 2 and "no dataset 'tabel'" in errors and not Path("p/built").exists()
+
+
+def test_new_class_numbers_and_types_are_told_and_so_are_changed_inputs(cli, tmp_path):
+    (table := tmp_path / "t.csv").write_text("v,k\n1,b\n2,c\n")
+    command = "convert", "csv", table, "--label", "k", "--if-changed", "-o", tmp_path / "d"
+    assert cli(*command)[0] == 0
+    assert cli("info", tmp_path / "d", "--command")[2] == ""
+    table.write_text("v,k\n1,b\n2,c\n2.5,a\n")
+    assert "may now make other records" in cli("info", tmp_path / "d", "--command")[2]
+    code, _, errors = cli(*command, "--strict")
+    assert (code, "were b, c, and are now a, b, c" in errors, "is now float" in errors) == (
+        1,
+        True,
+        True,
+    )
+    assert rk.open(tmp_path / "d").schema["k"].classes == ("b", "c")
+
+
+@pytest.mark.slow
+def test_what_a_function_prints_does_not_spoil_the_json(tmp_path):
+    (tmp_path / "t.csv").write_text("v\n1\n2\n")
+    (tmp_path / "f.py").write_text("def f(record):\n    print('odd row')\n    return record\n")
+    words = "-m", "recordkit", "convert", "csv", "t.csv", "--map", "f.py:f", "--json", "-o", "d"
+    assert json.loads(run_python(*words, "--workers", 1, cwd=tmp_path))["status"] == "converted"
