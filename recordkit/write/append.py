@@ -8,6 +8,7 @@ from recordkit.columns import Ints
 from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.dataset.split_names import DEFAULT_SHARES, is_test, spelled_as_in, words_in
 from recordkit.errors import DamagedDatasetError, OptionError
+from recordkit.format.layout import Layout
 from recordkit.format.manifest import check_split_name
 from recordkit.schema import compressed_names
 from recordkit.sources.fit_to_dataset import Fitted
@@ -16,13 +17,19 @@ from recordkit.write.options import Options
 from recordkit.write.splits import Shares, fractions_of, parse_split
 
 
-def fitted(source: Source, dataset: Dataset, options: Options, rows: Ints | None = None) -> Source:
-    """Return some rows of the source, in the dataset's schema and with its names for splits."""
+def fitted(
+    source: Source,
+    dataset: Dataset,
+    options: Options,
+    rows: Ints | None = None,
+    layout: Layout | None = None,
+) -> Source:
+    """Return some rows with the dataset's names for splits, in its schema or that of `layout`."""
     manifest, named = contents_of(dataset).manifest, source._traits.named_for
     home = spelled_as_in(list(dataset), named) if named and not options.split else ""
     # A file called train.csv is also what a dataset's train and eval are usually made from.
     belongs = home in (manifest.given_splits if named == "train" else [*dataset, "test"])
-    layout = manifest.layout_of(manifest.version)
+    layout = layout or manifest.layout_of(manifest.version)
     return Fitted(source, layout, list(dataset), rows, home if belongs else "")
 
 

@@ -12,6 +12,7 @@ from recordkit.dataset.opening import own_folder
 from recordkit.errors import InputError, OptionError
 from recordkit.format.manifest import MANIFEST, read_manifest
 from recordkit.parallel.runner import Runner, open_runner
+from recordkit.schema import Schema, picked
 from recordkit.sources.as_source import as_source
 from recordkit.sources.source import Request, Source
 from recordkit.storage.paths import Location, PathLike, absolute, location
@@ -19,6 +20,7 @@ from recordkit.text import plural, some
 from recordkit.write.append import fitted
 from recordkit.write.holding import check_can_overwrite
 from recordkit.write.options import Options, check_options
+from recordkit.write.plan import unchanged_fields
 from recordkit.write.update import check_new, new_rows
 
 log = logging.getLogger("recordkit")
@@ -45,7 +47,7 @@ class ConvertCall:
     @contextmanager
     def prepared(self, given: Any) -> Iterator[tuple[Source, Runner]]:
         """Yield the source, read as far as a plan needs, and where to run tasks."""
-        target = read_manifest(self.folder / MANIFEST).layout.schema if self.adds else None
+        target = self._target() if self.adds else None
         skip = self.options.on_error == "skip"
         with open_runner(*self.where) as runner:
             source = as_source(given, Request(skip, self.options.limit, target, self.update))
@@ -54,6 +56,14 @@ class ConvertCall:
                 raise InputError(some(traits.faults, 40, "\n") + f"\n{traits.remedy}")
             runner.expect(traits.inputs)
             yield source, runner
+
+    def _target(self) -> Schema | None:
+        """Return the fields that the source is to give. What `map` has made says nothing of those."""
+        manifest = read_manifest(self.folder / MANIFEST)
+        if self.map is None:
+            return manifest.layout.schema
+        names = unchanged_fields(manifest)
+        return picked(manifest.layout.schema, names) if names else None
 
     def new_rows(self, source: Source, dataset: Dataset | None) -> tuple[Ints | None, list[str]]:
         """Return the rows that an update takes, with warnings. Refuse files that come again."""

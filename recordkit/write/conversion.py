@@ -1,10 +1,11 @@
 """The one way from a source to a committed dataset: new, overwritten, appended to, or resumed."""
 
+import json
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -15,7 +16,9 @@ from recordkit.format import tfds
 from recordkit.format.manifest import MANIFEST
 from recordkit.parallel.runner import Runner
 from recordkit.parallel.sharing import shared_with_workers
+from recordkit.schema import Schema
 from recordkit.sources.source import Source, digest
+from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location
 from recordkit.text import plural
 from recordkit.write.advice import warnings_of
@@ -25,6 +28,7 @@ from recordkit.write.commit import Earlier, drafted, publish
 from recordkit.write.compress import suggestion, with_compressed
 from recordkit.write.divide import Division
 from recordkit.write.fix_classes import with_fixed_classes
+from recordkit.write.if_changed import changes_of_meaning
 from recordkit.write.mapping.chunk_task import FunctionError
 from recordkit.write.mapping.function import Function
 from recordkit.write.mapping.inputs import divided, new_rows
@@ -54,6 +58,10 @@ class Conversion:
     call: ConvertCall
     workspace: Workspace[Any]
     runner: Runner
+    replaced: Schema | None = (
+        None  # That of the dataset before, if its fields should stay the same.
+    )
+    written: list[Plan] = field(default_factory=list)  # What has been committed.
 
     @cached_property
     def mode(self) -> Mode:
@@ -119,7 +127,8 @@ class Conversion:
             self._write(job, is_resumed, job.plan.source)
 
     def _warn(self, plan: Plan, dataset: Dataset | None, warnings: list[str]) -> None:
-        self.call.warn([*warnings, *warnings_of(plan, dataset)])
+        changes = changes_of_meaning(self.replaced, plan.layout.schema) if self.replaced else ()
+        self.call.warn([*warnings, *warnings_of(plan, dataset), *changes])
         for warning in plan.warnings:
             log.warning(warning)
 
@@ -178,7 +187,12 @@ class Conversion:
             self.workspace.abandon()
 
     def _can_go_on(self, stopped: Recipe, recipe: Recipe) -> bool:
-        """Refuse another conversion than the one that was stopped. Another append replaces it."""
+        """Refuse another conversion than the one that was stopped. Another append replaces it.
+
+        So does --if-changed, but not in a store, where the other may still be running.
+        """
+        if self.call.if_changed and medium_of(self.call.folder).can_rename:
+            return bool(stopped == json.loads(json.dumps(recipe)))
         if not self._adds:
             check_same(stopped, recipe, self.workspace.folder)
         elif _differ(stopped, recipe):
@@ -253,6 +267,7 @@ class Conversion:
         draft = drafted(plan.layout, options, staged.shards, staged.skipped, earlier)
         advice = [] if earlier else [*suggestion(plan)]  # The commit removes the results of map.
         publish(self.workspace, draft, plan.source._traits.inputs)
+        self.written.append(plan)
         if self.mode == "update" and plan.source._traits.notes and not plan.options.limit:
             notes.append("Any counts of images above are of the whole source.")
         if earlier:

@@ -1,30 +1,23 @@
 """One call of `convert` from end to end: skipped or run, recorded, and accounted for."""
 
-import json
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from recordkit.account import Account
 from recordkit.dataset.dataset import Dataset, contents_of, open_folder
-from recordkit.schema import Schema
-from recordkit.sources.source import Source
-from recordkit.storage.medium import medium_of
 from recordkit.storage.snapshot import followed_files
 from recordkit.write.call import check_call
-from recordkit.write.conversion import Conversion, Recipe
+from recordkit.write.conversion import Conversion
 from recordkit.write.holding import holding
 from recordkit.write.if_changed import (
-    changes_of_meaning,
     check_may_replace,
     drop_stopped_work,
     replacing,
     whole_dataset,
 )
-from recordkit.write.plan import Plan
 from recordkit.write.recipe import Recording
-from recordkit.write.run_tasks import Job
 from recordkit.write.stage import account_of
 
 log = logging.getLogger("recordkit")
@@ -34,24 +27,6 @@ log = logging.getLogger("recordkit")
 class Outcome:
     dataset: Dataset
     account: Account | None = None  # None if no version was written.
-
-
-@dataclass(frozen=True)
-class _Conversion(Conversion):
-    replaced: Schema | None = None  # That of a dataset which should have the same fields.
-    written: list[Plan] = field(default_factory=list)
-
-    def _can_go_on(self, stopped: Recipe, recipe: Recipe) -> bool:
-        """With --if-changed, other work is dropped. In a store, it may still be running."""
-        if self.call.if_changed and medium_of(self.call.folder).can_rename:
-            return bool(stopped == json.loads(json.dumps(recipe)))
-        return super()._can_go_on(stopped, recipe)
-
-    def _write(self, job: Job, is_resumed: bool, given: Source) -> None:
-        if self.replaced:
-            self.call.warn([*changes_of_meaning(self.replaced, job.plan.layout.schema)])
-        super()._write(job, is_resumed, given)
-        self.written.append(job.plan)
 
 
 def outcome_of(source: Any, options: Mapping[str, Any]) -> Outcome:
@@ -73,7 +48,7 @@ def outcome_of(source: Any, options: Mapping[str, Any]) -> Outcome:
             replaced = (
                 present.schema if present and recording.asks_for_same_fields(earlier) else None
             )
-            conversion = _Conversion(prepared, call, workspace, runner, replaced)
+            conversion = Conversion(prepared, call, workspace, runner, replaced)
             conversion.run()
             dataset = open_folder(workspace.folder)
     if not conversion.written:

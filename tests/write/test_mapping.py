@@ -380,3 +380,29 @@ def test_dask_and_a_store_give_the_same_shards(convert, tmp_path, cluster, s3):
     found = s3.content(f"{s3.url}/out")
     found.pop("recipe.json", None)
     assert found == shards(convert(numbers(), function).path)
+
+
+def test_an_append_parses_a_column_as_the_first_conversion_did(tmp_path):
+    def described(record):
+        return {"code": f"{type(record['code']).__name__} {record['code']}"}
+
+    for name, code in ("a.csv", 7), ("b.csv", 8):
+        (tmp_path / name).write_text(f"code,other\n{code},x\n")
+        with ThreadPoolExecutor(1) as pool:
+            options = {"map": described, "append": code == 8, "executor": pool}
+            dataset = rk.convert(rk.sources.Csv(tmp_path / name), tmp_path / "d", **options)
+    assert [record["code"] for record in dataset["train"]] == ["int64 7", "int64 8"]
+
+
+@pytest.mark.slow
+def test_a_changed_file_of_functions_is_a_change(tmp_path):
+    (tmp_path / "t.csv").write_text("v\n1\n")
+    for factor, is_new in (2, True), (2, False), (3, True):
+        (tmp_path / "f.py").write_text(
+            f"def f(record):\n    return {{'v': record['v'] * {factor}}}\n"
+        )
+        options = {"map": f"{tmp_path}/f.py:f", "if_changed": True, "workers": 1}
+        before = [file.stat().st_ino for file in tmp_path.glob("d/manifest.json")]
+        dataset = rk.convert(rk.sources.Csv(tmp_path / "t.csv"), tmp_path / "d", **options)
+        assert dataset["train"][0]["v"] == factor
+        assert ([(tmp_path / "d/manifest.json").stat().st_ino] != before) == is_new

@@ -8,18 +8,16 @@ import numpy as np
 
 from recordkit.columns import Ints
 from recordkit.dataset.dataset import Dataset, contents_of
-from recordkit.dataset.split_names import spelled_as_in
 from recordkit.errors import OptionError
 from recordkit.format.layout import choose_layout
 from recordkit.parallel.runner import Runner
 from recordkit.parallel.sharing import shared_with_workers
 from recordkit.schema import notes_of, with_notes
-from recordkit.sources.fit_to_dataset import Fitted
 from recordkit.sources.source import Source
 from recordkit.storage.paths import Location
 from recordkit.storage.tables import CHUNK_BYTES
 from recordkit.text import plural
-from recordkit.write.append import inherited
+from recordkit.write.append import fitted, inherited
 from recordkit.write.call import ConvertCall
 from recordkit.write.divide import Divider, Division, source_rows
 from recordkit.write.options import Options
@@ -94,7 +92,6 @@ def _is_kept(dataset: Dataset, name: str) -> bool:
 
 def _beside(source: Source, dataset: Dataset, options: Options, rows: Ints | None) -> Source:
     """Return the source with the dataset's names for splits, and its numbers for groups."""
-    manifest, named = contents_of(dataset).manifest, source._traits.named_for
     fields = dict(source.schema)
     for name, option in _looked_up(options, dataset).items():
         if not _is_kept(dataset, name):
@@ -104,10 +101,8 @@ def _beside(source: Source, dataset: Dataset, options: Options, rows: Ints | Non
                 "that keeps it, or with --split-by hash:FIELD, which looks nothing up."
             )
         fields[name] = dataset.schema[name]
-    home = spelled_as_in(list(dataset), named) if named and not options.split else ""
-    belongs = home in (manifest.given_splits if named == "train" else [*dataset, "test"])
     layout = choose_layout(with_notes(fields, notes_of(source.schema)), {})
-    return Fitted(source, layout, list(dataset), rows, home if belongs else "")
+    return fitted(source, dataset, options, rows, layout)
 
 
 def new_rows(
