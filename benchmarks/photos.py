@@ -98,7 +98,7 @@ def _ours_in_each_way(published: Path, tiled: Path, small: Path) -> Contenders:
         found[name] = loading(folder, BATCH, RECIPE, 2)
         found[f"{name} floats"] = loading(folder, BATCH, NORMALIZED, 2)
     for threads in 0, 1:
-        found[f"idle {threads}"] = alone = loading(published, BATCH, RECIPE, 1, threads)
+        found[f"idle {threads}"] = alone = loading(published, BATCH, RECIPE, 4, threads)
         found[f"busy {threads}"] = partial(_beside_python, alone)
     return found
 
