@@ -85,7 +85,10 @@ def _from_slot(field: Field, rows: Array) -> Array:
 
 
 def _from_features(name: str, field: Field, features: WantedFeatures) -> Batch:
-    values, offsets = features.values(name.encode())
+    checked = None
+    if field.encoding == "int64_list":
+        checked = features.integers(name.encode(), field.dtype, _allowed(field))
+    values, offsets = checked or features.values(name.encode())
     counts = np.diff(offsets)
     one_value = in_one_value(field)
     needed = 1 if one_value else value_count(field)
@@ -100,7 +103,7 @@ def _from_features(name: str, field: Field, features: WantedFeatures) -> Batch:
             int(wrong.argmax()), f"has {counts[wrong][0]:,} values of {name!r}, which is {field}"
         )
     try:
-        items, edges = _items(field, values, offsets)
+        items, edges = _shaped(field, *checked) if checked else _items(field, values, offsets)
     except BadRecordError as error:
         record = int(np.searchsorted(offsets, error.index, "right")) - 1
         raise BadRecordError(record, f"has a value of {name!r} that {error.reason}") from None
@@ -111,16 +114,24 @@ def _from_features(name: str, field: Field, features: WantedFeatures) -> Batch:
     return {name: column, presence(name): has} if field.optional else {name: column}
 
 
+def _allowed(field: Field) -> range:
+    """Return the numbers of an Int64List that the field can hold."""
+    if field.dtype == "bool":
+        return range(2)
+    limits = np.iinfo(field.dtype)
+    held = range(limits.min, min(limits.max + 1, 1 << 63))
+    own = kind_of(field).allowed() or held
+    return range(max(held.start, own.start), min(held.stop, own.stop))
+
+
 def _items(field: Field, values: Ragged | Array, offsets: Ints) -> tuple[Array, Ints]:
     """Return the values in the field's dtype and fixed shape, and each record's offsets in them."""
     if not isinstance(values, Ragged):
-        typed = values.astype(field.dtype)
         if field.encoding == "int64_list":
-            wrong = typed != values
-            if allowed := kind_of(field).allowed():
-                wrong |= (values < allowed.start) | (values >= allowed.stop)
-            if wrong.any():
+            allowed = _allowed(field)
+            if (wrong := (values < allowed.start) | (values > allowed.stop - 1)).any():
                 raise BadRecordError(int(wrong.argmax()), f"is out of range: {values[wrong][0]}")
+        typed = np.require(values, field.dtype, ["WRITEABLE", "ALIGNED"])
     elif kind_of(field).holds_files:
         return spans.to_objects(values), offsets
     elif field.encoding == "bytes_list":
@@ -132,6 +143,10 @@ def _items(field: Field, values: Ragged | Array, offsets: Ints) -> tuple[Array, 
         wrong = values.lengths % size != 0 if is_list(field) else values.lengths != size
         if wrong.any():
             raise BadRecordError(int(wrong.argmax()), f"does not have the size of {field}")
-        rows = values.values.reshape(-1, size).copy()
+        rows = np.require(values.values, requirements="WRITEABLE").reshape(-1, size)
         return kind_of(field).from_bytes(rows), values.offsets[offsets] // size
-    return typed.reshape(-1, *fixed_shape(field)), offsets // value_count(field)
+    return _shaped(field, typed, offsets)
+
+
+def _shaped(field: Field, values: Array, offsets: Ints) -> tuple[Array, Ints]:
+    return values.reshape(-1, *fixed_shape(field)), offsets // value_count(field)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from recordkit import native
+from recordkit import buffers, native
 from recordkit.columns import Array, Ints, Ragged, offsets_of
 from recordkit.format import spans, wire
 from recordkit.format.features import Features, numbers_in
@@ -40,6 +40,19 @@ class WantedFeatures:
         has = np.zeros(len(self._frames), bool)
         has[self._all.kinds(key)[0]] = True
         return has
+
+    def integers(self, key: bytes, dtype: str, allowed: range) -> tuple[Array, Ints] | None:
+        """Return what `values` does, but in `dtype`, which must hold the `allowed` numbers.
+
+        None means that `values` must be asked: a record is unusual, or a number is not allowed.
+        """
+        if key not in self._found or not (native.count_varints and native.read_varints):
+            return None
+        lists = np.ascontiguousarray(self._frames.values), *self._found[key][1:]
+        native.count_varints(*lists, offsets := np.empty(len(self._frames) + 1, np.int64))
+        numbers = buffers.empty((int(offsets[-1]),), dtype)
+        sound = native.read_varints(*lists, allowed.start, allowed.stop - 1, numbers)
+        return (numbers, offsets) if sound else None
 
     def values(self, key: bytes) -> tuple[Ragged | Array, Ints]:
         """Return the key's values (byte strings, float32 or int64), and each record's offsets."""

@@ -23,6 +23,7 @@ __all__ = [
     "JPEG_DECODER",
     "Column",
     "copy_spans",
+    "count_varints",
     "file_marks",
     "find_values",
     "frame",
@@ -33,6 +34,7 @@ __all__ = [
     "place_blocks",
     "read_coefficients",
     "read_spans",
+    "read_varints",
     "reference",
     "render",
     "unpack_bits",
@@ -41,6 +43,8 @@ __all__ = [
 copy_spans: Callable[..., None] | None = None  # See spans.h.
 find_values: Callable[..., bool] | None = None
 index_bounds: Callable[..., None] | None = None
+count_varints: Callable[..., None] | None = None  # See varints.h.
+read_varints: Callable[..., bool] | None = None
 render: Callable[..., None] | None = None  # See render.h.
 jpeg_shapes: Callable[..., None] | None = None
 JPEG_DECODER: object = None  # See jpeg.c.
@@ -54,6 +58,7 @@ elif _kernels := extensions.kernels:
     file_marks, read_spans = _kernels.file_marks, _kernels.read_spans
     copy_spans, find_values = _kernels.copy_spans, _kernels.find_values
     index_bounds = _kernels.index_bounds
+    count_varints, read_varints = _kernels.count_varints, _kernels.read_varints
     page_crcs = _kernels.page_crcs
     place_blocks, render, jpeg_shapes = _kernels.place_blocks, _kernels.render, _kernels.jpeg_shapes
     if _jpeg := extensions.jpeg:

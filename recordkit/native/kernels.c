@@ -576,6 +576,7 @@ static PyObject *place_blocks(PyObject *module, PyObject *arguments) {
 }
 
 #include "spans.h"
+#include "varints.h"
 /* It uses what spans.h defines. */
 #include "render.h"
 
@@ -617,6 +618,10 @@ static PyMethodDef METHODS[] = {
      "(buffers, owners or None, starts, ends, out): fill `out` with the spans, end to end."},
     {"find_values", find_values, METH_VARARGS,
      "(frames, offsets, keys, kinds, out): write a state, start and end to out[key, :, record]."},
+    {"count_varints", count_varints, METH_VARARGS,
+     "(data, starts, ends, offsets): write the offsets that each span's numbers will have."},
+    {"read_varints", read_varints, METH_VARARGS,
+     "(data, starts, ends, lowest, highest, out): return whether sound numbers within the bounds filled `out`."},
     {"render", render, METH_VARARGS,
      "(sources, jobs, out, left, channels, table, channels_first, erases_last, decoder): do the jobs, and "
      "mark in `left` those whose files were not decoded."},
