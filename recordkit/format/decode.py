@@ -143,7 +143,7 @@ def _items(field: Field, values: Ragged | Array, offsets: Ints) -> tuple[Array, 
         wrong = values.lengths % size != 0 if is_list(field) else values.lengths != size
         if wrong.any():
             raise BadRecordError(int(wrong.argmax()), f"does not have the size of {field}")
-        rows = np.require(values.values, requirements="WRITEABLE").reshape(-1, size)
+        rows = np.require(values.values, requirements=["WRITEABLE"]).reshape(-1, size)
         return kind_of(field).from_bytes(rows), values.offsets[offsets] // size
     return _shaped(field, typed, offsets)
 
