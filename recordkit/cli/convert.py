@@ -23,6 +23,7 @@ from recordkit.cli.printing import (
 )
 from recordkit.cli.source_options import (
     image_options,
+    lengths_by_name,
     listed,
     lists_by_name,
     paths_by_split,
@@ -72,6 +73,13 @@ _OPTIONS = [
         "--map", metavar="FILE.py:FUNCTION", help="Call this for each record, on all cores."
     ),
     click.option(
+        "--pack",
+        multiple=True,
+        metavar="FIELD=N",
+        callback=lengths_by_name,
+        help="Fill records of length N with whole lists, and leave other fields out.",
+    ),
+    click.option(
         "--shuffle/--no-shuffle", default=True, help="Shuffle, or keep the source's order."
     ),
     click.option("--shards", type=int, metavar="N", help="Shards for the largest split."),
@@ -87,6 +95,13 @@ _OPTIONS = [
         metavar="FIELD",
         callback=lambda context, option, given: listed(context, option, given) if given else None,
         help="Store this array, or these bits, as zlib inside each record.",
+    ),
+    click.option(
+        "--raw",
+        multiple=True,
+        metavar="FIELD",
+        callback=lambda context, option, given: listed(context, option, given) or None,
+        help="Store these lists of numbers as plain bytes, not as varints.",
     ),
     click.option("--text-index", is_flag=True, help="Also write .idx files for DALI and tfrecord."),
     click.option("--workers", type=int, metavar="N", help="Threads. They never change the bytes."),

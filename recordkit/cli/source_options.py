@@ -42,6 +42,16 @@ def lists_by_name(
     return {name: listed(context, option, (text,)) for name, text in named} or None
 
 
+def lengths_by_name(
+    context: click.Context, option: click.Option, given: tuple[str, ...]
+) -> dict[str, int] | None:
+    """Read NAME=N."""
+    try:
+        return {name: int(text) for name, text in pairs(context, option, given).items()} or None
+    except ValueError:
+        raise click.BadParameter(f"write it as {option.metavar}, with a whole number.") from None
+
+
 def by_split(given: Sequence[str]) -> list[str] | dict[str, list[str]]:
     """Read SPLIT=PATH. What exists, or matches as a pattern, is a path even with an = in it."""
     splits: dict[str, list[str]] = {}

@@ -40,7 +40,9 @@ class Summary(logging.Handler):
         dataset, account = outcome.dataset, outcome.account
         left_out = account.left_out if account else ()
         lost = [asdict(each) | {"names": each.names[:_NAMES]} for each in left_out]
+        packed = {} if outcome.padding is None else {"padding": round(outcome.padding, 6)}
         return self._told("converted" if account else "unchanged") | {
+            **packed,
             "version": dataset.version,
             "schema": schema_json(dataset.schema),
             "splits": split_figures(dataset),

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from recordkit.cli.source_options import lists_by_name, pairs
+from recordkit.cli.source_options import lengths_by_name, lists_by_name, pairs
 
 
 def option_words(option: click.Option, value: Any) -> Iterator[str]:
@@ -40,7 +40,7 @@ def _texts(option: click.Option, value: Any) -> list[str]:
     if option.multiple:
         return (
             [*map(_text, value)]
-            if option.callback in (None, pairs, lists_by_name)
+            if option.callback in (None, pairs, lists_by_name, lengths_by_name)
             else [_row(value)]
         )
     if option.metavar not in ("SIZE", "COLOUR", "SPEC"):

@@ -37,7 +37,7 @@ def encode(layout: Layout, batch: Batch) -> Ragged:
     """
     count = count_rows(batch)
     for name, field in layout.schema.items():
-        _check_column(name, field, batch, count)
+        check_column(name, field, batch, count)
     if layout.fixed:
         return _encode_fixed(layout, batch, count)
     name, field = next(iter(layout.schema.items()))
@@ -54,7 +54,8 @@ def encode(layout: Layout, batch: Batch) -> Ragged:
     return framing.frame(payloads)
 
 
-def _check_column(name: str, field: Field, batch: Batch, count: int) -> None:
+def check_column(name: str, field: Field, batch: Batch, count: int) -> None:
+    """Refuse a column that is not as its field says."""
     for needed in (name, presence(name)) if field.optional else (name,):
         if needed not in batch or len(batch[needed]) != count:
             raise InputError(f"The source must give a column {needed!r} of {count:,} rows.")

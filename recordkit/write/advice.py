@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from shlex import quote
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 
+from recordkit.columns import Ragged
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.split_names import words_in
 from recordkit.errors import InputError
+from recordkit.format import wire
 from recordkit.schema import NUMBERS, is_list, label_classes
 from recordkit.sources.path_source import recorded
 from recordkit.sources.source import Source
@@ -18,15 +21,18 @@ from recordkit.text import some
 from recordkit.write.plan import Plan
 
 _SAMPLE = 200
+_NARROW = "int8", "int16"  # In no other type can varints pass the factor below.
+_COSTLY_FROM, _LEAST_BYTES = 2.5, 1000  # The factor, and the mean size of a list.
+_LISTS, _VALUES = 16, 65_536  # In a sample, and of each list.
 _NAMES_SPLITS = re.compile(r"(?i)(data_?)?(split|set|subset|usage|partition)")
 
 
 def warnings_of(plan: Plan, earlier: Dataset | None, most: int = 3) -> list[str]:
     """Return all that can be said against the input before its records are written."""
     traits = plan.source._traits
-    swapped = swapped_features(plan.source, earlier) if earlier else ()
+    more = swapped_features(plan.source, earlier) if earlier else costly_varints(plan.source)
     found = *traits.account.warnings(most), *traits.warnings, *plan.division.warnings
-    return [*found, *advice_on(plan.source, plan.options.rule[1]), *swapped]
+    return [*found, *advice_on(plan.source, plan.options.rule[1]), *more]
 
 
 def advice_on(source: Source, divided_by: str = "") -> Iterator[str]:
@@ -46,6 +52,27 @@ def advice_on(source: Source, divided_by: str = "") -> Iterator[str]:
                         f"The column {name!r} seems to give each record's split, and is not used for "
                         f"that. To divide by it, pass --split-by value:{name}."
                     )
+
+
+def costly_varints(source: Source) -> Iterator[str]:
+    """A negative number takes ten bytes as a varint, however narrow its type."""
+    for name, field in source.schema.items():
+        if not is_list(field) or field.encoding != "int64_list" or field.dtype not in _NARROW:
+            continue
+        stored = raw = 0
+        rows = np.unique(np.linspace(0, len(source) - 1, _LISTS).astype(np.int64))
+        for row in rows:
+            with suppress(InputError):  # Writing reports a bad record, or skips it.
+                column = source._values(name, np.array([row]))[name]
+                values = np.ravel(column.values if isinstance(column, Ragged) else ())
+                if len(values := values[:: 1 + len(values) // _VALUES]):
+                    stored, raw = stored + len(wire.varints(values).values), raw + values.nbytes
+        if stored > _COSTLY_FROM * raw and stored >= _LEAST_BYTES * len(rows):
+            yield (
+                f"As varints, the {field.dtype} lists of {name!r} take about {stored / raw:.0f} times "
+                f"their size, and are slow to read. To store their bytes, pass --raw {quote(name)}, "
+                'or give the Field encoding="raw".'
+            )
 
 
 def _sample(source: Source, name: str) -> Any:

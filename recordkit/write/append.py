@@ -13,6 +13,7 @@ from recordkit.format.manifest import check_split_name
 from recordkit.schema import compressed_names
 from recordkit.sources.fit_to_dataset import Fitted
 from recordkit.sources.source import Source
+from recordkit.write.compress import IN_BYTES
 from recordkit.write.options import Options
 from recordkit.write.splits import Shares, fractions_of, parse_split
 
@@ -46,7 +47,13 @@ def inherited(options: Options, dataset: Dataset, source: Source) -> Options:
             f"{min(others)}, and all its records must be alike. Leave the option out: an append takes "
             "the dataset's. To change that, make a copy with `recordkit convert tfrecord`."
         )
-    options = replace(options, compress=None)
+    for name in (n for n in options.raw or () if dataset.schema[n].encoding not in IN_BYTES):
+        raise OptionError(
+            f"{dataset.path} was made without --raw {name}, and all its records must be alike. Leave "
+            "the option out: an append takes the dataset's. To change that, make a copy with "
+            "`recordkit convert tfrecord`."
+        )
+    options = replace(options, compress=None, raw=None, pack=None)
     if grouped and (options.stratify or options.group_by not in (None, grouped)):
         given = (
             f"--stratify {options.stratify}"

@@ -20,6 +20,7 @@ from recordkit.text import plural, some
 from recordkit.write.append import fitted
 from recordkit.write.holding import check_can_overwrite
 from recordkit.write.options import Options, check_options
+from recordkit.write.packing.fields import packed_lengths
 from recordkit.write.plan import unchanged_fields
 from recordkit.write.update import check_new, new_rows
 
@@ -58,9 +59,9 @@ class ConvertCall:
             yield source, runner
 
     def _target(self) -> Schema | None:
-        """Return the fields that the source is to give. What `map` has made says nothing of those."""
+        """Return the fields that the source is to give. Mapped or packed ones say nothing of those."""
         manifest = read_manifest(self.folder / MANIFEST)
-        if self.map is None:
+        if self.map is None and not packed_lengths(manifest.layout.schema):
             return manifest.layout.schema
         names = unchanged_fields(manifest)
         return picked(manifest.layout.schema, names) if names else None

@@ -1,4 +1,4 @@
-"""`--compress`: storing the arrays of some fields as zlib streams, and when that pays."""
+"""`--compress` and `--raw`: storing some fields as zlib streams or plain bytes, and when that pays."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +15,7 @@ from recordkit.format.layout import slot_bytes
 from recordkit.format.manifest import ShardInfo
 from recordkit.kinds import kind_of
 from recordkit.schema import (
+    NUMBERS,
     Schema,
     as_compressed,
     can_compress,
@@ -28,6 +29,7 @@ from recordkit.sources.wrapper import Wrapper
 from recordkit.text import format_size, some
 from recordkit.write.plan import Plan
 
+IN_BYTES = "raw", "pixels"  # The encodings that --raw has nothing to change in.
 _LEAST_BYTES = 1024  # Inflating a smaller value costs more than reading it.
 _PAYS_FROM = 3  # The factor by which a record must shrink.
 _SAMPLED_RECORDS, _PIECE, _PIECES = 4, 65_536, 4
@@ -38,6 +40,28 @@ class _Stored(Wrapper):
 
     def __init__(self, source: Source, schema: Schema) -> None:
         self._wrap([source], [agree(schema, side_of(source))], record_bytes=None)
+
+
+def with_raw(source: Source, names: Sequence[str] | None) -> Source:
+    """Return the source with the numbers of these fields as their little-endian bytes."""
+    schema = source.schema
+    fitting = [
+        n
+        for n, f in schema.items()
+        if f.shape and f.dtype in NUMBERS and not kind_of(f).holds_files
+    ]
+    for name in (name for name in names or () if name not in fitting):
+        remedy = f"Here it can take {some(fitting, 10)}." if fitting else "There is none here."
+        found = described(schema, name) if name in schema else "no field of these records"
+        raise OptionError(f"--raw takes lists of numbers, and {name!r} is {found}. {remedy}")
+    changed = {
+        n: replace(schema[n], encoding="raw")
+        for n in names or ()
+        if schema[n].encoding not in IN_BYTES
+    }
+    return (
+        _Stored(source, with_notes({**schema, **changed}, notes_of(schema))) if changed else source
+    )
 
 
 def with_compressed(source: Source, names: Sequence[str] | None) -> Source:

@@ -25,17 +25,18 @@ from recordkit.write.advice import warnings_of
 from recordkit.write.append import fitted, inherited
 from recordkit.write.call import ConvertCall
 from recordkit.write.commit import Earlier, drafted, publish
-from recordkit.write.compress import suggestion, with_compressed
+from recordkit.write.compress import suggestion, with_compressed, with_raw
 from recordkit.write.divide import Division
 from recordkit.write.fix_classes import with_fixed_classes
 from recordkit.write.if_changed import changes_of_meaning
 from recordkit.write.mapping.chunk_task import FunctionError
 from recordkit.write.mapping.function import Function
 from recordkit.write.mapping.inputs import divided, new_rows
-from recordkit.write.mapping.run import Mapper
 from recordkit.write.mend import check_same, mend
-from recordkit.write.options import Options
+from recordkit.write.options import STORAGE, Options
+from recordkit.write.packing.fields import Lengths, lengths_to_pack
 from recordkit.write.plan import Plan, make_plan
+from recordkit.write.remake import Remaker
 from recordkit.write.repeats import repeats
 from recordkit.write.run_tasks import Job
 from recordkit.write.shard_file import shard_ending
@@ -77,10 +78,14 @@ class Conversion:
     def _function(self) -> Function | None:
         return None if self.call.map is None else Function.of(self.call.map)
 
+    def _lengths(self, dataset: Dataset | None) -> Lengths:
+        return lengths_to_pack(self.call.options.pack, dataset, self.source.schema)
+
     def run(self) -> None:
         function = self._function
         stopped = self._stopped_work()
         dataset = open_folder(self.workspace.folder) if self._adds else None
+        lengths = self._lengths(dataset)
         if self.call.resume and stopped is None and self._was_finished(dataset):
             return
         rows, warnings = new_rows(self.call, self.source, dataset)
@@ -89,8 +94,8 @@ class Conversion:
             log.info("There are no new files, so nothing was changed.")
             return
         try:
-            if function:
-                self._map_and_write(self._mapper(function, dataset, rows), stopped, warnings)
+            if function or lengths:
+                self._remake_and_write(self._remaker(dataset, rows), stopped, warnings)
                 return
             job = self._job(dataset, rows)
             self._warn(job.plan, dataset, warnings)
@@ -105,8 +110,10 @@ class Conversion:
             # The same files will come every night.
             self.call.warn([f"Nothing was changed. {error}"])
 
-    def _map_and_write(self, mapper: Mapper, stopped: Recipe | None, warnings: list[str]) -> None:
-        inputs, dataset = mapper.inputs, mapper.dataset
+    def _remake_and_write(
+        self, remaker: Remaker, stopped: Recipe | None, warnings: list[str]
+    ) -> None:
+        inputs, dataset = remaker.inputs, remaker.dataset
         traits = inputs.source._traits
         if self.call.strict:  # Before the long part.
             found = *traits.account.warnings(), *traits.warnings, *inputs.division.warnings
@@ -121,7 +128,7 @@ class Conversion:
         is_resumed = stopped is not None and self._can_go_on(stopped, recipe)
         self.workspace.check_replaceable([MANIFEST], traits.inputs)
         with self._working(recipe, is_resumed):
-            job = self._mapped_job(mapper, digest(recipe))
+            job = self._remade_job(remaker, digest(recipe))
             self._warn(job.plan, dataset, warnings)
             self._check_replaceable(job)
             self._write(job, is_resumed, job.plan.source)
@@ -176,13 +183,13 @@ class Conversion:
         return True
 
     def _mend(self, dataset: Dataset | None) -> None:
-        if not self._function:
+        if not (self._function or self._lengths(dataset)):
             mend(self._job(dataset))
             return
-        mapper = self._mapper(self._function, dataset, None)
+        remaker = self._remaker(dataset, None)
         self.workspace.start(None)
         try:
-            mend(self._mapped_job(mapper, os.urandom(4).hex()), is_begun=True)
+            mend(self._remade_job(remaker, os.urandom(4).hex()), is_begun=True)
         finally:
             self.workspace.abandon()
 
@@ -210,17 +217,17 @@ class Conversion:
         plan = planned(self.source, self.call.options, self.runner, dataset, rows, work)
         return Job(plan, self.workspace, self.runner, self._earlier(dataset))
 
-    def _mapper(self, function: Function, dataset: Dataset | None, rows: Ints | None) -> Mapper:
+    def _remaker(self, dataset: Dataset | None, rows: Ints | None) -> Remaker:
         work = self.workspace.work
         inputs = divided(self.source, self.call.options, self.runner, dataset, rows, work)
-        return Mapper(inputs, function, dataset, work)
+        return Remaker(inputs, self._function, self._lengths(dataset), dataset, work)
 
-    def _mapped_job(self, mapper: Mapper, key: str) -> Job:
+    def _remade_job(self, remaker: Remaker, key: str) -> Job:
         """Workers outlive a killed run by a moment, so each recipe has a folder of its own."""
-        plan = replace(mapper, folder=mapper.folder / f"map-{key}").plan(self.runner)
+        plan = replace(remaker, folder=remaker.folder / f"map-{key}").plan(self.runner)
         # A function may give other results the second time. Staged shards are then of no use.
         tag = f"{plan.source.fingerprint()[:12]}-"
-        return Job(plan, self.workspace, self.runner, self._earlier(mapper.dataset), tag)
+        return Job(plan, self.workspace, self.runner, self._earlier(remaker.dataset), tag)
 
     def _recipe(
         self, source: Source, options: Options, division: Division, dataset: Dataset | None
@@ -291,10 +298,11 @@ def planned(
         source = fitted(source, dataset, options, rows)
         options = inherited(options, dataset, source)
     else:
-        source = with_compressed(source, options.compress)
+        source = with_compressed(with_raw(source, options.raw), options.compress)
     with shared_with_workers(runner, work, source) if work else nullcontext():
         return make_plan(source, options, runner, dataset)
 
 
 def _differ(stopped: Recipe, recipe: Recipe) -> bool:
-    return any(stopped.get(key) != value for key, value in ({"map": None} | recipe).items())
+    every = dict.fromkeys(("map", *STORAGE)) | recipe
+    return any(stopped.get(key) != value for key, value in every.items())

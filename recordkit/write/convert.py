@@ -23,11 +23,13 @@ def convert(
     split_by: str | None = None,
     classes: Mapping[str, Sequence[Any]] | None = None,
     map: Callable[[Batch], Any] | str | None = None,
+    pack: Mapping[str, int] | None = None,
     shuffle: bool = True,
     shards: int | None = None,
     shard_size: str | int | None = None,
     compression: str | None = None,
     compress: str | Sequence[str] | None = None,
+    raw: str | Sequence[str] | None = None,
     text_index: bool = False,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -58,6 +60,9 @@ def convert(
     `split_by` is "hash:FIELD", "time:FIELD" or "value:FIELD". `classes` fixes, by field, the classes
     and their order. `map` is a function, or "FILE.py:FUNCTION", that is called for each record in
     other processes, and returns a record, a list of them, or None.
+    `pack`, such as `{"tokens": 1024}`, fills records of that length with whole examples, after `map`.
+    It adds `tokens_segment_ids` and `tokens_positions`, and leaves other fields out.
+    `raw` names lists of numbers to store as plain bytes, not as varints.
     `if_changed` does nothing if the inputs and options are as before, and otherwise replaces the dataset.
     `compress` names arrays or bits to store as a zlib stream inside each record.
     `strict` turns each warning about the input into an `InputError`, and then nothing is changed.

@@ -14,6 +14,7 @@ from recordkit.parallel.runner import Call, Tick
 from recordkit.storage.paths import Location
 from recordkit.text import plural, some
 from recordkit.write.commit import name_shards, stage_extras
+from recordkit.write.options import STORAGE
 from recordkit.write.plan import ShardSpec
 from recordkit.write.run_tasks import Job
 
@@ -22,7 +23,8 @@ log = logging.getLogger("recordkit")
 
 def check_same(saved: Mapping[str, Any], present: Mapping[str, Any], folder: Location) -> None:
     """Refuse to go on with other options, or another source, than those saved."""
-    for key, value in ({"map": None} | {**present}).items():
+    saved = dict.fromkeys(STORAGE) | {**saved}
+    for key, value in (dict.fromkeys(("map", *STORAGE)) | {**present}).items():
         if key == "source" and saved.get(key) != value:
             raise _other_source(folder)
         if key == "map" and saved.get(key) != value:

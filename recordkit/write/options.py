@@ -12,7 +12,8 @@ from recordkit.schema import MAX_CLASSES
 from recordkit.text import parse_size
 from recordkit.write.splits import Shares, SplitSpec, parse_split
 
-_NEWER = "compress", "split_by", "classes"  # A manifest has these only where they were given.
+STORAGE = "compress", "raw", "pack"  # Those that decide how fields are stored.
+_NEWER = *STORAGE, "split_by", "classes"  # A manifest has these only where they were given.
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Options:
     compress: tuple[str, ...] | None = None  # None leaves the fields as the source has them.
     split_by: str | None = None
     classes: Mapping[str, Sequence[Any]] | None = None
+    raw: tuple[str, ...] | None = None
+    pack: Mapping[str, int] | None = None
 
     @property
     def rule(self) -> tuple[str, str]:
@@ -43,6 +46,7 @@ class Options:
         split = self.split and [[name, str(share or "rest")] for name, share in self.split.items()]
         options = asdict(self) | {"split": split, "order_version": ORDER_VERSION}
         options["compress"] = None if self.compress is None else [*self.compress]
+        options["raw"] = self.raw and [*self.raw]
         return {
             key: value for key, value in options.items() if value is not None or key not in _NEWER
         }
@@ -58,10 +62,9 @@ def check_options(
     rest |= {n: whole_number(n, rest[n], 1) for n in ("shards", "limit") if rest[n] is not None}
     rest |= {"seed": whole_number("seed", rest["seed"]), "shuffle": bool(rest["shuffle"])}
     rest["text_index"] = bool(rest["text_index"])
-    if (names := rest["compress"]) is not None:
-        if not isinstance(names, Iterable):
-            raise OptionError(f"compress takes field names, such as ['label'], not {names!r}.")
-        rest["compress"] = tuple(sorted({names} if isinstance(names, str) else {*map(str, names)}))
+    rest["compress"] = _checked_names("compress", rest["compress"])
+    rest["raw"] = _checked_names("raw", rest.get("raw")) or None
+    rest["pack"] = _checked_lengths(rest.get("pack"))
     if rest["shards"] is not None and shard_size is not None:
         raise OptionError("Give --shards or --shard-size, not both.")
     if rest["stratify"] is not None and rest["group_by"] is not None:
@@ -78,6 +81,30 @@ def check_options(
     if options.split_by is not None:
         _check_rule(options)
     return options
+
+
+def _checked_names(option: str, names: object) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    if not isinstance(names, Iterable):
+        raise OptionError(f"{option} takes field names, such as ['label'], not {names!r}.")
+    return tuple(sorted({names} if isinstance(names, str) else {*map(str, names)}))
+
+
+def _checked_lengths(given: object) -> dict[str, int] | None:
+    if given is None:
+        return None
+    if not isinstance(given, Mapping):
+        raise OptionError(
+            f"pack takes a length for each field, such as {{'tokens': 1024}}, not {given!r:.60}."
+        )
+    lengths = {
+        str(n): whole_number(f"The length of --pack {n}", size, 1) for n, size in given.items()
+    }
+    if len({*lengths.values()}) > 1:
+        found = " and ".join(f"{name}={size}" for name, size in lengths.items())
+        raise OptionError(f"Fields are packed together, so --pack takes one length, not {found}.")
+    return dict(sorted(lengths.items())) or None
 
 
 def _check_rule(options: Options) -> None:

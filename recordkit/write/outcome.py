@@ -27,6 +27,7 @@ log = logging.getLogger("recordkit")
 class Outcome:
     dataset: Dataset
     account: Account | None = None  # None if no version was written.
+    padding: float | None = None  # Its share of the records, if they were packed.
 
 
 def outcome_of(source: Any, options: Mapping[str, Any]) -> Outcome:
@@ -55,7 +56,8 @@ def outcome_of(source: Any, options: Mapping[str, Any]) -> Outcome:
         return Outcome(dataset)
     added = contents_of(dataset).manifest.added_by(dataset.version).values()
     count = sum(shard.records for shards in added for shard in shards)
-    return Outcome(dataset, account_of(conversion.written[-1], count))
+    plan = conversion.written[-1]
+    return Outcome(dataset, account_of(plan, count), plan.padding)
 
 
 def _unchanged(dataset: Dataset) -> Outcome:

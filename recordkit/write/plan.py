@@ -20,6 +20,7 @@ from recordkit.sources.source import Source, layout_of
 from recordkit.write.digest import Digest
 from recordkit.write.divide import Divider, Division, Pool, own_splits, source_rows
 from recordkit.write.options import Options
+from recordkit.write.packing.fields import packed_lengths
 
 SHARD_BYTES = 128_000_000
 SMALLEST_SHARD_BYTES = 4_000_000
@@ -48,6 +49,7 @@ class Plan:
     record_bytes: int  # Exact for the fixed layout; otherwise a sample's mean, inflated.
     warnings: tuple[str, ...]  # About the options. Those about the input are the division's.
     mapped: tuple[str, ...] | None = None  # After `map`, the fields that are as the input had them.
+    padding: float | None = None  # After `pack`, its share of the records.
 
     @property
     def pools(self) -> tuple[Pool, ...]:
@@ -73,6 +75,8 @@ def unchanged_fields(manifest: Manifest) -> dict[str, str]:
     mapped = [
         {*each[MAPPED]["unchanged"]} for each in manifest.options_by_version if MAPPED in each
     ]
+    if packed_lengths(manifest.layout.schema):
+        return {}
     return {name: name for name in manifest.layout.schema if all(name in each for each in mapped)}
 
 
@@ -87,12 +91,16 @@ def make_plan(
 
 def settled_plan(source: Source, options: Options, origin: Division) -> Plan:
     """Plan for records that were made, split by split, from those that `origin` divided."""
+    record_bytes = record_size(source, replace(options, limit=None))
+    return _cut(source, options, settled_division(source, options, origin), record_bytes)
+
+
+def settled_division(source: Source, options: Options, origin: Division) -> Division:
     pools = tuple(
         Pool((rows,), {name: len(rows)}, ("write", options.seed, name) if options.shuffle else None)
         for name, rows in own_splits(source, None).items()
     )
-    record_bytes = record_size(source, replace(options, limit=None))
-    return _cut(source, options, replace(origin, pools=pools), record_bytes)
+    return replace(origin, pools=pools)
 
 
 def record_size(source: Source, options: Options) -> int:

@@ -23,8 +23,9 @@ from recordkit.write.conversion import planned
 from recordkit.write.divide import source_rows
 from recordkit.write.mapping.function import Function
 from recordkit.write.mapping.inputs import Inputs, divided, new_rows
-from recordkit.write.mapping.run import Mapper
+from recordkit.write.packing.fields import Lengths, lengths_to_pack
 from recordkit.write.plan import Plan
+from recordkit.write.remake import Remaker
 from recordkit.write.stage import AllSkippedError, account_of, notes_of_plan
 
 _NAMES, _RECORDS = 20, 2  # For each kind of thing that is left out, and for each split.
@@ -45,28 +46,34 @@ def preview(given: Any, call: ConvertCall) -> Preview | None:
     """Return None if an update would add nothing."""
     with call.prepared(given) as (source, runner):
         dataset = open_folder(absolute(call.folder)) if call.adds else None
+        lengths = lengths_to_pack(call.options.pack, dataset, source.schema)
         rows, said = new_rows(call, source, dataset)
         if rows is not None and not len(rows):
             call.warn(said)
             return None
-        if call.map is not None:
+        if call.map is not None or lengths:
             inputs = divided(source, call.options, runner, dataset, rows)
-            return _mapped_preview(inputs, Function.of(call.map), dataset, said)
+            function = None if call.map is None else Function.of(call.map)
+            return _remade_preview(inputs, function, lengths, dataset, said)
         return _preview_of(planned(source, call.options, runner, dataset, rows), dataset, said)
 
 
-def _mapped_preview(
-    inputs: Inputs, function: Function, dataset: Dataset | None, said: list[str]
+def _remade_preview(
+    inputs: Inputs,
+    function: Function | None,
+    lengths: Lengths,
+    dataset: Dataset | None,
+    said: list[str],
 ) -> Preview:
-    """Map the first few records of each split. A function that drops them all gets more."""
+    """Map or pack the first records of each split. A function that drops them all gets more."""
 
     def tried(count: int) -> Preview:
         with TemporaryDirectory() as folder:
-            plan = Mapper(inputs, function, dataset, Path(folder)).trial(count)
+            plan = Remaker(inputs, function, lengths, dataset, Path(folder)).trial(count)
             return _preview_of(plan, dataset, said)
 
     try:
-        found = tried(_MAPPED)
+        found = tried(_MAPPED_AT_MOST if lengths else _MAPPED)
     except AllSkippedError:
         try:
             found = tried(_MAPPED_AT_MOST)
@@ -78,7 +85,8 @@ def _mapped_preview(
     for pool in inputs.division.pools:
         sizes.update(pool.sizes)
     whole = ", ".join(f"{size:,} of {split}" for split, size in sizes.items())
-    note = f"The schema and the counts are of those few results. In all, map would get {whole}."
+    step = "map" if function else "--pack"
+    note = f"The schema and the counts are of those few results. In all, {step} would get {whole}."
     return replace(found, notes=[*found.notes, note])
 
 

@@ -92,7 +92,7 @@ def summary_of(plan: Plan, staged: Staged) -> tuple[list[str], list[str]]:
 
 def account_of(plan: Plan, written: int | None = None) -> Account:
     """Return the source's account, with the rows that the conversion takes of it."""
-    if plan.mapped is not None:
+    if plan.mapped is not None or plan.padding is not None:
         return plan.source._traits.account
     return account_of_rows(plan.source, len(plan), len(plan) if written is None else written)
 

@@ -3,6 +3,7 @@
 import re
 
 from recordkit.schema import Field, Schema, label_classes, notes_of
+from recordkit.write.packing.fields import companions, packed_lengths
 
 _ID = re.compile(
     r"(?i:(.*[\W_])?(ids?|idx|index|key|u?u?id|guid)[\W_]*|(.*[\W_])?(file_?)?(name|path)|file|url"
@@ -38,4 +39,5 @@ def content_of(schema: Schema) -> list[str]:
     """Return the fields that two copies of a record share, whatever they are called."""
     labels = {*class_labels(schema)}
     labels |= {n for n in schema if _LABEL.fullmatch(n) and (n != "y" or "x" not in schema)}
+    labels |= {each for name in packed_lengths(schema) for each in companions(name)}
     return [name for name in schema if name not in labels and not is_id(schema, name)]

@@ -1,4 +1,4 @@
-"""The records that the function gets: divided into splits, and cut into chunks."""
+"""The records that are mapped or packed: divided into splits, and cut into chunks."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -21,6 +21,7 @@ from recordkit.write.append import fitted, inherited
 from recordkit.write.call import ConvertCall
 from recordkit.write.divide import Divider, Division, source_rows
 from recordkit.write.options import Options
+from recordkit.write.packing.fields import packed_lengths
 from recordkit.write.plan import MAPPED, record_size, unchanged_fields
 from recordkit.write.update import unseen_rows
 
@@ -38,13 +39,13 @@ class Inputs:
     def __len__(self) -> int:
         return sum(map(len, self.division.pools))
 
-    def chunks(self) -> Iterator[tuple[str, Ints]]:
+    def chunks(self, step: int | None = None) -> Iterator[tuple[str, Ints]]:
         """Yield rows of one split at a time, in the source's order. No worker count decides them.
 
-        There are enough to keep many cores busy, unless starting each would cost more than it.
+        By default there are enough to keep many cores busy, unless starting each would cost more than it.
         """
-        step = max(len(self) // 128, min(len(self) // 16, 32))
-        step = max(1, min(step, _MOST_ROWS, CHUNK_BYTES // self.record_bytes))
+        share = max(len(self) // 128, min(len(self) // 16, 32))
+        step = step or max(1, min(share, _MOST_ROWS, CHUNK_BYTES // self.record_bytes))
         for pool in self.division.pools:
             start = 0
             for split, size in pool.sizes.items():
@@ -94,6 +95,12 @@ def _beside(source: Source, dataset: Dataset, options: Options, rows: Ints | Non
     """Return the source with the dataset's names for splits, and its numbers for groups."""
     fields = dict(source.schema)
     for name, option in _looked_up(options, dataset).items():
+        if packed_lengths(dataset.schema):
+            raise OptionError(
+                f"With {option}, an append must look up the old records' {name!r}, and --pack left "
+                f"that out of {dataset.path}. Convert everything anew. With --split-by hash:FIELD, "
+                "later appends look nothing up."
+            )
         if not _is_kept(dataset, name):
             raise OptionError(
                 f"With {option}, an append must look up the old records' {name!r}, and map did not "
@@ -117,11 +124,13 @@ def new_rows(
                 f"{dataset.path} was made with --map, and a stored function is never run. Give "
                 "--map again. If the new records need none, give a function that returns its record."
             )
-        return call.new_rows(source, dataset)
+        if not packed_lengths(dataset.schema):
+            return call.new_rows(source, dataset)
     knows_files = source._traits.names_files and _is_kept(dataset, "name")
     if call.update and not knows_files:
+        step = "--pack" if packed_lengths(dataset.schema) else "map"
         raise OptionError(
-            f"--update knows the files of {dataset.path} by the field `name`, and map did not pass "
+            f"--update knows the files of {dataset.path} by the field `name`, and {step} did not pass "
             "that on unchanged. Give just the new files, with --append."
         )
     if not knows_files:

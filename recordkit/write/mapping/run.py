@@ -1,34 +1,32 @@
-"""Call the function for all inputs, and plan the conversion of its results."""
+"""Call the function for all inputs, and make a source of its results."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
 from recordkit.account import left_out
 from recordkit.columns import Ints
-from recordkit.dataset.dataset import Dataset
 from recordkit.errors import InputError
 from recordkit.kinds.plain import MisfitError
 from recordkit.parallel.runner import Runner
 from recordkit.parallel.sharing import shared_with_workers
+from recordkit.schema import Schema
 from recordkit.sources.source import Source
 from recordkit.sources.traits import Traits, split_ranges
 from recordkit.storage.paths import Location
 from recordkit.text import plural, some
-from recordkit.write.append import fitted
-from recordkit.write.compress import with_compressed
-from recordkit.write.fix_classes import with_fixed_classes
 from recordkit.write.mapping.chunk_task import REMEDY, ChunkTask, Mapped, Work
 from recordkit.write.mapping.function import Function
 from recordkit.write.mapping.infer import ResultSchema
 from recordkit.write.mapping.inputs import Inputs
 from recordkit.write.mapping.pieces import Piece, Sighting
 from recordkit.write.mapping.results import Part, Results
-from recordkit.write.plan import Plan, settled_plan
 from recordkit.write.stage import AllSkippedError, account_of_rows
+
+Made = tuple[Source, tuple[str, ...]]  # With the fields that are as the input had them.
 
 
 @dataclass(frozen=True)
@@ -37,45 +35,40 @@ class Mapper:
 
     inputs: Inputs
     function: Function
-    dataset: Dataset | None  # The one that they are added to.
+    target: Schema | None  # That of the dataset which they are added to.
     folder: Location
 
     @property
     def _skips(self) -> bool:
         return self.inputs.options.on_error == "skip"
 
-    def plan(self, runner: Runner) -> Plan:
+    def results(self, runner: Runner) -> Made:
         """Map every input, in other processes."""
         work, chunks = self._work(), enumerate(self.inputs.chunks())
         tasks = (ChunkTask(work, number, *chunk) for number, chunk in chunks)
         most = sum(1 for _ in islice(self.inputs.chunks(), 1024))
         with runner.in_processes(most) as workers, shared_with_workers(workers, self.folder, work):
             done = workers.run("mapping", tasks, len(self.inputs))
-        return self._planned(done, len(self.inputs))
+        return self._made(done, len(self.inputs))
 
-    def trial(self, count: int) -> Plan:
+    def trial(self, count: int) -> Made:
         """Map the first inputs of each split, in this process."""
         work, tasks, taken = self._work(), list[ChunkTask](), Counter[str]()
         for split, rows in self.inputs.chunks():
             if len(first := rows[: count - taken[split]]):
                 tasks.append(ChunkTask(work, len(tasks), split, first))
                 taken[split] += len(first)
-        return self._planned([task(lambda _: None) for task in tasks], sum(map(len, tasks)))
+        return self._made([task(lambda _: None) for task in tasks], sum(map(len, tasks)))
 
     def _work(self) -> Work:
         self.folder.mkdir(parents=True, exist_ok=True)
         inputs = self.inputs
         return Work(inputs.source, self.function, inputs.record_bytes, self._skips, self.folder)
 
-    def _planned(self, done: Sequence[Mapped], taken: int) -> Plan:
-        options, dataset = self.inputs.options, self.dataset
-        inferred = ResultSchema(self.inputs.source.schema, dataset.schema if dataset else None)
-        source: Source = self._results(done, taken, inferred)
-        unchanged = tuple(name for name in source.schema if inferred.origin(name) == name)
-        source = with_fixed_classes(source, options, dataset)
-        source = fitted(source, dataset, options) if dataset else source
-        source = with_compressed(source, options.compress)  # An append's options name no field.
-        return replace(settled_plan(source, options, self.inputs.division), mapped=unchanged)
+    def _made(self, done: Sequence[Mapped], taken: int) -> Made:
+        inferred = ResultSchema(self.inputs.source.schema, self.target)
+        source = self._results(done, taken, inferred)
+        return source, tuple(name for name in source.schema if inferred.origin(name) == name)
 
     def _results(self, done: Sequence[Mapped], taken: int, inferred: ResultSchema) -> Results:
         given = self.inputs.source._traits

@@ -1,0 +1,1 @@
+"""`pack`: records of one length, filled with whole examples."""
