@@ -38,6 +38,8 @@ GROUPS = {
     "write-tar": "tables",
     "map-python": "mapping",
     "map-tokens": "mapping",
+    "pack-gsm8k": "packing",
+    "pack-long-tail": "packing",
     "build-small": "building",
     "build-unchanged": "building",
     "check-foreign": "foreign",

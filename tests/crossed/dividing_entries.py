@@ -7,6 +7,7 @@ import pyarrow as pa
 from recordkit.schema import Field, can_compress
 from recordkit.sources.as_source import as_source
 from tests.crossed.mapping_entries import mapped
+from tests.crossed.packing_entries import raw
 from tests.crossed.schema_entries import Column
 
 WHOLE = "rows"  # The name of a part that is no split.
@@ -50,4 +51,5 @@ COMPRESSIONS = {
     "gzip": lambda source: {"compression": "gzip"},
     "fields": _every_array,
     "map": mapped,
+    "raw": raw,
 }

@@ -68,6 +68,7 @@ INEXPRESSIBLE = [
     ),
     Listed(f"source: {_UNNAMED}", "later: text_class", "Its labels have no names."),
     Listed("compression: fields", f"schema: {but(SCHEMAS, 'fixed bands bits')}", "No array."),
+    Listed("compression: raw", f"schema: {but(SCHEMAS, 'fixed lists class_lists')}", "No numbers."),
     Listed("source: Mnist Stego", "dividing: group_by", "It has no column of groups."),
     Listed("source: Mnist Stego", "dividing: hash time value", "It has no column to go by."),
     Listed("source: Binary", "dividing: value", "It has no text."),

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import recordkit as rk
 from recordkit.cli import main
 from tests.crossed.model import same
+from tests.crossed.packing_entries import packing, segments_in, segments_of
 from tests.crossed.world import logged_warnings, unchanged_if_refused
 from tests.oracles import flip, folder_bytes
 
@@ -95,6 +96,18 @@ def convert(world):
 def resumed_convert(world):
     _kill_and_resume(world, world.first, **world.options)
     _check_shares(world)
+
+
+def packed_convert(world):
+    """A packed twin, killed and resumed, holds each split's lists. The case goes on with the plain one."""
+    convert(world)
+    plain = world.open()
+    options, name, list_of = packing(plain.schema, world.options)
+    with _killed(path := world.new_path(), world.rng.randrange(8)):
+        rk.convert(world.first.source(), path, workers=1, **options)
+    packed = rk.convert(world.first.source(), path, resume=True, **options)
+    right = {split: segments_of(map(list_of, records)) for split, records in plain.items()}
+    same({split: segments_in(each, name) for split, each in packed.items()}, right, "The segments")
 
 
 def append(world):
@@ -188,7 +201,7 @@ def export(world):
     world.copy = path, replace(model, versions=[model.splits])
 
 
-STARTS = {entry.__name__: entry for entry in (convert, resumed_convert)}
+STARTS = {entry.__name__: entry for entry in (convert, resumed_convert, packed_convert)}
 
 OPERATIONS = {"nothing": lambda world: None} | {
     entry.__name__: entry
