@@ -69,11 +69,17 @@ def _compared(name: str, lengths: Ints, setting: Setting) -> Row:
         # Grain's reading threads only slow it down on data that is in memory.
         options = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
         given = grain.MapDataset.source(examples).to_iter_dataset(options)
-        packed = FirstFitPackIterDataset(given, length_struct={"tokens": LENGTH}, num_packing_bins=bins)
-        return timed(lambda: records.update({f"{bins:,} bins": sum(1 for _ in packed)}), len(lengths))
+        packed = FirstFitPackIterDataset(
+            given, length_struct={"tokens": LENGTH}, num_packing_bins=bins
+        )
+        return timed(
+            lambda: records.update({f"{bins:,} bins": sum(1 for _ in packed)}), len(lengths)
+        )
 
     peers = {f"Grain's first-fit, {bins} bins": partial(theirs, bins) for bins in BINS}
     rates = take_turns({"recordkit": ours, **peers}, setting.repeats)
-    padding = ", ".join(f"{side} {1 - lengths.sum() / (n * LENGTH):.2%}" for side, n in records.items())
+    padding = ", ".join(
+        f"{side} {1 - lengths.sum() / (n * LENGTH):.2%}" for side, n in records.items()
+    )
     work = f"Packing {name} lengths into {LENGTH:,} (padding: {padding})"
     return row(work, rates, "Grain's first-fit", 10, unit="examples/s")

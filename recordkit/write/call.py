@@ -20,7 +20,7 @@ from recordkit.text import plural, some
 from recordkit.write.append import fitted
 from recordkit.write.holding import check_can_overwrite
 from recordkit.write.options import Options, check_options
-from recordkit.write.packing.fields import packed_lengths
+from recordkit.write.packing.packed_fields import packed_lengths
 from recordkit.write.plan import unchanged_fields
 from recordkit.write.update import check_new, new_rows
 

@@ -34,7 +34,7 @@ from recordkit.write.mapping.function import Function
 from recordkit.write.mapping.inputs import divided, new_rows
 from recordkit.write.mend import check_same, mend
 from recordkit.write.options import STORAGE, Options
-from recordkit.write.packing.fields import Lengths, lengths_to_pack
+from recordkit.write.packing.packed_fields import Lengths, lengths_to_pack
 from recordkit.write.plan import Plan, make_plan
 from recordkit.write.remake import Remaker
 from recordkit.write.repeats import repeats

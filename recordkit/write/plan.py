@@ -20,7 +20,7 @@ from recordkit.sources.source import Source, layout_of
 from recordkit.write.digest import Digest
 from recordkit.write.divide import Divider, Division, Pool, own_splits, source_rows
 from recordkit.write.options import Options
-from recordkit.write.packing.fields import packed_lengths
+from recordkit.write.packing.packed_fields import packed_lengths
 
 SHARD_BYTES = 128_000_000
 SMALLEST_SHARD_BYTES = 4_000_000

@@ -23,7 +23,7 @@ from recordkit.write.conversion import planned
 from recordkit.write.divide import source_rows
 from recordkit.write.mapping.function import Function
 from recordkit.write.mapping.inputs import Inputs, divided, new_rows
-from recordkit.write.packing.fields import Lengths, lengths_to_pack
+from recordkit.write.packing.packed_fields import Lengths, lengths_to_pack
 from recordkit.write.plan import Plan
 from recordkit.write.remake import Remaker
 from recordkit.write.stage import AllSkippedError, account_of, notes_of_plan

@@ -11,8 +11,8 @@ from recordkit.write.fix_classes import with_fixed_classes
 from recordkit.write.mapping.function import Function
 from recordkit.write.mapping.inputs import Inputs
 from recordkit.write.mapping.run import Mapper
-from recordkit.write.packing.fields import Lengths
-from recordkit.write.packing.run import Packer
+from recordkit.write.packing.packed_fields import Lengths
+from recordkit.write.packing.packer import Packer
 from recordkit.write.plan import Plan, record_size, settled_division, settled_plan
 
 

@@ -12,7 +12,7 @@ import pytest
 import recordkit as rk
 from recordkit.cli import main
 from recordkit.dataset.dataset import contents_of
-from recordkit.write.packing import run, window_task
+from recordkit.write.packing import packer, window_task
 from recordkit.write.packing.fill import assign
 from tests.oracles import flip, folder_bytes
 
@@ -30,7 +30,9 @@ def examples(lengths, first=1):
 
 
 def source(rows, more=""):
-    return rk.sources.Records(rows, schema=rk.Schema.parse("id:int64,group:int64,tokens:int32[?]" + more))
+    return rk.sources.Records(
+        rows, schema=rk.Schema.parse("id:int64,group:int64,tokens:int32[?]" + more)
+    )
 
 
 def unpacked(split, name="tokens"):
@@ -66,8 +68,8 @@ def command(*words):
 
 @pytest.fixture
 def small_windows(monkeypatch):
-    monkeypatch.setattr(run, "_FEWEST_ROWS", 50)
-    monkeypatch.setattr(run, "_WINDOW_BYTES", 1)
+    monkeypatch.setattr(packer, "_FEWEST_ROWS", 50)
+    monkeypatch.setattr(packer, "_WINDOW_BYTES", 1)
     monkeypatch.setattr(window_task, "CHUNK_BYTES", 2000)
     monkeypatch.setattr(window_task, "_NUMBERS", 1)
     monkeypatch.setattr(window_task, "_RECORDS", 5)
@@ -139,6 +141,13 @@ def test_the_shards_are_the_same_for_any_workers_and_after_resuming(tmp_path, sm
             pack={"tokens": 8},
             compress="tokens",
         )
+
+
+def test_a_store_gets_the_same_shards(tmp_path, small_windows):
+    rows = examples([5, 9, 30, 2] * 50)
+    here = rk.convert(source(rows), tmp_path, **PACK)
+    there = rk.convert(source(rows), f"memory://{tmp_path.name}/out", **PACK)
+    assert contents_of(there).manifest.splits == contents_of(here).manifest.splits
 
 
 def test_appends_follow_the_dataset_also_after_a_repair(tmp_path):

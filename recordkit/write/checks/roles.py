@@ -3,7 +3,7 @@
 import re
 
 from recordkit.schema import Field, Schema, label_classes, notes_of
-from recordkit.write.packing.fields import companions, packed_lengths
+from recordkit.write.packing.packed_fields import companions, packed_lengths
 
 _ID = re.compile(
     r"(?i:(.*[\W_])?(ids?|idx|index|key|u?u?id|guid)[\W_]*|(.*[\W_])?(file_?)?(name|path)|file|url"

@@ -21,7 +21,7 @@ from recordkit.write.append import fitted, inherited
 from recordkit.write.call import ConvertCall
 from recordkit.write.divide import Divider, Division, source_rows
 from recordkit.write.options import Options
-from recordkit.write.packing.fields import packed_lengths
+from recordkit.write.packing.packed_fields import packed_lengths
 from recordkit.write.plan import MAPPED, record_size, unchanged_fields
 from recordkit.write.update import unseen_rows
 

@@ -1,7 +1,6 @@
 """Which examples share a record. Python runs for each distinct length, not for each example."""
 
 from bisect import bisect_left, bisect_right
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -34,15 +33,15 @@ def assign(lengths: Ints, size: int) -> Ints:
 
 
 class _Stock:
-    """How many segments of each length are left."""
+    """How many segments of each length are left. Python reads single counts faster through `left`."""
 
     def __init__(self, counts: Ints) -> None:
-        self.counts = counts
+        self.counts, self.left = counts, counts.data
         self.lengths: list[int] = np.flatnonzero(counts).tolist()
 
     def take(self, length: int, count: int) -> None:
-        self.counts[length] -= count
-        if not self.counts[length]:
+        self.left[length] -= count
+        if not self.left[length]:
             del self.lengths[bisect_left(self.lengths, length)]
 
     def pair(self, room: int, longest: int) -> int | None:
@@ -50,7 +49,8 @@ class _Stock:
         half = (room + 1) // 2
         longer = self.counts[half : longest + 1]
         fits = np.minimum(longer, self.counts[room - longest : room - half + 1][::-1])
-        fits[0] -= room == 2 * half and fits[0] == 1
+        if room == 2 * half and self.left[half] == 1:
+            fits[0] = 0
         return half + int(found[0]) if len(found := fits.nonzero()[0]) else None
 
     def next_for(self, room: int) -> tuple[int, int] | None:
@@ -64,22 +64,22 @@ class _Stock:
         if fewest == 2:
             return self.pair(room, longest) or longest, 1
         length = self.lengths[bisect_left(self.lengths, room // fewest)]
-        return length, max(1, min(int(self.counts[length]), room // length - 3))
+        return length, max(1, min(self.left[length], room // length - 3))
 
 
-def _patterns(counts: Ints) -> Iterator[tuple[Counter[int], int]]:
+def _patterns(counts: Ints) -> Iterator[tuple[dict[int, int], int]]:
     """Yield ways to fill a record, each around the longest segment left, and how often each is used."""
     stock = _Stock(counts)
     while stock.lengths:
-        pattern, room = Counter[int](), len(counts) - 1
+        pattern, room = dict[int, int](), len(counts) - 1
         chosen: tuple[int, int] | None = stock.lengths[-1], 1
         while chosen:
             length, copies = chosen
             stock.take(length, copies)
-            pattern[length] += copies
+            pattern[length] = pattern.get(length, 0) + copies
             room -= length * copies
             chosen = stock.next_for(room)
-        more = min(int(counts[length]) // copies for length, copies in pattern.items())
+        more = min(stock.left[length] // copies for length, copies in pattern.items())
         for length, copies in pattern.items() if more else ():
             stock.take(length, copies * more)
         yield pattern, 1 + more

@@ -13,12 +13,12 @@ from recordkit.schema import Schema, value_count
 from recordkit.sources.source import Source
 from recordkit.storage.paths import Location
 from recordkit.storage.tables import CHUNK_BYTES
-from recordkit.write.packing.fields import packed_lengths
 from recordkit.write.packing.fill import cut
-from recordkit.write.packing.spool import Spooled, spool
+from recordkit.write.packing.packed_fields import packed_lengths
+from recordkit.write.packing.packed_records import Spooled, spool
 
 # Examples are packed once they hold this many numbers, and can fill this many records.
-_NUMBERS, _RECORDS = 1 << 22, 64
+_NUMBERS, _RECORDS = 1 << 23, 64
 
 
 @dataclass

@@ -13,8 +13,8 @@ from recordkit.storage.medium import medium_of
 from recordkit.storage.paths import Location
 from recordkit.text import plural, some
 from recordkit.write.mapping.inputs import Inputs
-from recordkit.write.packing.fields import Lengths, packed_schema
-from recordkit.write.packing.spool import Packed
+from recordkit.write.packing.packed_fields import Lengths, packed_schema
+from recordkit.write.packing.packed_records import Packed
 from recordkit.write.packing.window_task import Packing, Window, WindowTask
 from recordkit.write.stage import AllSkippedError, account_of_rows
 
@@ -35,7 +35,7 @@ class Packer:
         work = self._work()
         tasks = (WindowTask(work, *window) for window in self._windows())
         with shared_with_workers(runner, self.folder, work):
-            return self._source(work, runner.run("packing", tasks, len(self.inputs)))
+            return self._source(work, runner.run("packing", tasks, len(self.inputs), waits=False))
 
     def trial(self) -> tuple[Packed, float]:
         """Pack the first examples of each split, in this process."""

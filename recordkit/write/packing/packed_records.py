@@ -19,8 +19,8 @@ from recordkit.sources.traits import Traits
 from recordkit.storage.output import Output
 from recordkit.storage.paths import Location
 from recordkit.storage.tables import CHUNK_BYTES
-from recordkit.write.packing.fields import companions, packed_lengths
 from recordkit.write.packing.fill import assign
+from recordkit.write.packing.packed_fields import companions, packed_lengths
 from recordkit.write.splits import stable_order
 
 _MARKS, _SEGMENT, _PADDING = "__marks__", 1, 2
@@ -115,7 +115,7 @@ class Packed(Source):
         for a, b in pairwise([*np.flatnonzero(is_apart).tolist(), len(rows)]):
             runs.setdefault(int(owners[a]), []).append((a, b))
         for number, each in runs.items():
-            with (path := self._folder / self._files[number].name).open("rb") as file:
+            with (path := self._folder / self._files[number].name).open("rb", buffering=0) as file:
                 for a, b in each:
                     file.seek(int(rows[a] - self._starts[number]) * size)
                     if len(data := file.read((b - a) * size)) != (b - a) * size:
