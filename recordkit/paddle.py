@@ -14,6 +14,7 @@ from recordkit.kinds import kinds_of
 from recordkit.loader.iterations import Iterations, read_blocks
 from recordkit.loader.loader import Loader, Resumable
 from recordkit.loader.options import LANES
+from recordkit.loader.padding import Pad
 from recordkit.loader.targets import Names, Targets, as_tensors
 from recordkit.transforms.check_steps import Transform
 from recordkit.transforms.pairs import unpaired
@@ -48,6 +49,9 @@ def load(
     transform: Transform = None,
     decode: bool | str = True,
     threads: int | None = None,
+    pad: Pad = None,
+    pad_value: Any = 0,
+    bucket_by: str | None = None,
     x: Names = None,
     y: Names = None,
     state: Mapping[str, Any] | None = None,
@@ -59,7 +63,9 @@ def load(
     integers wider than a byte come as the next signed type.
     """
     iterations = Iterations.for_framework(locals(), _process_group)
-    return _DataLoader(iterations, Targets(x, y), whole_number("num_workers", num_workers))
+    return _DataLoader(
+        iterations, Targets(x, y, bool(pad)), whole_number("num_workers", num_workers)
+    )
 
 
 def reader(

@@ -1,6 +1,6 @@
 """Take records of a view through a transform, and name the one on which it fails."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ from recordkit.columns import Batch, Ints, presence
 from recordkit.dataset.view import View
 from recordkit.errors import BadRecordError
 from recordkit.parallel.forks import unforked
+from recordkit.transforms.records_to_columns import Forms
 from recordkit.transforms.transformer import Transformer
 from recordkit.transforms.whole_images import WholeImages
 
@@ -22,11 +23,16 @@ class ReadRecords:
     batch: Batch
 
     def transformed(
-        self, transformer: Transformer, key: tuple[int, int], positions: Ints, threads: int | None
+        self,
+        transformer: Transformer,
+        key: tuple[int, int],
+        positions: Ints,
+        threads: int | None,
+        ask_more: Callable[[], Forms] = dict,
     ) -> Batch:
         """Return the transformed columns. A bad image is reported as damage to its shard."""
         with self._naming_damage():
-            return transformer.apply(self.batch, key, positions, threads, self._described)
+            return transformer.apply(self.batch, key, positions, threads, self._described, ask_more)
 
     def decoded(self) -> Batch:
         """Return the columns with image files as pixels: in an object array, if sizes may differ."""

@@ -1,12 +1,13 @@
 """The last stage: from the columns of a block to its batches."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from recordkit import buffers
-from recordkit.columns import MASK, Batch, Ragged, blank, count_rows
+from recordkit.columns import MASK, Array, Batch, Ragged, blank, count_rows
 from recordkit.schema import Schema
 
 
@@ -37,12 +38,30 @@ def as_float32(column: Any) -> Any:
     return floats
 
 
-def cut(columns: Batch, steps: int, uncopied: Container[str] = ()) -> Iterator[Batch]:
-    """Yield `steps` batches of one size. But for `uncopied` columns, each has its own memory."""
-    if steps == 1:
+def cut(
+    columns: Batch, steps: int, uncopied: Container[str] = (), even: Collection[str] = ()
+) -> Iterator[Batch]:
+    """Yield `steps` batches of one size. But for `uncopied` columns, each has its own memory.
+
+    The rows of an `even` Ragged have one length in each batch, and come as a rectangle.
+    """
+    if steps == 1 and not even:
         yield columns
         return
     size = count_rows(columns) // steps
+    rectangles = {name: _rectangles(columns[name], size) for name in even}
     for at in range(0, size * steps, size):
-        parts = {name: column[at : at + size] for name, column in columns.items()}
-        yield {name: part if name in uncopied else part.copy() for name, part in parts.items()}
+        parts = {
+            name: next(rectangles[name]) if name in even else column[at : at + size]
+            for name, column in columns.items()
+        }
+        yield {
+            name: part if name in uncopied or steps == 1 else part.copy()
+            for name, part in parts.items()
+        }
+
+
+def _rectangles(column: Ragged, size: int) -> Iterator[Array]:
+    values, item = column.values, column.values.shape[1:]
+    for start, stop in pairwise(column.offsets[::size].tolist()):
+        yield values[start:stop].reshape(size, (stop - start) // size, *item)

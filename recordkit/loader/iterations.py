@@ -13,6 +13,7 @@ from recordkit.errors import whole_number
 from recordkit.loader.blocks import Block, Span
 from recordkit.loader.callers import keras_is_looking
 from recordkit.loader.cursor import Cursor
+from recordkit.loader.cut_rows import CutRows
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.loader.read_ahead import Reader, reader_for
@@ -55,7 +56,7 @@ class Iterations:
         self._said: set[str] = set()
         self._pipeline.advise(self._said)
         self._first = self._pipeline.plan.span(0)
-        self.cursor = Cursor(self._first)
+        self.cursor, self.cut_rows = Cursor(self._first), CutRows(self._pipeline.padding.widths)
 
     @classmethod
     def for_framework(
@@ -66,7 +67,7 @@ class Iterations:
             arguments["split"],
             Ranks(arguments["rank"], arguments["world_size"], process_group),
         )
-        fields = Targets(arguments["x"], arguments["y"]).fields(
+        fields = Targets(arguments["x"], arguments["y"], bool(arguments["pad"])).fields(
             split, arguments["fields"], arguments["transform"]
         )
         iterations = cls(split, LoaderOptions.of(arguments, fields=fields, **ranks.now()), ranks)
@@ -83,7 +84,7 @@ class Iterations:
     def pipeline(self) -> Pipeline:
         options = vars(self._pipeline.options)
         if self._ranks and not (now := self._ranks.now()).items() <= options.items():
-            self._pipeline = Pipeline(self._pipeline.split, LoaderOptions.of(options, **now))
+            self._pipeline = self._pipeline.changed(**now)
             self._pipeline.advise(self._said)
         return self._pipeline
 
@@ -106,6 +107,7 @@ class Iterations:
 
         def blocks(pipeline: Pipeline, span: Span) -> Iterator[tuple[Block, Iterable[Any]]]:
             def cut(part: Part) -> Iterable[Any]:
+                pipeline.count_cut(part, self.cut_rows)
                 return map(convert, pipeline.batches(part)) if convert else pipeline.batches(part)
 
             # The reader stops first, so that no thread of `parts` goes on waiting for a store.
@@ -150,6 +152,8 @@ class Iterations:
             raise
         finally:
             cursor.end(iteration, finished)
+            if cursor is self.cursor:
+                self.cut_rows.tell()
 
     def set_epoch(self, epoch: int) -> None:
         span, restored = self.pipeline.plan.span(whole_number("epoch", epoch)), self.cursor.next
@@ -163,5 +167,5 @@ class Iterations:
         return dump_state(pipeline, rest)
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._first = restore_state(self.pipeline, state)
+        self._pipeline, self._first = restore_state(self.pipeline, state)
         self.cursor.move(self._first, forget=True)

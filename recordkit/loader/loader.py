@@ -7,6 +7,7 @@ from recordkit.columns import Batch
 from recordkit.dataset.split import Split
 from recordkit.loader.iterations import Iterations
 from recordkit.loader.options import LANES, LoaderOptions
+from recordkit.loader.padding import Pad
 from recordkit.transforms.check_steps import Transform
 
 
@@ -58,6 +59,12 @@ class Loader(Resumable):
     coefficients, with a column `NAME_tables` beside them, and `decode="ycbcr"` unrounded float32.
     `threads` decode and transform ahead of the loop:
     by default one for each core, and with 0 none.
+
+    `pad` makes lists into rectangles, each with a column `NAME_length`. True fills every list to
+    the longest of its batch. `{"tokens": 512}` gives a fixed length, to which longer rows are cut
+    with a warning, and `{"tokens": None}` the longest. `pad_value` is one value, or a dict by field.
+    `bucket_by` names a stored list, text or number, and puts records of like length into a batch.
+    The order then also depends on `batch_size` and `world_size`.
     """
 
     def __init__(
@@ -79,6 +86,9 @@ class Loader(Resumable):
         transform: Transform = None,
         decode: bool | str = True,
         threads: int | None = None,
+        pad: Pad = None,
+        pad_value: Any = 0,
+        bucket_by: str | None = None,
     ) -> None:
         super().__init__(Iterations(split, LoaderOptions.of(locals())))
 

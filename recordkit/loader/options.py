@@ -7,6 +7,7 @@ from typing import Any
 from recordkit.dataset.split import BLOCK_BYTES
 from recordkit.errors import OptionError, one_of, whole_number
 from recordkit.images.resize import parse_image_size
+from recordkit.loader.padding import Widths, parse_pad
 from recordkit.transforms.check_steps import JPEG_DTYPES, Function, listed_steps
 from recordkit.transforms.steps import Step
 
@@ -42,6 +43,11 @@ class LoaderOptions:
     transform: tuple[Step | Function, ...] = ()
     decode: bool | str = True
     threads: int | None = None
+    pad: Widths = False
+    pad_value: Any = 0
+    bucket_by: str | None = None
+    # An epoch that is resumed in buckets, with the batch size and the ranks that it began with.
+    resumed_epoch: tuple[int, int, int] | None = None
     as_float: Sequence[str] = ()
     block_bytes: int = BLOCK_BYTES
 
@@ -54,6 +60,7 @@ class LoaderOptions:
                 given[name] = whole_number(name, given[name], least)
         given["image_size"] = parse_image_size("image_size", given.get("image_size"))
         given["transform"] = listed_steps(given.get("transform"))
+        given["pad"] = parse_pad(given.get("pad"))
         options = cls(**given)
         one_of("decode", options.decode, (True, False, *JPEG_DTYPES))
         if options.image_size and options.decode in (False, *JPEG_DTYPES):

@@ -3,28 +3,32 @@
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from recordkit.columns import Batch, Ints
+from recordkit.columns import MASK, Batch, Ints, Ragged, count_rows
 from recordkit.dataset.fetch.fetcher import Fetcher
 from recordkit.dataset.read_records import ReadRecords
 from recordkit.dataset.split import Split, view_of
-from recordkit.errors import OptionError
+from recordkit.errors import OptionError, RecordkitError
 from recordkit.format.batches import unpacked
 from recordkit.kinds import kind_of, kinds_of
 from recordkit.loader import finish
 from recordkit.loader.blocks import Block, BlockPlan
+from recordkit.loader.cut_rows import CutRows
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.orders import choose_order
+from recordkit.loader.padding import Padding
 from recordkit.loader.targets import listed
 from recordkit.schema import Schema, array_dtype, compressed_names
 from recordkit.storage.cache import cache_cap
 from recordkit.threads import usable_cores
 from recordkit.transforms.check_steps import JPEG_DTYPES
+from recordkit.transforms.records_to_columns import Forms
 from recordkit.transforms.transformer import Transformer
 
 log = logging.getLogger("recordkit")
@@ -37,6 +41,7 @@ _RENDERED_BYTES = (
 _MOST_SHARING = 8  # So few batches of a rendered block are not copied apart.
 _RECORDS_AHEAD = 2048
 _USUAL_SIDE = 512  # Of an image whose size is not known.
+_PROBED_RECORDS = 256  # They show whether what a function returns varies in length.
 _UNEVEN = 4  # A block that takes this many times its planned bytes is read in parts.
 
 
@@ -46,14 +51,17 @@ class Part(NamedTuple):
     block: Block
     columns: Batch
     rest: tuple[Block, ...]
+    cut: Mapping[str, int] | None = None  # The rows of each column that `pad` has cut.
 
 
 class Pipeline:
     """A split and options that fit it. It holds no position, so any thread can read any block."""
 
-    def __init__(self, split: Split, options: LoaderOptions) -> None:
+    def __init__(self, split: Split, options: LoaderOptions, forms: Forms | None = None) -> None:
+        """`forms` are those that a function's columns were found to have by an earlier pipeline."""
         self.view, self.split, self.options = view_of(split), split, options
         stored, size = split.schema, options.image_size
+        self.padding = Padding(options.pad, options.pad_value)
         self.names = [*dict.fromkeys(stored if options.fields is None else listed(options.fields))]
         if not self.names:
             raise OptionError("fields is empty. Name at least one, or pass None for all.")
@@ -61,9 +69,8 @@ class Pipeline:
         self.schema = Schema(
             {n: stored[n] if options.decode else kind_of(stored[n]).undecoded() for n in self.names}
         )
-        self.transformer = Transformer(
-            options.transform, stored, self.schema, options.unpack, options.decode, size
-        )
+        self.transformer = self._new_transformer()
+        self.transformer.gatherer.forms |= forms or {}
         self.varying, self._is_free = (
             self.transformer.varying,
             self.transformer.fitting.has_function,
@@ -88,10 +95,29 @@ class Pipeline:
         self._check()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pipeline, (self.split, self.options)
+        return Pipeline, (self.split, self.options, self.transformer.gatherer.forms)
+
+    def changed(self, **options: Any) -> "Pipeline":
+        """Return a pipeline with other options, whose batches have the same form."""
+        changed = LoaderOptions.of(vars(self.options), **options)
+        return Pipeline(self.split, changed, self.transformer.gatherer.forms)
+
+    def _new_transformer(self) -> Transformer:
+        options = self.options
+        return Transformer(
+            options.transform,
+            self.split.schema,
+            self.schema,
+            options.unpack,
+            options.decode,
+            options.image_size,
+            self.padding.widths,
+            options.batch_size == 1,
+        )
 
     def _check(self) -> None:
         options = self.options
+        self.padding.check(self.transformer.fields, self._is_free)
         for name in () if self._is_free else options.as_float:
             packed = kind_of(self.split.schema[name]).stays_packed and not options.unpack
             if (
@@ -152,6 +178,9 @@ class Pipeline:
             elif kind.is_image or floats:
                 values = math.prod(n or 1 for n in kind.field.shape)
                 delivered += values * (4 if floats else 1)
+            if width := self.padding.widths.get(name):
+                item = math.prod(n or 1 for n in kind.field.shape[1:])
+                delivered += width * item * array_dtype(kind.field).itemsize
         if self.view.store.cached and not self.streams:  # Blocks must not evict each other.
             most_bytes = min(most_bytes, cache_cap() // 16)
         records = min(_BLOCK_RECORDS, most_bytes // max(self.view.store.mean_read_bytes, delivered))
@@ -163,13 +192,13 @@ class Pipeline:
             self.plan.schedule(block.start).positions(self.order, block.step, block.steps).ravel()
         )
 
-    def _records(self, block: Block) -> Ints:
+    def _records(self, block: Block, fetcher: Fetcher | None) -> Ints:
         # Working out a few records takes as long as a thousand, so small blocks share the work.
         size, steps = self.options.batch_size, self.plan.block_steps
         shared = _RECORDS_AHEAD // (steps * size) * steps
         full = self.plan.schedule(block.start).full_steps
-        if not shared or block.step >= full:
-            return self.order.records(block.epoch, self.positions(block))
+        if not shared or block.step >= full or self.order.reads_records:
+            return self.order.records_through(fetcher, block.epoch, self.positions(block))
         within = block.step % shared
         ahead = block._replace(
             step=block.step - within, steps=min(shared, full - block.step + within)
@@ -195,13 +224,21 @@ class Pipeline:
 
     def read(self, block: Block, whole: bool = False, fetcher: Fetcher | None = None) -> Part:
         """Return a block with bits still packed. Unless `whole`, a large one is only begun."""
-        options, records = self.options, self._records(block)
+        options, records = self.options, self._records(block, fetcher)
         first, *rest = [block] if whole else self._parts(block, records, fetcher)
         records = records[: len(records) // block.steps * first.steps]
         batch = self._columns(records, block.epoch, lambda: self.positions(first), fetcher)
+        batch = self.padding.as_lists(batch)
         if options.remainder == "pad":
             batch = finish.padded(self.schema, batch, first.steps * options.batch_size)
-        return Part(first, batch, tuple(rest))
+        batch, cut = self.padding.apply(batch, first.steps) if self.padding else (batch, None)
+        return Part(first, batch, tuple(rest), cut)
+
+    def count_cut(self, part: Part, tally: CutRows) -> None:
+        if part.cut:
+            block, columns = part.block, part.columns
+            rows = int(columns[MASK].sum()) if MASK in columns else count_rows(columns)
+            tally.add(block, rows, part.cut, self.plan.schedule(block.start).steps)
 
     def _columns(
         self,
@@ -209,8 +246,9 @@ class Pipeline:
         epoch: int,
         positions: Callable[[], Ints],
         fetcher: Fetcher | None,
+        probe: Transformer | None = None,
     ) -> Batch:
-        options, view, transformer = self.options, self.view.at(epoch), self.transformer
+        options, view, transformer = self.options, self.view.at(epoch), probe or self.transformer
         if transformer.has_steps and not len(records):  # Only a record shows what steps make of it.
             return {name: column[:0] for name, column in self.sample.items()}
         as_float = () if transformer.has_steps or options.image_size else options.as_float
@@ -222,21 +260,36 @@ class Pipeline:
         # Positions take time to work out, and only steps draw by them.
         key, places = (epoch, options.seed), positions() if transformer.has_steps else records
         read = ReadRecords(view, self.split.name, records, batch)
-        return read.transformed(transformer, key, places, options.threads)
+        ask_more = dict if probe else self._probed_forms
+        return read.transformed(transformer, key, places, options.threads, ask_more)
+
+    def _first_records(self, count: int, probe: Transformer | None = None) -> Batch:
+        first = np.arange(min(count, len(self.view)))
+        fetcher = self.view.store.range_fetcher if self.streams else None
+        return self._columns(first, 0, lambda: first, fetcher, probe)
+
+    def _probed_forms(self) -> Forms:
+        """An iteration's first block is one batch, which says little of what a function returns."""
+        probe, block = self._new_transformer(), self.plan.block_steps * self.options.batch_size
+        with suppress(RecordkitError):  # A bad record is reported when its turn comes.
+            self._first_records(min(_PROBED_RECORDS, block), probe)
+        return probe.gatherer.forms
 
     @cached_property
     def sample(self) -> Batch:
         """The first record, as a batch. It shows what a transform delivers."""
-        first = np.zeros(1, np.int64)
-        fetcher = self.view.store.range_fetcher if self.streams else None
-        return self._columns(first, 0, lambda: first, fetcher)
+        return self._first_records(1)
 
     def batches(self, part: Part) -> Iterator[Batch]:
         """Yield the batches of what has been read, of which no two overlap in memory."""
         shares = self._renders and part.block.steps <= _MOST_SHARING
-        batches = finish.cut(
-            part.columns, part.block.steps, self.transformer.fitting.forms if shares else ()
-        )
+        even = [
+            name
+            for name, column in part.columns.items()
+            if isinstance(column, Ragged) and self.padding.covers(name, True)
+        ]
+        uncopied = self.transformer.fitting.forms if shares else ()
+        batches = finish.cut(part.columns, part.block.steps, uncopied, even)
         return map(partial(unpacked, self.schema), batches) if self._unpacks else batches
 
     def widened(self, part: Part) -> Batch:

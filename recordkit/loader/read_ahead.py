@@ -121,7 +121,9 @@ class _AheadReader(Reader):
         for stretch in others:
             if position in stretch.positions:
                 return stretch
-        positions = self.pipeline.order.stretch(self.pipeline.plan.schedule(start), position, size)
+        positions = self.pipeline.order.stretch(
+            self.pipeline.plan.schedule(start), epoch, position, size
+        )
         later = [each.positions.start for each in others if each.positions.start > position]
         positions = range(positions.start, min([positions.stop, *later]))
         thread = ThreadPoolExecutor(1)
@@ -153,7 +155,8 @@ class ProcessReader:
         return ProcessReader, ()
 
     def read(self, pipeline: Pipeline, block: Block) -> Part:
-        key = os.getpid(), pipeline.options.rank, pipeline.options.world_size
+        options = pipeline.options
+        key = os.getpid(), options.rank, options.world_size, options.resumed_epoch
         if not self._known or self._known[0] != key:
             self._known = key, reader_for(pipeline)
         return self._known[1].read(block)

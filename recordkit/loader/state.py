@@ -16,7 +16,7 @@ def dump_state(pipeline: Pipeline, rest: Span) -> dict[str, Any]:
     """Return what is left of an iteration, with all that gives it meaning, for JSON."""
     plan, options = pipeline.plan, pipeline.options
     unusual = rest.until != plan.usual_end(rest.epoch)
-    versions = _versions(pipeline)
+    versions, made_for = _versions(pipeline), pipeline.order.made_for(rest.epoch)
     return (
         {
             "dataset": view_of(pipeline.split).identity,
@@ -27,6 +27,7 @@ def dump_state(pipeline: Pipeline, rest: Span) -> dict[str, Any]:
             "position": rest.position,
         }
         | ({"until": rest.until} if unusual else {})
+        | ({"buckets": [*made_for]} if made_for else {})
         | ({"versions": versions} if max(versions) > 1 else {})
     )
 
@@ -38,16 +39,20 @@ def _versions(pipeline: Pipeline) -> list[int]:
     return [version for _, version in folders] or [1]
 
 
-def restore_state(pipeline: Pipeline, state: Mapping[str, Any]) -> Span:
-    """Return what a state has left to read, if the state means the same for this pipeline."""
+def restore_state(pipeline: Pipeline, state: Mapping[str, Any]) -> tuple[Pipeline, Span]:
+    """Return a pipeline that goes on from a state and what is left, if the state fits this one."""
     plan, options = pipeline.plan, pipeline.options
     present = dump_state(pipeline, plan.span(0))
-    if not isinstance(state, Mapping) or not present.keys() - {"versions"} <= state.keys():
+    if (
+        not isinstance(state, Mapping)
+        or not present.keys() - {"versions", "buckets"} <= state.keys()
+    ):
         raise InputError("This is not a loader's state. Pass what state_dict() returned.")
-    grouped = any("groups" in str(each["order"]) for each in (state, present))
+    orders = f"{state['order']} {present['order']}"
+    setting = "bucket_by" if "buckets" in orders else CAP_SETTING if "groups" in orders else "lanes"
     remedies = {
         "dataset": "Open the dataset, split and view that it was saved from, or start without it.",
-        "order": f"Set shuffle and {CAP_SETTING if grouped else 'lanes'} as when the state was saved.",
+        "order": f"Set shuffle and {setting} as when the state was saved.",
         "order_version": "Use the release of recordkit that saved it, or start without it.",
         "seed": "Pass the saved seed.",
     }
@@ -68,4 +73,9 @@ def restore_state(pipeline: Pipeline, state: Mapping[str, Any]) -> Span:
         raise InputError(f"The state's position {position:,} is past the last record.")
     plan.schedule(position)
     fits = 0 < until - epoch <= (options.epochs or 0)
-    return Span(epoch, position, until if fits else plan.usual_end(epoch))
+    if "buckets" in present:
+        saved = state.get("buckets")
+        size, ranks = saved if isinstance(saved, list | tuple) and len(saved) == 2 else (0, 0)
+        began = (whole_number("Each of the state's buckets", n, 1) for n in (size, ranks))
+        pipeline = pipeline.changed(resumed_epoch=(epoch, *began) if position else None)
+    return pipeline, Span(epoch, position, until if fits else plan.usual_end(epoch))

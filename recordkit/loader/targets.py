@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from recordkit.columns import MASK, Array, Batch, Ragged, presence
 from recordkit.dataset.split import Split, view_of
 from recordkit.errors import OptionError
+from recordkit.loader.padding import length_of
 from recordkit.transforms.check_steps import Transform, has_function, listed_steps
 from recordkit.transforms.pairs import tables_of
 
@@ -23,13 +24,16 @@ class Targets:
 
     x: Names
     y: Names
+    is_padded: bool = False
 
     def fields(self, split: Split, fields: Names, transform: Transform) -> list[str] | None:
         """Return the fields that have to be read."""
         schema, named = view_of(split).store.layout.schema, listed(self.x) + listed(self.y)
         is_free = has_function(listed_steps(transform))  # It may need any field, and add any.
         images = {tables_of(name): name for name in schema if tables_of(name) not in schema}
-        named = [images.get(name, name) for name in named if name in schema or not is_free]
+        lists = {length_of(name): name for name in schema if length_of(name) not in schema}
+        origins = images | lists if self.is_padded else images
+        named = [origins.get(name, name) for name in named if name in schema or not is_free]
         for name in (self.x, self.y):
             if isinstance(name, str) and name in named and name in schema and schema[name].optional:
                 raise OptionError(
@@ -45,6 +49,7 @@ class Targets:
         if self.x is None and self.y is None:
             return batch
         taken = {MASK, *listed(self.y), *map(presence, listed(self.y))}
+        taken |= {*map(length_of, listed(self.y))} if self.is_padded else set()
         rest = {name: column for name, column in batch.items() if name not in taken}
         parts = [rest if self.x is None else _picked(batch, self.x)]
         parts += [] if self.y is None else [_picked(batch, self.y)]

@@ -18,7 +18,10 @@ _reads: "dict[threading.Lock, int]" = {}  # Each is held while its thread reads.
 
 @contextmanager
 def unforked() -> Iterator[None]:
-    """Keep other threads from forking meanwhile. Do not nest it."""
+    """Keep other threads from forking meanwhile."""
+    if threading.get_ident() in _reads.copy().values():  # A fork that has begun waits for us.
+        yield
+        return
     with (done := threading.Lock()):
         try:
             with _gate:

@@ -11,9 +11,11 @@ from recordkit.kinds import kind_of
 from recordkit.loader.pipeline import Pipeline
 from recordkit.schema import fixed_shape
 from recordkit.tensorflow.bits import unpacker
-from recordkit.tensorflow.indexed import column_specs, plain, shaped
+from recordkit.tensorflow.indexed import plain, shaped
+from recordkit.tensorflow.padding import as_lists, padder
 from recordkit.tensorflow.parsing import parser
 from recordkit.tensorflow.slicing import as_rows, has_offsets, sliced
+from recordkit.tensorflow.specs import column_specs
 from recordkit.tensorflow.stretches import Stretch, by_stretch, shard_files
 from recordkit.tensorflow.watching import checked, watched_runs
 from recordkit.threads import usable_cores
@@ -48,7 +50,7 @@ def graph_batches(pipeline: Pipeline, select: Callable[[Batch], Any]) -> Any:
     )
     # A call of the parser costs as much as hundreds of small records, so batches share one.
     together = pipeline.steps_in(_PARSED_BYTES)
-    if ragged or options.remainder == "pad" or not even:
+    if ragged or pipeline.padding or options.remainder == "pad" or not even:
         together = 1
     # Each move of a serialized record allocates a string. Columns move in bulk, so parse first.
     shards = pipeline.view.store
@@ -88,13 +90,16 @@ def graph_batches(pipeline: Pipeline, select: Callable[[Batch], Any]) -> Any:
         if kind_of(schema[name]).stays_packed and options.unpack
     }
 
+    pad = padder(pipeline)
+
     def finish(serialized: Any) -> Any:
-        batch = to_columns(serialized if early else parse(serialized))
+        batch = as_lists(pipeline, to_columns(serialized if early else parse(serialized)))
         batch |= {name: unpack(batch[name]) for name, unpack in unpackers.items()}
         batch |= {name: tf.cast(batch[name], tf.float32) for name in options.as_float}
         if options.remainder == "pad":
             batch[MASK] = tf.ones_like(serialized, tf.bool)
             batch = {name: _padded(column, batch_size) for name, column in batch.items()}
+        batch = pad(batch)
         if together > 1:
             return select({name: batch[name] for name in specs})
         return select({name: shaped(batch[name], spec) for name, spec in specs.items()})

@@ -1,58 +1,25 @@
 """The indexed engine: NumPy gathers a block of batches, and the graph cuts it up."""
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from recordkit.columns import MASK, Array, Batch, Ragged, count_rows, presence
+from recordkit.columns import Array, Batch, Ragged, count_rows
 from recordkit.errors import OptionError
-from recordkit.kinds import kind_of
 from recordkit.loader.blocks import Block, Span
 from recordkit.loader.callers import keras_is_looking
 from recordkit.loader.cursor import Cursor, Iteration
+from recordkit.loader.cut_rows import CutRows
 from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.loader.read_ahead import Reader, reader_for
-from recordkit.schema import is_list
+from recordkit.tensorflow.specs import block_specs, column_specs
 
 _BLOCKS_AT_ONCE = 3  # Two are being read while one waits to be taken.
 _MOST_SIZES = 100_000  # The steps of an epoch that are worth listing.
-
-
-def column_specs(pipeline: Pipeline) -> dict[str, Any]:
-    """Return the TensorSpec or RaggedTensorSpec of each column of a batch."""
-    options = pipeline.options
-    size = None if options.remainder == "keep" else options.batch_size
-    specs = _sampled_specs(pipeline, size) if pipeline.transformer.has_steps else {}
-    for name in () if specs else pipeline.names:
-        field = pipeline.transformer.fields[name]
-        dtype, shape = kind_of(field).delivered_type(options.unpack)
-        dtype = np.dtype("f4") if name in options.as_float else dtype
-        if is_list(field):
-            specs[name] = tf.RaggedTensorSpec([size, *shape], tf.as_dtype(dtype), 1)
-        else:
-            specs[name] = tf.TensorSpec([size, *shape], tf.as_dtype(dtype))
-        if field.optional:
-            specs[presence(name)] = tf.TensorSpec([size], tf.bool)
-    return specs | ({MASK: tf.TensorSpec([size], tf.bool)} if options.remainder == "pad" else {})
-
-
-def _sampled_specs(pipeline: Pipeline, size: int | None) -> dict[str, Any]:
-    specs = {}
-    for name, column in pipeline.widened(Part(Block(0, 0, 0, 1), pipeline.sample, ())).items():
-        values = column.values if isinstance(column, Ragged) else column
-        dtype, shape = tf.as_dtype(values.dtype), values.shape[1:]
-        if isinstance(column, Ragged):
-            specs[name] = tf.RaggedTensorSpec([size, None, *shape], dtype, 1)
-            continue
-        if name in pipeline.varying and pipeline.options.batch_size == 1:
-            planned = pipeline.transformer.fitting.forms[name].shape
-            known = not pipeline.transformer.fitting.has_function
-            shape = planned if known else (None,) * len(shape)
-        specs[name] = tf.TensorSpec([size, *shape], dtype)
-    return specs
 
 
 class _Iterations:
@@ -61,7 +28,8 @@ class _Iterations:
     def __init__(self, pipeline: Pipeline, first: Span, pinned: bool) -> None:
         self._pipeline, self._cursor, self._pinned = pipeline, Cursor(first), pinned
         self._latest: Iteration | None = None
-        self._specs = column_specs(pipeline)
+        self._specs, self._cut_rows = block_specs(pipeline), CutRows(pipeline.padding.widths)
+        weakref.finalize(self, self._cut_rows.tell)  # Nothing says when an iterator is dropped.
         self._readers: dict[int, Reader] = {0: self._reader(None)}
         self._numbers = itertools.count(1)
 
@@ -122,6 +90,7 @@ class _Iterations:
         """Return the rows in each of the block's batches, and then its columns."""
         # The graph would unpack into fresh memory, and spend most of its time on page faults.
         columns = self._pipeline.widened(part)
+        self._pipeline.count_cut(part, self._cut_rows)
         if self._pipeline.transformer.has_steps:
             _check_as_promised(columns, self._specs)
         arrays = [np.array([count_rows(columns) // part.block.steps])]
@@ -152,7 +121,8 @@ def indexed_batches(
     `select` makes an element of a dict of columns, whatever their number of rows.
     """
     options = pipeline.options
-    specs, iterations = column_specs(pipeline), _Iterations(pipeline, first, pinned)
+    specs, iterations = block_specs(pipeline), _Iterations(pipeline, first, pinned)
+    delivered = column_specs(pipeline)
     ragged = {name for name, spec in specs.items() if isinstance(spec, tf.RaggedTensorSpec)}
     dtypes = [t for n in sorted(specs) for t in [specs[n].dtype] + [tf.int64] * (n in ragged)]
 
@@ -187,8 +157,7 @@ def indexed_batches(
 
     def cut(size: Any, block: Batch) -> Any:
         if ragged:
-            starts = tf.data.Dataset.range(0, block[min(ragged)].nrows(), size[0])
-            return starts.map(plain(lambda at: select(_rows(block, specs, at, at + size[0]))))
+            return _cut_ragged(block, size[0], delivered, select)
         return cut_evenly(tf.data.Dataset.from_tensors(select(block)), size)
 
     def cut_evenly(blocks: Any, sizes: Any) -> Any:
@@ -254,8 +223,39 @@ def _rebatched(blocks: Any, sizes: Any, static_size: int | None) -> Any:
     return tf.data.experimental.from_variant(variant, spec)
 
 
-def _rows(block: Batch, specs: dict[str, Any], start: Any, stop: Any) -> Batch:
-    return {name: shaped(block[name][start:stop], spec) for name, spec in specs.items()}
+def _cut_ragged(
+    block: Batch, size: Any, specs: dict[str, Any], select: Callable[[Batch], Any]
+) -> Any:
+    """Return the batches of a block. Each op on a batch counts, so the block has tables for them."""
+    ragged = {name: c for name, c in block.items() if isinstance(c, tf.RaggedTensor)}
+    steps, tables = ragged[min(ragged)].nrows() // size, {}
+    for name, column in block.items():
+        if name not in ragged:
+            shape = tf.concat([[steps, size], tf.shape(column, tf.int64)[1:]], 0)
+            tables[name] = tf.reshape(column, shape)
+            continue
+        edges, item = column.row_splits[::size], [*column.shape[2:]]
+        starts, counts = edges[:-1, None], (edges[1:] - edges[:-1])[:, None]
+        items = tf.tile(tf.constant([item], tf.int64), tf.stack([steps, 1]))
+        if isinstance(specs[name], tf.RaggedTensorSpec):
+            splits = tf.reshape(column.row_splits[:-1], [steps, size]) - starts
+            form = tf.concat([splits, counts], 1)
+        else:
+            form = tf.concat([tf.ones_like(counts) * size, counts // size, items], 1)
+        tables[name] = tf.concat([starts, 0 * items], 1), tf.concat([counts, items], 1), form
+
+    def batch(own: dict[str, Any]) -> Any:
+        columns = dict(own)
+        for name, column in ragged.items():
+            start, count, form = own[name]
+            values = tf.slice(column.values, start, count)
+            if isinstance(specs[name], tf.RaggedTensorSpec):
+                columns[name] = tf.RaggedTensor.from_row_splits(values, form, validate=False)
+            else:
+                columns[name] = tf.reshape(values, form)
+        return select({name: shaped(columns[name], spec) for name, spec in specs.items()})
+
+    return tf.data.Dataset.from_tensor_slices(tables).map(plain(batch))
 
 
 def plain(function: Any) -> Any:

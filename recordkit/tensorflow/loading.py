@@ -11,6 +11,7 @@ from recordkit.dataset.dataset import Folder
 from recordkit.dataset.split import Split, view_of
 from recordkit.errors import OptionError, one_of
 from recordkit.loader.options import LANES, LoaderOptions
+from recordkit.loader.padding import Pad
 from recordkit.loader.pipeline import Pipeline
 from recordkit.loader.state import restore_state
 from recordkit.loader.targets import Names, Targets, listed
@@ -46,6 +47,9 @@ def load(
     transform: Transform = None,
     decode: bool | str = True,
     threads: int | None = None,
+    pad: Pad = None,
+    pad_value: Any = 0,
+    bucket_by: str | None = None,
     x: Names = None,
     y: Names = None,
     as_float: Names = None,
@@ -65,17 +69,16 @@ def load(
     these options. Otherwise it is "indexed".
     """
     one_of("engine", engine, ("auto", "graph", "indexed"))
-    targets = Targets(x, y)
+    targets = Targets(x, y, bool(pad))
     chosen = {"fields": targets.fields(split, fields, transform), "as_float": listed(as_float)}
     pipeline = Pipeline(split, LoaderOptions.of(locals(), block_bytes=_BLOCK_BYTES, **chosen))
     pipeline.advise(set())
     engine = _chosen_engine(engine, pipeline, state is not None)
     # Keras cannot fit on an empty dataset, so the end of an epoch counts as the next one's start.
-    span = (
-        pipeline.plan.span(0)
-        if state is None
-        else pipeline.plan.after(restore_state(pipeline, state), 0)
-    )
+    span = pipeline.plan.span(0)
+    if state is not None:
+        pipeline, rest = restore_state(pipeline, state)
+        span = pipeline.plan.after(rest, 0)
     if (
         remainder == "pad"
         and y is not None
@@ -140,6 +143,8 @@ def _graph_obstacle(pipeline: Pipeline) -> str | None:
         return "The graph engine reads local files only. For a URL, pass engine='indexed'."
     if not pipeline.view.store.stored_alike:
         return "The datasets of this view compress different fields. Use engine='indexed'."
+    if options.bucket_by:
+        return "bucket_by needs engine='indexed'. The graph engine has its own order."
     if options.shuffle == "stream":
         return "shuffle='stream' needs engine='indexed'. The graph engine has its own order."
     if span is None or span.step != 1:

@@ -9,6 +9,7 @@ from recordkit.dataset.split import Split
 from recordkit.errors import whole_number
 from recordkit.loader.iterations import Iterations
 from recordkit.loader.options import LANES
+from recordkit.loader.padding import Pad
 from recordkit.loader.targets import Names, Targets
 from recordkit.transforms.check_steps import Transform
 from recordkit.transforms.pairs import unpaired
@@ -43,6 +44,9 @@ def load(
     transform: Transform = None,
     decode: bool | str = True,
     threads: int | None = None,
+    pad: Pad = None,
+    pad_value: Any = 0,
+    bucket_by: str | None = None,
     x: Names = None,
     y: Names = None,
     state: Mapping[str, Any] | None = None,
@@ -60,7 +64,9 @@ def load(
     iterations = Iterations.for_framework(locals(), process_group)
     workers = whole_number("num_workers", num_workers)
     return DataLoader(
-        Batches(iterations, Targets(x, y), workers), num_workers=workers, pin_memory=pin_memory
+        Batches(iterations, Targets(x, y, bool(pad)), workers),
+        num_workers=workers,
+        pin_memory=pin_memory,
     )
 
 

@@ -55,7 +55,9 @@ class Batches:
                 f"reads only in its own order. For another sampler, use the Split. {WAY_ROUND}"
             )
         pipeline, block = request
-        (batch,) = pipeline.batches(self._reader.read(pipeline, block))
+        part = self._reader.read(pipeline, block)
+        pipeline.count_cut(part, self.iterations.cut_rows)
+        (batch,) = pipeline.batches(part)
         return self.targets(as_tensors(batch, torch.from_numpy))
 
 

@@ -4,7 +4,6 @@ import signal
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -22,8 +21,8 @@ class _Blocks:
 
     def __init__(self, pipeline: Pipeline) -> None:
         # Unless told otherwise, a worker needs no threads: the processes share the cores.
-        options = replace(pipeline.options, threads=pipeline.options.threads or 0)
-        self._pipeline, self._reader = Pipeline(pipeline.split, options), ProcessReader()
+        self._pipeline = pipeline.changed(threads=pipeline.options.threads or 0)
+        self._reader = ProcessReader()
 
     def __getitem__(self, block: Block) -> Part:
         return self._reader.read(self._pipeline, block)

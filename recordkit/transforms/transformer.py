@@ -1,6 +1,6 @@
 """Take the stored columns of a block through `image_size` and the steps."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from recordkit.schema import Field, Schema
 from recordkit.transforms.built_in import BuiltInSteps, planned
 from recordkit.transforms.check_steps import JPEG_DTYPES, Fitting, Function
 from recordkit.transforms.coefficients import InexactError
-from recordkit.transforms.records_to_columns import gathered
+from recordkit.transforms.records_to_columns import Forms, Gatherer
 from recordkit.transforms.steps import Step
 from recordkit.transforms.whole_images import WholeImages
 from recordkit.transforms.with_functions import StepError, WithFunctions
@@ -23,6 +23,7 @@ class Transformer:
     """Takes stored columns to those that a loader delivers.
 
     `fields` describe the columns that it is given. `self.fields` are those after `image_size`.
+    `lists` name what a function returns as a list, whatever its first lengths are.
     """
 
     def __init__(
@@ -33,6 +34,8 @@ class Transformer:
         unpack: bool,
         decode: bool | str,
         image_size: tuple[int, int] | None = None,
+        lists: Collection[str] = (),
+        one_at_a_time: bool = True,
     ) -> None:
         self.has_steps = bool(steps) or decode in JPEG_DTYPES
         if image_size:
@@ -52,6 +55,7 @@ class Transformer:
             if self.fitting.has_function
             else BuiltInSteps(self.fitting, [*planned(steps).values()], ())
         )
+        self.gatherer = Gatherer(self.fields, lists, bool(self.varying) and one_at_a_time)
         self._draws = sum(step.draws for step in steps if isinstance(step, Step))
 
     def apply(
@@ -61,6 +65,7 @@ class Transformer:
         positions: Ints,
         threads: int | None,
         name_of: Callable[[int], str],
+        ask_more: Callable[[], Forms] = dict,
     ) -> Batch:
         """Return the transformed columns. A row's draws depend only on `key` and its position.
 
@@ -90,4 +95,4 @@ class Transformer:
             raise RecordkitError(
                 f"The transform failed on {name_of(error.index)}: {error.reason}"
             ) from error.__cause__
-        return gathered(self.fields, results, name_of)
+        return self.gatherer.columns(results, name_of, ask_more)

@@ -18,7 +18,15 @@ from tests.crossed.later_entries import LATER
 from tests.crossed.listed_pairs import INEXPRESSIBLE, REFUSED
 from tests.crossed.model import same
 from tests.crossed.operation_entries import OPERATIONS, STARTS
-from tests.crossed.reading_entries import FRAMEWORKS, ORDERS, PLACES, RANKS, check_epochs
+from tests.crossed.reading_entries import (
+    FRAMEWORKS,
+    ORDERS,
+    PADS,
+    PLACES,
+    RANKS,
+    check_epochs,
+    options_for,
+)
 from tests.crossed.schema_entries import CLASSES, SCHEMAS
 from tests.crossed.source_entries import SOURCES
 from tests.crossed.view_entries import VIEWS, Scene, Shown, check_files
@@ -38,6 +46,7 @@ AXES = {
     "outer": VIEWS,
     "order": ORDERS,
     "ranks": RANKS,
+    "pad": PADS,
     "framework": FRAMEWORKS,
     "place": PLACES,
 }
@@ -178,4 +187,5 @@ def _run(case, folder, done):
         same(model.exported(shown.split.to_arrow()), shown.keys, "The table of the view")
         done.append(case.names["framework"])
         options = entries["order"] | entries["ranks"] | {"seed": case.seed}
+        options = options_for(shown.split, options, entries["pad"])
         check_epochs(shown, model, entries["framework"], options)

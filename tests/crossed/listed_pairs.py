@@ -83,8 +83,12 @@ INEXPRESSIBLE = [
     Listed(f"source: {but(SOURCES, _FILES)}", "later: test_file", "It is no list of files."),
     Listed(f"schema: {but(SCHEMAS, 'structs')}", "later: null_struct", "It has no struct."),
     Listed(
-        "framework: indexing", "order: shuffled stream resumed", "The caller chooses the order."
+        "framework: indexing",
+        "order: shuffled stream resumed buckets stream_buckets",
+        "The caller chooses the order.",
     ),
+    Listed("framework: indexing", "pad: longest fixed", "It gives one record."),
+    Listed("source: Mnist", "order: buckets stream_buckets", "It has nothing like a length."),
     Listed("framework: indexing", "ranks: two three_padded", "The caller chooses the rows."),
 ]
 
@@ -102,11 +106,12 @@ REFUSED = [
         "--update is for folders of images",
     ),
     Listed(
-        "order: stream",
+        "order: stream stream_buckets",
         "compression: gzip",
         "is compressed, and shuffle='stream' has to read parts",
     ),
     Listed("framework: tf_graph", "order: stream", "shuffle='stream' needs engine='indexed'"),
+    Listed("framework: tf_graph", "order: buckets stream_buckets", "bucket_by needs engine="),
     Listed("framework: tf_graph", "order: resumed", "it cannot resume from a state"),
     Listed("framework: tf_graph", "place: url", "The graph engine reads local files only"),
     Listed(

@@ -42,13 +42,13 @@ def _features(table):
     return notes.get("info", {}).get("features", {})
 
 
-def _listed(column):
+def listed(column):
     """Return any framework's column as nested lists."""
     if isinstance(column, rk.Ragged):
-        values, offsets = _listed(column.values), _listed(column.offsets)
+        values, offsets = listed(column.values), listed(column.offsets)
         return [values[start:stop] for start, stop in pairwise(offsets)]
     if hasattr(column, "to_list"):
-        return _listed(column.to_list())
+        return listed(column.to_list())
     if hasattr(column, "numpy"):
         column = column.numpy()
     if isinstance(column, np.ndarray | np.generic):
@@ -56,7 +56,7 @@ def _listed(column):
         if not (isinstance(column, list) and column and isinstance(column[0], bytes | np.ndarray)):
             return column
     if isinstance(column, list | tuple):
-        return [*map(_listed, column)]
+        return [*map(listed, column)]
     return column.decode() if isinstance(column, bytes) else column
 
 
@@ -78,7 +78,7 @@ def _tidied(record):
 
 def record_of(values, names):
     """Return `split[i]` in the source's terms: with class names, structs, and nulls in lists."""
-    return _record({name: _listed(value) for name, value in values.items()}, names)
+    return _record({name: listed(value) for name, value in values.items()}, names)
 
 
 def _record(values, names):
@@ -100,7 +100,7 @@ def _record(values, names):
 
 def records_of(batch, names):
     """Return the records of a batch, without any padding."""
-    columns = {name: _listed(column) for name, column in batch.items()}
+    columns = {name: listed(column) for name, column in batch.items()}
     fields = [name for name in columns if not name.startswith("__")]
     count = len(columns[fields[0]])
     same({len(column) for column in columns.values()}, {count}, "The lengths of a batch's columns")

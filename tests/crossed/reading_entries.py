@@ -7,17 +7,21 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
-from itertools import islice
+from itertools import chain, islice
 
 import recordkit as rk
 from scripts.servers import HOST
-from tests.crossed.model import class_names, record_of, records_of, same
+from tests.crossed.model import class_names, listed, record_of, records_of, same
+
+LONGEST = object()  # The field of a split that is most like a length.
 
 ORDERS = {
     "in_order": {"shuffle": False},
     "shuffled": {"shuffle": True},
     "stream": {"shuffle": "stream", "lanes": 6},
     "resumed": {"shuffle": True, "resumed": True},
+    "buckets": {"shuffle": True, "bucket_by": LONGEST, "resumed": True},
+    "stream_buckets": {"shuffle": "stream", "lanes": 6, "bucket_by": LONGEST},
 }
 
 RANKS = {
@@ -25,6 +29,38 @@ RANKS = {
     "two": {"world_size": 2},
     "three_padded": {"world_size": 3, "remainder": "pad"},
 }
+
+PADS = {
+    "ragged": lambda lists: {},
+    "longest": lambda lists: {"pad": True},
+    "fixed": lambda lists: {"pad": dict.fromkeys(lists, 9)},
+}
+
+
+def _lists(split):
+    return [n for n, f in split.schema.items() if None in f.shape and f.encoding != "image"]
+
+
+def options_for(split, options, pad):
+    """Return the options with the names of this split's fields in them."""
+    if options.get("bucket_by") is LONGEST:
+        others = (name for name in ("text", "weight", "name", "id") if name in split.schema)
+        options = options | {"bucket_by": next(chain(_lists(split), others))}
+    return options | pad(_lists(split))
+
+
+def _unpadded(batch, options):
+    """Return a batch with its rectangles as lists again. What is cut away must be padding."""
+    batch = dict(batch)
+    for name in [name for name in batch if f"{name}_length" in batch]:
+        rows, lengths = listed(batch[name]), listed(batch.pop(f"{name}_length"))
+        width = max(lengths) if options["pad"] is True else options["pad"][name]
+        same({*map(len, rows)}, {width}, f"The width of {name}")
+        assert not any(any(row[length:]) for row, length in zip(rows, lengths, strict=True))
+        batch[name] = [row[:length] for row, length in zip(rows, lengths, strict=True)]
+    ragged = [n for n, c in batch.items() if isinstance(c, rk.Ragged) or hasattr(c, "row_splits")]
+    same(ragged if options.get("pad") else [], [], "Lists that were not padded")
+    return batch
 
 
 def _numpy(split, batch_size, state=None, **options):
@@ -48,7 +84,10 @@ def _loading(module=None, **own):
             begun = [*islice(first, int(len(first) > 1))]
             options["state"] = first.state_dict(batches=len(begun))
         loader = load(split, 4, **options, **own)
-        return [[records_of(batch, names) for batch in [*start, *loader]] for start in (begun, [])]
+        return [
+            [records_of(_unpadded(batch, options), names) for batch in [*start, *loader]]
+            for start in (begun, [])
+        ]
 
     return epochs
 

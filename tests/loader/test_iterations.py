@@ -30,9 +30,14 @@ LOADERS = {"numpy": rk.Loader, "torch": rkt.load, "workers": partial(rkt.load, n
 class Model:
     """The rules of the manual, on lists. A step is (epoch, the position after it, its records)."""
 
-    def __init__(self, split, epochs, order):
-        unbroken = rk.Loader(split, COUNT, epochs=None, **order)
-        self.orders = [ids([batch]) for batch in islice(unbroken, 200)]
+    def __init__(self, split, epochs, order, world):
+        if "bucket_by" in order:  # That order is one of a batch size and a number of ranks.
+            options = order | {"epochs": 200, "world_size": world}
+            ranks = [rk.Loader(split, STEP // world, rank=r, **options) for r in range(world)]
+            self.orders = np.concatenate(steps_of(ranks, None, True)).reshape(-1, COUNT).tolist()
+        else:
+            unbroken = rk.Loader(split, COUNT, epochs=None, **order)
+            self.orders = [ids([batch]) for batch in islice(unbroken, 200)]
         stored = rk.Loader(split, COUNT, epochs=200)
         assert [*map(sorted, self.orders)] == [sorted(ids([batch])) for batch in stored]
         assert sorted(self.orders[0]) == sorted(split["id"])
@@ -98,12 +103,27 @@ def test_views_follow_the_model(new_folder, view, order, seed):
     follow_the_model(split, split, "numpy", seed, order)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("order", [{"shuffle": True}, STREAM], ids=["exact", "stream"])
+@pytest.mark.parametrize(
+    ("kind", "seed"), [("numpy", 0), ("numpy", 1), ("torch", 2), ("workers", 3), ("tensorflow", 0)]
+)
+def test_buckets_follow_the_model(tmp_path, monkeypatch, kind, seed, order):
+    monkeypatch.setattr("recordkit.loader.orders.bucketed.POOL_STEPS", 3)
+    rows = [{"id": n, "tokens": [1] * (n * 7 % 11)} for n in range(COUNT)]
+    split = rk.convert(rk.sources.Records(rows), tmp_path, split="train=1", shards=3)["train"]
+    follow_the_model(split, split, kind, seed, order | {"bucket_by": "tokens", "pad": True})
+
+
 def follow_the_model(local, split, kind, seed, order):
-    chance, model = random.Random(seed), Model(local, epochs := 1 + seed % 2, order)
-    records = partial(steps_of, in_turn=order is STREAM)
+    worlds = [1, 2, 3] if kind in ("numpy", "torch") else [1, 2]
+    if "bucket_by" in order:
+        worlds = [worlds[seed % len(worlds)]]
+    chance, model = random.Random(seed), Model(local, epochs := 1 + seed % 2, order, worlds[0])
+    records = partial(steps_of, in_turn=order != {"shuffle": True})
 
     def make(state=None):
-        world = chance.choice([1, 2, 3] if kind in ("numpy", "torch") else [1, 2])
+        world = chance.choice(worlds)
         options = order | {"epochs": epochs, "world_size": world}
         if kind == "tensorflow":
             load = partial(rktf.load, state=state)

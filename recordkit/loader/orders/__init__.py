@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 from recordkit.dataset.view import View
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.orders.base import Order
+from recordkit.loader.orders.bucketed import BucketedOrder
 
 ORDERS = [
     "stored:StoredOrder",
@@ -17,5 +18,6 @@ _CLASSES: list[type[Order]] = [resolve_name(f"{__name__}.{name}") for name in OR
 
 
 def choose_order(view: View, options: LoaderOptions) -> Order:
-    """Return the first of `ORDERS` that applies."""
-    return next(order for kind in _CLASSES if (order := kind(view, options)).applies())
+    """Return the first of `ORDERS` that applies, in buckets if the options ask for those."""
+    order = next(order for kind in _CLASSES if (order := kind(view, options)).applies())
+    return order if options.bucket_by is None else BucketedOrder(order, options.bucket_by)

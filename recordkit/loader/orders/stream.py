@@ -8,7 +8,7 @@ import numpy as np
 
 from recordkit.columns import Ints, run_numbers
 from recordkit.errors import OptionError
-from recordkit.loader.orders.base import Order, Steps
+from recordkit.loader.orders.base import Order, Steps, in_turn
 from recordkit.permutation import Permutation, shuffled
 
 # These are part of the order.
@@ -65,7 +65,7 @@ class StreamOrder(Order):
             )
 
     def deal(self, positions: range, rank: int, world_size: int) -> range:
-        return positions[(rank - positions.start) % world_size :: world_size]
+        return in_turn(positions, rank, world_size)
 
     def records(self, epoch: int, positions: Ints) -> Ints:
         if not len(positions):
@@ -90,7 +90,7 @@ class StreamOrder(Order):
     def shares(self) -> int:
         return math.gcd(self.options.world_size, self._lanes)
 
-    def stretch(self, steps: Steps, position: int, size: int) -> range:
+    def stretch(self, steps: Steps, epoch: int, position: int, size: int) -> range:
         """Return about `size` positions from `position` on, in whole windows or chunks."""
         window, chunk = self._window * self._lanes, self._chunk * self._lanes
         stop = -(-(position + size) // window) * window
