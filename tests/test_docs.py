@@ -21,6 +21,7 @@ from tests.pictures import write_alaska
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REMOTE = [page for page in PAGES if page.stem in ("stores", "streaming", "clusters")]
+TEXT = ROOT / "docs/text.md"
 
 
 def blocks(page):
@@ -78,7 +79,7 @@ def inputs(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p) and p not in REMOTE], ids=lambda p: p.name
+    "page", [p for p in PAGES if blocks(p) and p not in (*REMOTE, TEXT)], ids=lambda p: p.name
 )
 def test_the_examples_run(page, cli, inputs):
     run_page(page, cli)
@@ -90,6 +91,34 @@ def test_the_examples_with_urls_run(page, cli, inputs, s3, cluster):
     s3.put("path/to/mnist", "mnist")
     s3.files.put_file("run0.bin", f"{s3.url}/raw/run0.bin")
     run_page(page, cli, **{"s3://bucket": s3.url, "tcp://HOST:8786": cluster.address})
+
+
+@pytest.mark.slow
+def test_packed_and_padded_text_give_a_tiny_gpt2_the_same_loss(tmp_path, monkeypatch):
+    import torch
+    import transformers
+
+    monkeypatch.chdir(tmp_path)
+    letters, random = "abcdefgh", np.random.default_rng(0)
+    vocabulary = {token: n for n, token in enumerate([*letters, "Ċ", "<|endoftext|>"])}
+    transformers.GPT2Tokenizer(vocab=vocabulary, merges=[]).save_pretrained("tiny")
+    sizes = {"vocab_size": 10, "n_embd": 16, "n_head": 2, "n_layer": 1}
+    # Large weights make the loss depend on what a token attends to.
+    config = transformers.GPT2Config(**sizes, bos_token_id=9, eos_token_id=9, initializer_range=0.5)
+    torch.manual_seed(0)
+    transformers.GPT2LMHeadModel(config).save_pretrained("tiny")
+    texts = ["".join(random.choice([*letters], n)) for n in random.integers(1, 25, 400)]
+    lines = (json.dumps({"question": text, "answer": text[::-1]}) for text in texts)
+    Path("problems.jsonl").write_text("\n".join(lines))
+
+    page = run_page(TEXT, None, **{"distilbert/distilgpt2": str(tmp_path / "tiny"), "512": "128"})
+    assert page["packed_loss"] == pytest.approx(page["padded_loss"], abs=1e-5)
+
+    def unmasked(batch):
+        return page["packed_inputs"](batch) | {"attention_mask": torch.ones_like(batch["tokens"])}
+
+    leaky = page["mean_loss"](page["rkt"].load(page["packed"]["eval"], 2), unmasked)
+    assert leaky != pytest.approx(page["padded_loss"], abs=1e-3)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
