@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from recordkit.errors import OptionError, UnknownNameError, whole_number
+from recordkit.errors import OptionError, UnknownNameError, one_of, whole_number
 from recordkit.text import some
 
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32")  # Int64List holds them.
@@ -39,6 +39,7 @@ IMAGE_OPTIONS = "shorter_side", "upright", "background"
 # By field, what its type cannot say, such as what it was in a table. docs/format.md has the keys.
 Notes: TypeAlias = Mapping[str, Mapping[str, Any]]
 
+_ROLE_KEYS = "role", "follows"  # Earlier releases refuse them in a field, so notes hold them.
 _ALIASES = {"str": "string", "bit": "bits"}
 
 
@@ -51,6 +52,10 @@ class Field:
     or of those in a list, which may also hold numbers with no name.
     `encoding` says how the Example holds the value; by default it follows from dtype and shape.
     With `compressed`, the bytes of an array of one shape are stored as a zlib stream.
+
+    With `role="mask"`, an image of one channel holds class numbers. With `role="boxes"`, floats of
+    the shape (None, 4) are left, top, right and bottom, in pixels. Both move with the record's
+    image. A list that `follows` a field of boxes has a value for each, and loses it with its box.
     """
 
     # `kind_of` keeps its answer in the slot, since readers ask again for every block.
@@ -62,6 +67,8 @@ class Field:
     optional: bool
     encoding: str
     compressed: bool = False
+    role: str | None = None
+    follows: str | None = None
 
     def __init__(
         self,
@@ -72,10 +79,14 @@ class Field:
         optional: bool = False,
         encoding: str | None = None,
         compressed: bool = False,
+        role: str | None = None,
+        follows: str | None = None,
     ) -> None:
         name = _dtype_name(dtype)
         sizes = shape if isinstance(shape, Iterable) else (shape,)
         dims = tuple(None if n is None else whole_number("A dimension", n, 1) for n in sizes)
+        if role == "mask" and not encoding:
+            encoding = "image" if None in dims else "pixels"
         vars(self).update(
             dtype=name,
             shape=dims,
@@ -84,6 +95,11 @@ class Field:
             encoding=encoding or _default_encoding(name, dims, compressed),
             compressed=bool(compressed),
         )
+        # Without them, a field pickles as it does in every release.
+        vars(self).update(
+            {k: v for k, v in (("role", role), ("follows", follows)) if v is not None}
+        )
+        _check_role(self)
         _check_shape(self)
         _check_classes(self)
 
@@ -93,7 +109,7 @@ class Field:
     def __repr__(self) -> str:
         # Fingerprints are made of this, so a field that an earlier release could have keeps its text.
         names = "dtype", "shape", "classes", "optional", "encoding"
-        given = (*names, "compressed") if self.compressed else names
+        given = (*names, *(name for name in ("compressed", *_ROLE_KEYS) if getattr(self, name)))
         return f"Field({', '.join(f'{name}={getattr(self, name)!r}' for name in given)})"
 
     def __str__(self) -> str:
@@ -149,6 +165,27 @@ def _check_shape(field: Field) -> None:
     if value_bytes(field) > MAX_RECORD_BYTES:
         raise OptionError(
             f"{field} takes {value_bytes(field):,} bytes; a record holds under 2 GiB."
+        )
+
+
+def _check_role(field: Field) -> None:
+    one_of("role", field.role, (None, "mask", "boxes"))
+    is_plane = field.encoding in ("image", "pixels") and field.shape[2:] in ((), (1,))
+    if field.role == "mask" and not (is_plane and field.dtype in INTEGERS):
+        raise OptionError(
+            f"A mask is an image of whole numbers with one channel, and this is {field} as "
+            f"{field.encoding}. Write Field('uint8', (None, None, 1), role='mask')."
+        )
+    is_floats = field.dtype in ("float32", "float64")
+    if field.role == "boxes" and not (is_floats and field.shape == (None, 4)):
+        raise OptionError(
+            f"Boxes cannot be {field}. Write Field('float32', (None, 4), role='boxes')."
+        )
+    if field.follows is not None and (
+        field.role or not is_list(field) or not isinstance(field.follows, str)
+    ):
+        raise OptionError(
+            f"follows takes the name of a field of boxes, for a list with no role, not {field}."
         )
 
 
@@ -292,11 +329,13 @@ def version_name(schema: Schema, name: str) -> str:
 
 
 def with_notes(fields: Mapping[str, Field], notes: Notes) -> Schema:
-    """A list's `names` in the notes become its classes."""
+    """A list's `names` in the notes become its classes, and `role` and `follows` its own."""
     named, kept = dict(fields), {name: dict(notes.get(name) or {}) for name in fields}
     for name, note in kept.items():
         if note.get("names") and fields[name].shape and _can_have_classes(fields[name]):
             named[name] = with_classes(fields[name], note.pop("names"))
+        if roles := {key: note.pop(key) for key in _ROLE_KEYS if key in note}:
+            named[name] = replace(named[name], **roles)
     schema = Schema(named)
     schema._notes = {name: note for name, note in kept.items() if note}
     return schema
@@ -315,7 +354,11 @@ def picked(schema: Schema, names: Mapping[str, str]) -> Schema:
         new: {k: v for k, v in notes_of(schema).get(old, {}).items() if old == new or k == "type"}
         for old, new in names.items()
     }
-    return with_notes({new: schema[old] for old, new in names.items()}, notes)
+    fields = {new: schema[old] for old, new in names.items()}
+    following = {
+        n: replace(f, follows=names.get(f.follows)) for n, f in fields.items() if f.follows
+    }
+    return with_notes(fields | following, notes)
 
 
 def described(schema: Schema, name: str) -> str:
@@ -325,7 +368,12 @@ def described(schema: Schema, name: str) -> str:
     kind = note.get("type") or note.get("version")
     classes = f" with the classes {some(field.classes)}" if field.classes else ""
     kind = f"{kind}{', compressed' * field.compressed}" if kind else stored_as(field)
-    return f"{'optional ' * field.optional}{field} ({kind}){classes}"
+    role = f", {role_of(field)}" if role_of(field) else ""
+    return f"{'optional ' * field.optional}{field} ({kind}{role}){classes}"
+
+
+def role_of(field: Field) -> str:
+    return f"follows {field.follows}" if field.follows else field.role or ""
 
 
 def layout_items(text: str) -> list[tuple[str, str]]:
@@ -373,10 +421,11 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
 
 
 def notes_to_json(schema: Schema) -> Notes:
-    """Return the notes with the classes of lists, which earlier releases refuse in a field."""
+    """Return the notes with roles and the classes of lists, which earlier releases refuse in a field."""
     notes = {name: dict(notes_of(schema).get(name, {})) for name in schema}
     for name, field in schema.items():
         notes[name] |= {"names": list(field.classes)} if field.shape and field.classes else {}
+        notes[name] |= {key: value for key in _ROLE_KEYS if (value := getattr(field, key))}
     return {name: note for name, note in notes.items() if note}
 
 

@@ -6,10 +6,21 @@ from recordkit.kinds.class_numbers import ClassNumbers
 from recordkit.kinds.image_kinds import ImageFiles, Pixels
 from recordkit.kinds.packed_bits import Bits, BoolArray
 from recordkit.kinds.plain import Kind
+from recordkit.kinds.roles import Boxes, MaskFiles, MaskPixels
 from recordkit.schema import Field
 
 # The first that claims a field is its kind. `Kind` itself is the plain one, and claims any.
-KINDS: tuple[type[Kind], ...] = (ClassNumbers, Bits, BoolArray, ImageFiles, Pixels, Kind)
+KINDS: tuple[type[Kind], ...] = (
+    ClassNumbers,
+    Bits,
+    BoolArray,
+    MaskFiles,
+    MaskPixels,
+    Boxes,
+    ImageFiles,
+    Pixels,
+    Kind,
+)
 
 
 def kind_of(field: Field) -> Kind:

@@ -43,6 +43,7 @@ class Kind:
     blends: ClassVar[bool] = True  # If not, they treat it as a field that is named in `masks`.
     holds_files: ClassVar[bool] = False  # A stored value is a file's bytes, for `decoded`.
     stays_packed: ClassVar[bool] = False  # A column is compact until `unpacked` is called.
+    is_boxes: ClassVar[bool] = False  # Its items are places in the record's image.
     is_bitmap: ClassVar[bool] = False  # A value is an array of yes and no.
 
     @staticmethod

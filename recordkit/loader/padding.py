@@ -46,8 +46,10 @@ class Padding:
     have one length within a batch, so that cutting the block gives rectangles.
     """
 
-    def __init__(self, widths: Widths, value: Any) -> None:
+    def __init__(self, widths: Widths, value: Any, schema: Schema) -> None:
         self._all, self._value = widths is True, value
+        # Detectors pad boxes and labels with -1, which a flag for each box cannot hold.
+        self._flags = {name for name, f in schema.items() if f.follows and f.dtype == "bool"}
         self.widths = {} if isinstance(widths, bool) else widths
 
     def __bool__(self) -> bool:
@@ -76,6 +78,13 @@ class Padding:
     def filler(self, name: str, dtype: np.dtype[Any], is_bytes: bool = False) -> Array:
         """Return a column's padding, as an array of no dimensions. For text, 0 is the empty one."""
         value = self._value.get(name, 0) if isinstance(self._value, Mapping) else self._value
+        if (
+            name in self._flags
+            and dtype.kind == "b"
+            and isinstance(value, int | float)
+            and value < 0
+        ):
+            value = False
         if dtype.hasobject and isinstance(value, int) and value == 0:
             value = b"" if is_bytes else ""
         try:

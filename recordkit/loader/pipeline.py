@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recordkit.columns import MASK, Batch, Ints, Ragged, count_rows
+from recordkit.columns import MASK, Batch, Ints, Ragged, count_rows, presence
 from recordkit.dataset.fetch.fetcher import Fetcher
 from recordkit.dataset.read_records import ReadRecords
 from recordkit.dataset.split import Split, view_of
@@ -28,6 +28,7 @@ from recordkit.schema import Schema, array_dtype, compressed_names
 from recordkit.storage.cache import cache_cap
 from recordkit.threads import usable_cores
 from recordkit.transforms.check_steps import JPEG_DTYPES
+from recordkit.transforms.lookalikes import spoiled_fields
 from recordkit.transforms.records_to_columns import Forms
 from recordkit.transforms.transformer import Transformer
 
@@ -61,10 +62,14 @@ class Pipeline:
         """`forms` are those that a function's columns were found to have by an earlier pipeline."""
         self.view, self.split, self.options = view_of(split), split, options
         stored, size = split.schema, options.image_size
-        self.padding = Padding(options.pad, options.pad_value)
+        self.padding = Padding(options.pad, options.pad_value, stored)
         self.names = [*dict.fromkeys(stored if options.fields is None else listed(options.fields))]
         if not self.names:
             raise OptionError("fields is empty. Name at least one, or pass None for all.")
+        # A value for each box must go when its box does, so the boxes are read too.
+        followed = (stored[name].follows for name in self.names if options.transform or size)
+        self.unasked = {name for name in followed if name and name in stored} - {*self.names}
+        self.names += sorted(self.unasked)
         # The fields as they leave the view.
         self.schema = Schema(
             {n: stored[n] if options.decode else kind_of(stored[n]).undecoded() for n in self.names}
@@ -161,6 +166,9 @@ class Pipeline:
                 "The transform resizes the images, and resizing destroys the stego signal. "
                 "RandomCrop, CenterCrop, RandomFlip and Dihedral keep it."
             )
+        advice += spoiled_fields(
+            self.schema, self.options.transform, self.transformer.fitting, size
+        )
         for text in advice:
             if text not in said:
                 said.add(text)
@@ -261,7 +269,9 @@ class Pipeline:
         key, places = (epoch, options.seed), positions() if transformer.has_steps else records
         read = ReadRecords(view, self.split.name, records, batch)
         ask_more = dict if probe else self._probed_forms
-        return read.transformed(transformer, key, places, options.threads, ask_more)
+        batch = read.transformed(transformer, key, places, options.threads, ask_more)
+        unasked = self.unasked | {*map(presence, self.unasked)}
+        return {name: column for name, column in batch.items() if name not in unasked}
 
     def _first_records(self, count: int, probe: Transformer | None = None) -> Batch:
         first = np.arange(min(count, len(self.view)))

@@ -18,6 +18,7 @@ typedef struct {
     Box window;
     int64_t size[2], filter;
     Box part;
+    double fill;
     int64_t mirrored[2], transposed;
     Box erased;
     int64_t order[4];
@@ -140,10 +141,14 @@ static Outcome picked(Canvas *canvas, const Job *job, const Py_buffer *source, B
     *view = view_in(canvas, RESIZED, (size_t)part.height, (size_t)part.width, size);
     if (!columns || !view->data) return NO_MEMORY;
     for (int64_t x = 0; x < part.width; x++) columns[x] = size * (size_t)nearest(part.left + x, job->window.width, job->size[1]);
+    const uint8_t *above = NULL;
     for (int64_t y = 0; y < part.height; y++) {
         const uint8_t *from = old.data + nearest(part.top + y, job->window.height, job->size[0]) * old.row;
         uint8_t *to = view->data + y * view->row;
-        for (size_t x = 0; x < view->width; x++) copy(to + x * size, from + columns[x], size);
+        if (y && from == above) memcpy(to, to - view->row, view->width * size);
+        else if (size == 1) for (size_t x = 0; x < view->width; x++) to[x] = from[columns[x]];
+        else for (size_t x = 0; x < view->width; x++) copy(to + x * size, from + columns[x], size);
+        above = from;
     }
     return DONE;
 }
@@ -202,7 +207,7 @@ static Outcome filtered(Canvas *canvas, const Job *job, const Py_buffer *source,
     return DONE;
 }
 
-/* Give the job's part, with zeros where it sticks out. */
+/* Give the job's part, filled where it sticks out. */
 static Outcome cut_out(Canvas *canvas, const Job *job, const Py_buffer *source, View *view) {
     Box part = job->part, inside = {part.top < 0 ? 0 : part.top, part.left < 0 ? 0 : part.left, 0, 0};
     inside.height = (part.top + part.height < job->size[0] ? part.top + part.height : job->size[0]) - inside.top;
@@ -221,7 +226,7 @@ static Outcome cut_out(Canvas *canvas, const Job *job, const Py_buffer *source, 
     }
     *view = view_in(canvas, PADDED, (size_t)part.height, (size_t)part.width, (size_t)found.pixel);
     if (!view->data) return NO_MEMORY;
-    memset(view->data, 0, view->height * (size_t)view->row);
+    memset(view->data, (int)job->fill, view->height * (size_t)view->row);
     inside.top -= part.top, inside.left -= part.left;
     if (is_seen) place(found, part_of(*view, inside), (size_t)found.pixel, NULL);
     return DONE;
@@ -239,7 +244,8 @@ static int is_sound(const Canvas *canvas, const Job *job) {
                 is_box(job->part, -LONGEST_SIDE, 1) && is_box(job->erased, 0, 0) &&
                 (job->channels == 1 || job->channels == (int64_t)canvas->channels) &&
                 (job->shrink == 1 || job->shrink == 2 || job->shrink == 4 || job->shrink == 8) &&
-                job->filter >= NEAREST && job->filter <= BICUBIC && job->place >= 0;
+                job->filter >= NEAREST && job->filter <= BICUBIC && job->place >= 0 && job->fill >= 0 &&
+                job->fill <= 255;
     for (int i = 0; i < 4; i++)
         if (job->order[i] >= 0)
             sound &= job->order[i] <= HUE && (canvas->channels == 1 || canvas->channels == 3) &&

@@ -8,6 +8,7 @@ from recordkit.columns import Batch
 from recordkit.images.resize import WEIGHT_SCALE
 from recordkit.kinds import kind_of
 from recordkit.schema import Field
+from recordkit.transforms.boxes import LEAST_SIDE
 from recordkit.transforms.pairs import woven_columns
 
 
@@ -32,16 +33,16 @@ def unpair(batch: Batch) -> Batch:
 def decoded(field: Field, column: Any, size: tuple[int, int] | None) -> Any:
     """Return a stored column with its files decoded, and its images at `size`."""
     kind = kind_of(field)
-    shape = kind.at_size(size).shape
+    shape, resize = kind.at_size(size).shape, _resized if kind.blends else _nearest
     if not kind.holds_files:
         if size is None or shape == field.shape:
             return column
-        planes = _resized(column if len(shape) == 3 else column[..., None], size)
+        planes = resize(column if len(shape) == 3 else column[..., None], size)
         return tf.ensure_shape(planes if len(shape) == 3 else planes[..., 0], [None, *shape])
 
     def one(data: Any) -> Any:
         pixels = tf.ensure_shape(_decode(data, field), field.shape)
-        return _resized(pixels[None], size)[0] if size else pixels
+        return resize(pixels[None], size)[0] if size else pixels
 
     def several() -> Any:
         return tf.map_fn(one, column, fn_output_signature=tf.TensorSpec(shape, field.dtype))
@@ -68,6 +69,40 @@ def _decode(data: Any, field: Field) -> Any:
         return tf.gather(tf.concat([pixels, opaque], 2), tf.stack(colours + alpha), axis=2)
 
     return tf.cond(tf.equal(found, channels), lambda: pixels, widened)
+
+
+def sizes_of(field: Field, stored: Any) -> Any:
+    """Return the height and the width of each image, from the values that a record holds."""
+    if None not in field.shape:
+        return tf.tile(tf.constant([field.shape[:2]], tf.int32), [tf.shape(stored)[0], 1])
+
+    def one(data: Any) -> Any:
+        def of_png() -> Any:
+            return tf.io.decode_raw(tf.strings.substr(data, 16, 8), tf.int32, False)[::-1]
+
+        return tf.cond(tf.io.is_jpeg(data), lambda: tf.io.extract_jpeg_shape(data)[:2], of_png)
+
+    return tf.reshape(tf.map_fn(one, stored, fn_output_signature=tf.int32), [-1, 2])
+
+
+def resized_boxes(boxes: Any, sizes: Any, has: Any, size: tuple[int, int]) -> tuple[Any, Any]:
+    """Mirror `transforms.boxes`: return the boxes, and which to keep. `has` marks the images."""
+    rows, new = boxes.value_rowids(), tf.constant(size[::-1] * 2, tf.float64)
+    old = tf.cast(tf.gather(tf.tile(sizes[:, ::-1], [1, 2]), rows), tf.float64)
+    moved = tf.clip_by_value(tf.cast(boxes.values, tf.float64) * new / old, 0, new)
+    is_moved = tf.gather(has, rows)
+    kept = tf.reduce_all(moved[:, 2:] - moved[:, :2] >= LEAST_SIDE, 1) | ~is_moved
+    values = tf.where(is_moved[:, None], tf.cast(moved, boxes.dtype), boxes.values)
+    return boxes.with_values(values), boxes.with_values(kept)
+
+
+def _nearest(images: Any, size: tuple[int, int]) -> Any:
+    """Mirror `images.resize.nearest`."""
+    for axis, new in enumerate(size, 1):
+        scale = tf.cast(tf.shape(images)[axis], tf.float64) / new
+        picks = tf.cast((tf.range(new, dtype=tf.float64) + 0.5) * scale, tf.int32)
+        images = tf.gather(images, picks, axis=axis)
+    return images
 
 
 def _resized(images: Any, size: tuple[int, int]) -> Any:

@@ -9,9 +9,11 @@ from recordkit.columns import Batch, presence
 from recordkit.format.layout import in_one_value
 from recordkit.images.resize import parse_image_size
 from recordkit.kinds import kind_of
+from recordkit.kinds.roles import described_image
 from recordkit.schema import Field, Schema, fixed_shape, is_list, value_bytes, value_count
 from recordkit.tensorflow.bits import unpack_bits, unpacker
-from recordkit.tensorflow.image_ops import decoded
+from recordkit.tensorflow.image_ops import decoded, resized_boxes, sizes_of
+from recordkit.transforms.boxes import boxes_among
 
 _LIST_DTYPES = {"float_list": tf.float32, "int64_list": tf.int64}
 _SIGNED_TWINS = {"uint32": tf.int32, "uint64": tf.int64}  # decode_raw has no such unsigned types.
@@ -31,7 +33,13 @@ def parser(
     """
     names = [fields] if isinstance(fields, str) else schema if fields is None else fields
     chosen = {name: schema[name] for name in names}
-    size = parse_image_size("image_size", image_size)
+    size, asked = parse_image_size("image_size", image_size), {*chosen, *map(presence, chosen)}
+    if image := described_image(chosen) if size else None:  # Values go when their boxes do.
+        chosen |= {
+            f.follows: schema[f.follows]
+            for f in chosen.values()
+            if f.follows and f.follows in schema
+        }
     specs = {name: _spec(field) for name, field in chosen.items() if field.encoding != "record"}
     unpackers = {
         n: unpacker(fixed_shape(f)) for n, f in chosen.items() if kind_of(f).stays_packed and unpack
@@ -59,11 +67,31 @@ def parser(
                 batch[name] = unpackers[name](batch[name])
             if not is_list(field):
                 batch[name].set_shape(serialized.shape.concatenate(batch[name].shape[1:]))
-        return batch
+        if size and image and (boxes := boxes_among(chosen)):
+            batch |= _with_boxes_resized(batch, boxes, chosen[image], parsed[image], size)
+        return {name: column for name, column in batch.items() if name in asked}
 
     # Mapping would otherwise have AutoGraph read and rewrite this source, to no purpose.
     plain: Callable[[Any], Batch] = tf.autograph.experimental.do_not_convert(parse)
     return plain
+
+
+def _with_boxes_resized(
+    batch: Batch, boxes: dict[str, list[str]], image: Field, stored: Any, size: tuple[int, int]
+) -> Batch:
+    has = stored.row_lengths() > 0 if image.optional else tf.ones(tf.shape(stored)[:1], tf.bool)
+    picks = tf.cumsum(tf.cast(has, tf.int32)) * tf.cast(has, tf.int32)
+    sizes = sizes_of(image, stored.values if image.optional else stored)
+    sizes, result = tf.gather(tf.concat([[size], sizes], 0), picks), {}
+    for name, others in boxes.items():
+        moved, kept = resized_boxes(batch[name], sizes, has, size)
+        for own, column in {name: moved, **{other: batch[other] for other in others}}.items():
+            given = column.row_lengths() > 0  # A record may lack an optional field altogether.
+            own_kept = tf.boolean_mask(kept.values, tf.gather(given, kept.value_rowids()))
+            lengths = tf.reduce_sum(tf.cast(kept, tf.int64), 1) * tf.cast(given, tf.int64)
+            values = tf.boolean_mask(column.values, own_kept)
+            result[own] = tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
+    return result
 
 
 def _spec(field: Field) -> Any:

@@ -39,7 +39,7 @@ def unpadded_specs(pipeline: Pipeline) -> dict[str, Any]:
     options = pipeline.options
     size = None if options.remainder == "keep" else options.batch_size
     specs = _sampled_specs(pipeline, size) if pipeline.transformer.has_steps else {}
-    for name in () if specs else pipeline.names:
+    for name in () if specs else (n for n in pipeline.names if n not in pipeline.unasked):
         field = pipeline.transformer.fields[name]
         dtype, shape = kind_of(field).delivered_type(options.unpack)
         dtype = np.dtype("f4") if name in options.as_float else dtype

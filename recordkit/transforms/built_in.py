@@ -13,6 +13,7 @@ from recordkit.transforms.check_steps import JPEG_DTYPES, Fitting
 from recordkit.transforms.coefficients import Coefficients
 from recordkit.transforms.pairs import pair_fields, tables_of
 from recordkit.transforms.pictures import Pictures
+from recordkit.transforms.riders import Riders
 from recordkit.transforms.steps import ChannelsFirst, Form, Normalize, OneStego, Step
 
 Planned = tuple[Step, slice]  # A step, and which of a record's draws are its own.
@@ -68,6 +69,7 @@ class BuiltInSteps:
         fitting, count = self._fitting, len(draws)
         names = [*dict.fromkeys((*fitting.images, *fitting.forms))]
         result = {key: c for key, c in batch.items() if key in fitting.forms or key not in names}
+        riders = Riders(fitting, batch, count)
         for name, routes in self.routes(names, draws).items():
             form, has = fitting.forms[name], np.ones(count, bool)
             shape = (count, *(n or 1 for n in form.shape))
@@ -77,7 +79,7 @@ class BuiltInSteps:
                 if (given := batch.get(presence(route.origin))) is not None:
                     has[route.rows] = given[route.rows]
                     route = replace(route, rows=route.rows[has[route.rows]])
-                self.follow(route, batch[route.origin], draws, column, tables, threads)
+                self.follow(route, batch[route.origin], draws, column, tables, threads, riders)
             if not form.size:  # Sizes vary, so the batch is of one record.
                 column = column[0][None] if has.any() else np.zeros(shape, form.dtype)
             elif not has.all():
@@ -85,7 +87,7 @@ class BuiltInSteps:
             result[name] = column
             result |= {presence(name): has} if presence(name) in batch else {}
             result |= {} if tables is None else {tables_of(name): tables}
-        return result
+        return result | riders.result()
 
     def blank_tables(self, form: Form, count: int) -> Array | None:
         """Return zeros for quantization tables, if the loader delivers those."""
@@ -100,12 +102,15 @@ class BuiltInSteps:
         column: Array,
         tables: Array | None,
         threads: int | None,
+        riders: Riders,
     ) -> None:
         """Take a route's images from `source` through its steps, into `column` and `tables`."""
         for pictures in self._opened(route.origin, source, route.rows) if len(route.rows) else ():
             pictures.is_mask, pictures.threads = route.origin in self._fitting.masks, threads
             own = draws if len(pictures.rows) == len(draws) else draws[pictures.rows]
+            riders.take_along(route.origin, pictures, route.steps, own)
             for step, numbers in route.steps:
+                riders.note_size(route.origin, pictures, step, numbers)
                 step._apply(pictures, own[:, numbers])  # type: ignore[arg-type]
             pictures.write(column)
             if tables is not None and isinstance(pictures, Coefficients):

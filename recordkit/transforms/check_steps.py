@@ -1,6 +1,6 @@
 """Fit a list of steps to a schema before any record is read, or say why it does not fit."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -10,7 +10,9 @@ from recordkit.columns import Batch
 from recordkit.errors import OptionError
 from recordkit.kinds import kind_of
 from recordkit.kinds.plain import LEAST_SIDE
+from recordkit.kinds.roles import described_image
 from recordkit.schema import Field, Schema, fixed_shape
+from recordkit.transforms.boxes import boxes_among
 from recordkit.transforms.colour import ColorJitter
 from recordkit.transforms.pairs import pair_fields, tables_of
 from recordkit.transforms.steps import Form, OneStego, Step, masks_among
@@ -42,7 +44,7 @@ def _only_array(schema: Schema, fields: Mapping[str, Field], masks: set[str]) ->
     planes = [name for name, kind in kinds.items() if kind.can_move and not kind.is_bitmap]
     if len(planes) > 1:  # Tables of a few numbers are then out of the question.
         planes = [name for name in planes if sorted(fixed_shape(fields[name]))[-2] >= LEAST_SIDE]
-    has_images = any(kind_of(field).is_image for field in schema.values())
+    has_images = any(kind_of(field).is_image and not field.role for field in schema.values())
     if len(planes) != 1 or has_images:
         return []
     if seems_channels_first(fixed_shape(field := fields[planes[0]])):
@@ -104,11 +106,19 @@ class Fitting:
         self.masks = masks_among(fields, built_in)
         self.images = [name for name, field in fields.items() if kind_of(field).is_image]
         unnamed = any(step.fields is None for step in built_in)
-        self._unnamed = self.images or (_only_array(schema, fields, self.masks) if unnamed else [])
+        # An array may be the picture that masks and boxes describe.
+        own_masks = [name for name in self.images if fields[name].role]
+        is_array = unnamed and self.images == own_masks
+        self._unnamed = (_only_array(schema, fields, self.masks) if is_array else []) + self.images
+        self.boxes = boxes_among(fields)
+        named = [name for step in built_in for name in self._own(step) if name not in self.masks]
+        self.described = described_image(fields)
+        if self.described in (None, *own_masks):
+            self.described = next((name for name in named if name in fields), self.described)
         # Each mask, and a field that it was named beside. It moves whenever that field does.
         self._followers = [
             (mask, name) for step in built_in for mask in step.masks for name in self._own(step)
-        ]
+        ] + [(mask, self.described) for mask in own_masks if self.described]
         if decode in JPEG_DTYPES:
             self._check_jpeg(steps, fields)
         if idle := [
@@ -125,7 +135,10 @@ class Fitting:
                     self.forms.pop(name, None)
                 continue
             for name in (*(step.fields or ()), *step.masks):
-                schema[name]  # It raises for a name that there is not.
+                if kind_of(schema[name]).is_boxes:  # It raises for a name that there is not.
+                    raise OptionError(
+                        f"{step!r} names {name!r}. Leave that out: boxes follow their image."
+                    )
             names = [name for name in self.targets(step) if name in self.forms or name in fields]
             if not names:
                 raise _no_image(step, fields)
@@ -171,6 +184,12 @@ class Fitting:
         own = self._own(step)
         following = (mask for mask, name in self._followers if name in own)
         return list(dict.fromkeys((*own, *step.masks, *following)))
+
+    def alike_in_size(self, step: Step) -> Iterator[tuple[str, str]]:
+        """Yield each mask that must reach a step in the size of an image, with that image."""
+        for mask, image in self._followers:
+            if step._cuts_by_pixel or (mask in self.fields and self.fields[mask].role):
+                yield mask, image
 
     def _form(self, name: str, field: Field) -> Form:
         shape, kind = field.shape, kind_of(field)

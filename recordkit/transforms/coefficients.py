@@ -38,7 +38,7 @@ class Coefficients:
     def grid(self) -> Array:
         return np.array([file.grid for file in self._each])
 
-    def crop(self, corners: Array, sides: tuple[int, int]) -> None:
+    def crop(self, corners: Array, sides: tuple[int, int], fill: float = 0) -> None:
         for file, (top, left) in zip(self._each, corners.tolist(), strict=True):
             file.crop(top, left, *sides)
 

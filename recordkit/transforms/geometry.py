@@ -11,7 +11,7 @@ from recordkit.errors import OptionError, one_of, whole_number
 from recordkit.images.resize import Size, parse_image_size, with_shorter_side
 from recordkit.schema import MAX_PIXELS
 from recordkit.transforms.jobs import BICUBIC, BILINEAR
-from recordkit.transforms.pictures import Pictures
+from recordkit.transforms.pictures import Pictures, check_fill
 from recordkit.transforms.steps import Form, Names, Step, numbers
 
 ATTEMPTS = 10
@@ -19,7 +19,7 @@ _FILTERS = {"bilinear": BILINEAR, "bicubic": BICUBIC}
 
 
 class _ToOneSize(Step):
-    _padding = 0
+    _padding, _moves = 0, True
 
     def __init__(self, size: Size, *, fields: Names = None, masks: Names = None) -> None:
         if (parsed := parse_image_size("size", size)) is None:
@@ -41,6 +41,7 @@ class _ToOneSize(Step):
 
 class _Turning(Step):
     _axes: tuple[int, ...]
+    _moves = True
 
     def _check_on_blocks(self, form: Form) -> None:
         if form.size and any(form.size[axis] % 8 for axis in self._axes):
@@ -73,7 +74,7 @@ def first_fitting(sizes: Array, tried: Array, fits: Array, draws: Array) -> Arra
 
 
 class _Resizing(Step):
-    _interpolation = "bilinear"
+    _interpolation, _moves = "bilinear", True
 
     def _interpolate(self, interpolation: str) -> None:
         interpolation = getattr(interpolation, "value", interpolation)  # torchvision has an enum.
@@ -166,35 +167,99 @@ class Resize(_Resizing):
         pictures.resize(sides, _FILTERS[self._interpolation])
 
 
-class CenterCrop(_ToOneSize):
-    """Keep the centre: one side, or (height, width). A smaller image is padded with zeros."""
+class _Padding(_ToOneSize):
+    _fill = _mask_fill = 0.0
+
+    def __init__(
+        self, size: Size, *, fields: Names = None, masks: Names = None, mask_fill: int = 0
+    ) -> None:
+        super().__init__(size, fields=fields, masks=masks)
+        self._mask_fill = _one_value("mask_fill", mask_fill)
+
+    def _form(self, form: Form) -> Form:
+        if form.dtype:
+            check_fill(self._mask_fill if form.is_mask else self._fill, np.dtype(form.dtype))
+        return super()._form(form)
+
+    def _cut(self, pictures: Pictures, corners: Array) -> None:
+        pictures.crop(corners, self._size, self._mask_fill if pictures.is_mask else self._fill)
+
+
+def _one_value(name: str, given: Any) -> float:
+    if len(values := {*numbers(name, given, False)}) > 1:
+        raise OptionError(f"{name} must be one value for all channels, not {given!r}.")
+    return values.pop()
+
+
+class Letterbox(_Padding, _Resizing):
+    """Resize to fit into `size` with the same proportions, and pad evenly on both sides.
+
+    Images are padded with `fill` in every channel, and masks with `mask_fill`.
+    """
+
+    def __init__(
+        self,
+        size: Size,
+        fill: float = 0,
+        *,
+        interpolation: str = "bilinear",
+        fields: Names = None,
+        masks: Names = None,
+        mask_fill: int = 0,
+    ) -> None:
+        super().__init__(size, fields=fields, masks=masks, mask_fill=mask_fill)
+        self._fill = _one_value("fill", fill)
+        self._interpolate(interpolation)
+
+    def _resamples(self, form: Form) -> bool:
+        return not form.size or min(np.subtract(self._size, form.size)) != 0
+
+    def _apply(self, pictures: Pictures, draws: Array) -> None:
+        sizes = pictures.size
+        sides = np.rint(sizes * (self._size / sizes).min(1, keepdims=True)).clip(1).astype(np.int64)
+        pictures.resize(sides, _FILTERS[self._interpolation])
+        self._cut(pictures, -((self._size - sides) // 2))
+
+
+class CenterCrop(_Padding):
+    """Keep the centre: one side, or (height, width).
+
+    A smaller image is padded with zeros, and its mask with `mask_fill`.
+    """
 
     _cuts_by_pixel = True
 
     def _apply(self, pictures: Pictures, draws: Array) -> None:
         spare = pictures.size - self._size
         corners = np.where(spare >= 0, np.rint(spare / 2).astype(np.int64), -(-spare // 2))
-        pictures.crop(corners - corners % pictures.grid, self._size)
+        self._cut(pictures, corners - corners % pictures.grid)
 
 
-class RandomCrop(_ToOneSize):
+class RandomCrop(_Padding):
     """Keep a random box of `size`, after adding `padding` zeros on each side.
 
-    An image that is still smaller lands at a random place among zeros.
+    An image that is still smaller lands at a random place among zeros. Masks are padded with
+    `mask_fill`.
     """
 
     draws, _cuts_by_pixel = 2, True
 
     def __init__(
-        self, size: Size, padding: int = 0, *, fields: Names = None, masks: Names = None
+        self,
+        size: Size,
+        padding: int = 0,
+        *,
+        fields: Names = None,
+        masks: Names = None,
+        mask_fill: int = 0,
     ) -> None:
-        super().__init__(size, fields=fields, masks=masks)
+        super().__init__(size, fields=fields, masks=masks, mask_fill=mask_fill)
         self._padding = whole_number("padding", padding)
 
     def _apply(self, pictures: Pictures, draws: Array) -> None:
         spare, grid = pictures.size + 2 * self._padding - self._size, pictures.grid
         places = (draws * (abs(spare) // grid + 1)).astype(np.int64) * grid
-        pictures.crop(np.minimum(spare, 0) + places - self._padding, self._size)
+        self._cut(pictures, np.minimum(spare, 0) + places - self._padding)
 
 
 class RandomFlip(_Turning):

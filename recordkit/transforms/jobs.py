@@ -27,7 +27,8 @@ JOB = np.dtype(
         ("window", "i8", 4),  # Cut this out,
         ("size", "i8", 2),  # resize it,
         ("filter", "i8"),
-        ("part", "i8", 4),  # and cut this out of that, with zeros where it sticks out.
+        ("part", "i8", 4),  # and cut this out of that,
+        ("fill", "f8"),  # with this value where it sticks out.
         ("mirrored", "i8", 2),
         ("transposed", "i8"),
         ("erased", "i8", 4),  # This comes last, but perhaps for normalizing.

@@ -46,10 +46,12 @@ def _cut_out(source: Any, job: Any, look: Look) -> Array:
     corner, sides = job["part"].reshape(2, 2)
     first, stop = np.maximum(corner, 0), np.minimum(corner + sides, job["size"])
     if (first >= stop).any():
-        return np.zeros((*sides, look.channels), look.dtype)
+        return np.full((*sides, look.channels), job["fill"], look.dtype)
     pixels = _resized(source, job, first, stop)
     margins = np.column_stack([first - corner, corner + sides - stop])
-    return np.pad(pixels, [*margins, (0, 0)]) if margins.any() else pixels
+    return (
+        np.pad(pixels, [*margins, (0, 0)], constant_values=job["fill"]) if margins.any() else pixels
+    )
 
 
 def _resized(source: Any, job: Any, first: Array, stop: Array) -> Array:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from recordkit import buffers
-from recordkit.columns import Array, object_array, offsets_of
+from recordkit.columns import Array, cast_exactly, object_array, offsets_of
+from recordkit.errors import OptionError
 from recordkit.transforms.jobs import NEAREST, Look, Statistics, is_resized, new_jobs, sizes_of
 from recordkit.transforms.render import render
 
@@ -47,17 +48,21 @@ class Pictures:
             return np.asarray(pairs)
         return np.where(transposed[:, None], np.flip(pairs, -1), pairs)
 
-    def crop(self, corners: Array, sides: Any) -> None:
-        """Keep a box. Where it sticks out, it is filled with zeros."""
+    def crop(self, corners: Array, sides: Any, fill: float = 0) -> None:
+        """Keep a box. Where it sticks out, it gets the value `fill`."""
+        sticks_out = _sticks_out(corners, sides, self.size)
         if self._is_tinted or self._is_erased:
             self._carry_out()
-        elif (sticks_out := _sticks_out(corners, sides, self.size)).any():
+        elif sticks_out.any():
             part = self._jobs["part"]
             is_cut = part[:, :2].any(1) | (part[:, 2:] != self._jobs["size"]).any(1)
             self._carry_out(sticks_out & (is_cut | bool(self._look.statistics)))
         corners, sides, part = self._as_stored(corners), self._as_stored(sides), self._jobs["part"]
         part[:, :2] += np.where(self._jobs["mirrored"], part[:, 2:] - corners - sides, corners)
         part[:, 2:] = sides
+        if fill and sticks_out.any():
+            check_fill(fill, self._look.dtype)
+            self._jobs["fill"][sticks_out] = fill
 
     def resize(self, sides: Any, way: int) -> None:
         jobs, changed = self._jobs, (self.size != sides).any(1)
@@ -144,6 +149,13 @@ class Pictures:
             shape = (look.channels, *size) if self.channels_first else last
             results.append(np.ndarray(shape, look.result_dtype, out, place))
         column[jobs["row"]] = object_array(results)
+
+
+def check_fill(fill: float, dtype: np.dtype[Any]) -> None:
+    if dtype.kind != "f" and cast_exactly(np.array([fill]), dtype)[1].any():
+        raise OptionError(
+            f"{dtype} cannot be padded with {fill:g}. Choose a value that it can hold"
+        )
 
 
 def _sticks_out(corners: Array, sides: Any, sizes: Array) -> Array:

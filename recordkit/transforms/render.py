@@ -60,6 +60,8 @@ def _suits_the_kernel(sources: tuple[Any, ...], jobs: Array, look: Look, filters
     """It computes only on bytes. But it can move the bytes of any other pixel."""
     if not native.render or isinstance(sources[0], Unrounded):
         return False
+    if jobs["fill"].any() and look.dtype != np.uint8:
+        return False
     if look.dtype == np.uint8:
         return look.channels <= 4 or not filters
     in_planes = look.channels_first and look.channels > 1

@@ -40,6 +40,7 @@ class Step:
     """It takes `draws` numbers from 0 to 1 for a record, and gives each field the same ones."""
 
     draws = 0
+    _moves = False  # Whether it crops, resizes or turns, so that boxes have to follow.
     _cuts_by_pixel = False  # Fields of different sizes would then get different parts.
     _brightest: float = 0  # If it scales values by their type, about the most that a float may be.
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 
 from recordkit.columns import Batch, Ints
-from recordkit.errors import OptionError, RecordkitError
+from recordkit.errors import InputError, OptionError, RecordkitError
 from recordkit.format.batches import records_of, unpacked
 from recordkit.kinds import kind_of
 from recordkit.permutation import uniform
 from recordkit.schema import Field, Schema
+from recordkit.transforms.boxes import MisfitRecordError
 from recordkit.transforms.built_in import BuiltInSteps, planned
 from recordkit.transforms.check_steps import JPEG_DTYPES, Fitting, Function
 from recordkit.transforms.coefficients import InexactError
@@ -71,11 +72,11 @@ class Transformer:
 
         Images that differ in size come one record at a time.
         """
-        batch = self._first.apply(batch, threads)
-        if not self.has_steps:
-            return batch | {name: batch[name][0][None] for name in self.varying}
-        draws = uniform(positions, self._draws, "transform", *key)
         try:
+            batch = self._first.apply(batch, threads)
+            if not self.has_steps:
+                return batch | {name: batch[name][0][None] for name in self.varying}
+            draws = uniform(positions, self._draws, "transform", *key)
             if isinstance(self._steps, BuiltInSteps):
                 return self._steps.on_columns(batch, draws, threads)
             records = records_of(
@@ -91,6 +92,8 @@ class Transformer:
             raise OptionError(
                 f"The transform cannot be exact on {name_of(error.index)}, since {error.reason}."
             ) from None
+        except MisfitRecordError as error:
+            raise InputError(f"In {name_of(error.index)}, {error.reason}.") from None
         except StepError as error:
             raise RecordkitError(
                 f"The transform failed on {name_of(error.index)}: {error.reason}"

@@ -2,12 +2,18 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from recordkit.columns import Batch
+import numpy as np
+
+from recordkit.columns import Batch, presence
 from recordkit.images.resize import Resizing
 from recordkit.kinds import kinds_of
 from recordkit.kinds.plain import Kind
+from recordkit.kinds.roles import described_image
 from recordkit.schema import Field
+from recordkit.transforms.boxes import MovedColumn, MovingBoxes, boxes_among
+from recordkit.transforms.opening import of_column, of_files
 from recordkit.transforms.steps import Step, masks_among
 
 
@@ -20,6 +26,7 @@ class WholeImages:
     """
 
     work: Mapping[str, tuple[Kind, Resizing | None]]
+    boxes: Mapping[str, list[str]] | None = None  # With the fields that follow each.
 
     @classmethod
     def decoding(cls, fields: Mapping[str, Field]) -> "WholeImages":
@@ -40,7 +47,8 @@ class WholeImages:
                 name: (kind, Resizing(size, name in masks))
                 for name, kind in kinds.items()
                 if kind.is_image or (name in aligned and kind.can_move)
-            }
+            },
+            boxes_among(fields),
         )
 
     def fields_after(self, fields: Mapping[str, Field]) -> dict[str, Field]:
@@ -50,9 +58,24 @@ class WholeImages:
 
     def apply(self, batch: Batch, threads: int | None) -> Batch:
         """Return the batch with these columns replaced. A bad file raises `BadRecordError`."""
-        return batch | {
-            name: kind.decoded(name, batch, threads, to) for name, (kind, to) in self.work.items()
-        }
+        images = {n: kind.decoded(n, batch, threads, to) for n, (kind, to) in self.work.items()}
+        return batch | images | self._resized_boxes(batch)
+
+    def _resized_boxes(self, batch: Batch) -> Batch:
+        image = described_image({name: kind.field for name, (kind, _) in self.work.items()})
+        if not (self.boxes and image):
+            return {}
+        (kind, to), column, result = self.work[image], batch[image], dict[str, Any]()
+        rows = np.flatnonzero(batch.get(presence(image), np.ones(len(column), bool)))
+        if not (to and len(rows)):
+            return {}
+        opened = of_files(kind.field, column, rows) if kind.holds_files else of_column(column, rows)
+        for name, others in self.boxes.items():
+            moving, moved = MovingBoxes(batch[name], rows, opened.size), MovedColumn(batch[name])
+            moving.resize(to.size)
+            moved.write(moving)
+            result |= moved.result(name, {other: batch[other] for other in others})
+        return result
 
 
 def _aligned_with(images: Iterable[str], steps: Sequence[Step]) -> set[str]:

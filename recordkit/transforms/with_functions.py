@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.columns import Array, Batch, Ints, object_array
+from recordkit.columns import Array, Batch, Ints, Ragged, object_array, offsets_of
 from recordkit.errors import BadRecordError
+from recordkit.schema import array_dtype, fixed_shape
 from recordkit.threads import parallel_map, usable_cores
 from recordkit.transforms.built_in import BuiltInSteps, Planned, Route, planned
 from recordkit.transforms.check_steps import Fitting, Function, seems_channels_first
 from recordkit.transforms.pairs import pair_fields, tables_of
+from recordkit.transforms.riders import Riders
 from recordkit.transforms.steps import ChannelsFirst, Form, Normalize, Step
 
 _MOST_TOGETHER = 16
@@ -76,6 +78,8 @@ class WithFunctions:
         given = {name: object_array([each.get(name) for each in records]) for name in names}
         self._check_named(stage, records)
         routes = stage.routes([*given], draws)
+        moves = any(step._moves for step, _ in stage.steps)
+        riders = Riders(fitting, _lists_of(fitting, records) if moves else {}, len(records))
         for name, own in routes.items():
             column, form = np.empty(len(records), object), fitting.forms.get(name)
             tables = stage.blank_tables(form, len(records)) if form and is_first else None
@@ -83,13 +87,16 @@ class WithFunctions:
                 source = given[route.origin]
                 column[route.rows] = source[route.rows]
                 rows = self._checked(stage, route, source)
-                stage.follow(replace(route, rows=rows), source, draws, column, tables, 0)
+                stage.follow(replace(route, rows=rows), source, draws, column, tables, 0, riders)
                 for row in route.rows.tolist() if tables is None and route.origin != name else ():
                     if tables_of(route.origin) in records[row]:
                         records[row][tables_of(name)] = records[row][tables_of(route.origin)]
             for row, record in enumerate(records):
                 record |= {name: column[row]} if name in record else {}
                 record |= {} if tables is None else {tables_of(name): tables[row]}
+        for name, lists in riders.result().items():
+            for record, own_list in zip(records, lists, strict=True):
+                record |= {} if record.get(name) is None else {name: own_list}
         for record in records:
             for name in given.keys() - routes.keys():
                 record.pop(name, None)
@@ -153,6 +160,25 @@ class WithFunctions:
                         f"a function made {name!r} {pixels.dtype}, which {type(step).__name__} would "
                         f"scale wrongly. End it with .astype('{stored}'), or give floats from 0 to 1.",
                     )
+
+
+def _lists_of(fitting: Fitting, records: list[Batch]) -> dict[str, Ragged]:
+    """Return the boxes and what follows them as columns, however a function has left them."""
+    lists = {}
+    for name in (name for boxes, others in fitting.boxes.items() for name in (boxes, *others)):
+        field, is_boxes = fitting.fields[name], name in fitting.boxes
+        given = [record.get(name) for record in records]
+        rows = [np.asarray(() if value is None else value) for value in given]
+        for row, own in enumerate(rows):
+            if not own.ndim or (is_boxes and own.size and own.shape[1:] != (4,)):
+                raise StepError(
+                    row, f"a function gave {name!r} the shape {own.shape}, not {field}."
+                )
+        none = np.zeros((0, *fixed_shape(field)), array_dtype(field))
+        full = [own.astype(none.dtype) if is_boxes else own for own in rows if len(own)]
+        lengths = np.array([*map(len, rows)])
+        lists[name] = Ragged(np.concatenate(full or [none]), offsets_of(lengths))
+    return lists
 
 
 def _called(function: Function, row: int, record: Batch, rng: Any) -> Batch:

@@ -17,6 +17,8 @@ EXAMPLES = {
     "Bits": rk.Field("bits", (9, 10)),
     "Pixels": rk.Field("uint8", (9, 10, 3), encoding="pixels"),
     "ImageFiles": rk.Field("uint16", (9, 10, 2), encoding="image"),
+    "MaskPixels": rk.Field("int16", (9, 10), role="mask"),
+    "MaskFiles": rk.Field("uint8", (9, 10, 1), encoding="image", role="mask"),
 }
 
 # These define the wire format: what a field's encoding can be, and which kind each one is.
@@ -36,7 +38,9 @@ def test_only_the_wire_format_tests_an_images_encoding():
     assert testing == MAY_TEST_AN_IMAGES_ENCODING, "Ask kind_of(field) instead."
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize(
+    "kind", [kind for kind in KINDS if not kind.is_boxes], ids=lambda kind: kind.__name__
+)
 @pytest.mark.parametrize("unpack", [True, False])
 def test_each_kind_is_stored_and_delivered_in_the_types_that_it_states(kind, unpack, tmp_path):
     field = EXAMPLES[kind.__name__]

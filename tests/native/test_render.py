@@ -25,6 +25,7 @@ def random_job(random, shape, channels):
     job["part"] = 0, 0, *job["size"]
     if random.random() < 0.5:
         job["part"] = *random.integers(-5, job["size"] + 2), *random.integers(1, 40, 2)
+        job["fill"] = random.choice([0, 114, 255])
     job["mirrored"], job["transposed"] = random.integers(0, 2, 2), random.integers(2)
     corner = random.integers(0, size := sizes_of(jobs)[0])
     job["erased"] = *corner, *random.integers(0, size - corner + 1) * random.integers(2)

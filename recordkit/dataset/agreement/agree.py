@@ -35,6 +35,7 @@ from recordkit.schema import (
     is_list,
     label_classes,
     notes_of,
+    role_of,
 )
 from recordkit.text import some
 
@@ -158,6 +159,8 @@ def _field_map(schema: Schema, side: Side, name: str) -> FieldMap:
     if ours and not theirs and ours.optional:
         return FieldMap(None)
     if not ours or not theirs or theirs.optional > ours.optional:
+        raise Disagreement(name)
+    if role_of(theirs) not in ("", role_of(ours)):  # Records with no role take the dataset's.
         raise Disagreement(name)
     known, given = (notes_of(each).get(name, {}) for each in (schema, side.schema))
     _check_columns(name, known, given)

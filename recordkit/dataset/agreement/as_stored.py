@@ -17,6 +17,7 @@ from recordkit.schema import (
     can_compress,
     described,
     notes_of,
+    role_of,
     with_notes,
 )
 
@@ -103,7 +104,14 @@ def _with_shared_rules(notes: Notes, schemas: Sequence[Schema]) -> Notes:
 
 
 def _form(field: Field) -> tuple[object, ...]:
-    return field.dtype, field.shape, field.optional, field.encoding, field.compressed
+    return (
+        field.dtype,
+        field.shape,
+        field.optional,
+        field.encoding,
+        field.compressed,
+        role_of(field),
+    )
 
 
 def _unread(name: str, rows: Ints) -> Batch:

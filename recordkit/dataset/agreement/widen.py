@@ -79,7 +79,7 @@ def shared_by(sides: Sequence[Side]) -> Schema:
         as_it_is = (
             replace(field, classes=None) if shape == field.shape else Field(field.dtype, shape)
         )
-        fields[name] = replace(as_it_is, optional=optional)
+        fields[name] = replace(as_it_is, optional=optional, follows=typed[0].schema[name].follows)
         if any(side.schema[name].classes for side in typed):
             note["names"] = list(shared_classes([s for s in typed if s.schema[name].shape], name))
     for name, note in [*notes.items()]:
