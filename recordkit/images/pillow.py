@@ -129,3 +129,23 @@ def decode(kind: str, data: bytes) -> tuple[Header, Array]:
         plain = image if image.mode == mode else image.convert(mode)
         pixels = np.asarray(plain if undo is None else plain.transpose(undo))
         return header, pixels.reshape(header.shape)
+
+
+def stored_numbers(kind: str, data: bytes) -> Array | None:
+    """Return what a palette file, or grey of under 8 bits, holds. Return None for any other."""
+    if kind == "tiff" and tiff.probe(data):
+        return None
+    plugin = PngImagePlugin.PngImageFile if kind == "png" else _PLUGINS[kind]
+    with _decoding(kind), plugin(io.BytesIO(data)) as image:
+        tags = image.tag_v2 if kind == "tiff" else {}
+        depth, is_inverted = tags.get(258, (8,))[0], tags.get(262) == 0
+        if image.mode not in ("P", "1") and not (image.mode == "L" and (depth < 8 or is_inverted)):
+            return None
+        undo = _UNDO_ORIENTATION.get(tags.get(_ORIENTATION))
+        image.load()
+        values = np.asarray(image if undo is None else image.transpose(undo))
+        if image.mode == "1":
+            values = (values != 0) != is_inverted
+        elif image.mode == "L":
+            values = (~values if is_inverted else values) // (255 // (2**depth - 1))
+        return values.astype(np.uint8)[..., None]
