@@ -16,8 +16,8 @@ from recordkit.kinds import kind_of
 from recordkit.loader.loader import Loader
 from recordkit.schema import Schema, fixed_shape
 from recordkit.tensorflow import load, parser
+from recordkit.tensorflow.cutting import plain
 from recordkit.tensorflow.graph import SHUFFLE_BYTES
-from recordkit.tensorflow.indexed import plain
 from recordkit.transforms.steps import Step
 
 LOADER, INDEXED, GRAPH = "recordkit Loader (NumPy)", "recordkit indexed", "recordkit graph"

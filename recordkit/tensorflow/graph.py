@@ -11,7 +11,7 @@ from recordkit.kinds import kind_of
 from recordkit.loader.pipeline import Pipeline
 from recordkit.schema import fixed_shape
 from recordkit.tensorflow.bits import unpacker
-from recordkit.tensorflow.indexed import plain, shaped
+from recordkit.tensorflow.cutting import plain, shaped
 from recordkit.tensorflow.padding import as_lists, padder
 from recordkit.tensorflow.parsing import parser
 from recordkit.tensorflow.slicing import as_rows, has_offsets, sliced

@@ -16,6 +16,7 @@ from recordkit.loader.cursor import Cursor, Iteration
 from recordkit.loader.cut_rows import CutRows
 from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.loader.read_ahead import Reader, reader_for
+from recordkit.tensorflow.cutting import cut_ragged, plain, rebatched
 from recordkit.tensorflow.specs import block_specs, column_specs
 
 _BLOCKS_AT_ONCE = 3  # Two are being read while one waits to be taken.
@@ -157,12 +158,12 @@ def indexed_batches(
 
     def cut(size: Any, block: Batch) -> Any:
         if ragged:
-            return _cut_ragged(block, size[0], delivered, select)
+            return cut_ragged(block, size[0], delivered, select)
         return cut_evenly(tf.data.Dataset.from_tensors(select(block)), size)
 
     def cut_evenly(blocks: Any, sizes: Any) -> Any:
         keep = options.remainder == "keep"
-        return _rebatched(
+        return rebatched(
             blocks, sizes if keep else [options.batch_size], None if keep else options.batch_size
         )
 
@@ -204,71 +205,3 @@ def indexed_batches(
     return tf.data.Dataset.range(1).flat_map(
         plain(lambda _: one_iteration(tf.numpy_function(iterations.begin, [], tf.int64)))
     )
-
-
-def _rebatched(blocks: Any, sizes: Any, static_size: int | None) -> Any:
-    """Hand out slices with no copy. `Dataset.rebatch` would also run a function on each block."""
-    spec = tf.nest.map_structure(
-        lambda column: tf.TensorSpec([static_size, *column.shape[1:]], column.dtype),
-        blocks.element_spec,
-    )
-    columns = tf.nest.flatten(spec)
-    variant = tf.raw_ops.RebatchDatasetV2(
-        input_dataset=tf.data.experimental.to_variant(blocks),
-        batch_sizes=sizes,
-        drop_remainder=static_size is not None,
-        output_types=[column.dtype for column in columns],
-        output_shapes=[column.shape for column in columns],
-    )
-    return tf.data.experimental.from_variant(variant, spec)
-
-
-def _cut_ragged(
-    block: Batch, size: Any, specs: dict[str, Any], select: Callable[[Batch], Any]
-) -> Any:
-    """Return the batches of a block. Each op on a batch counts, so the block has tables for them."""
-    ragged = {name: c for name, c in block.items() if isinstance(c, tf.RaggedTensor)}
-    steps, tables = ragged[min(ragged)].nrows() // size, {}
-    for name, column in block.items():
-        if name not in ragged:
-            shape = tf.concat([[steps, size], tf.shape(column, tf.int64)[1:]], 0)
-            tables[name] = tf.reshape(column, shape)
-            continue
-        edges, item = column.row_splits[::size], [*column.shape[2:]]
-        starts, counts = edges[:-1, None], (edges[1:] - edges[:-1])[:, None]
-        items = tf.tile(tf.constant([item], tf.int64), tf.stack([steps, 1]))
-        if isinstance(specs[name], tf.RaggedTensorSpec):
-            splits = tf.reshape(column.row_splits[:-1], [steps, size]) - starts
-            form = tf.concat([splits, counts], 1)
-        else:
-            form = tf.concat([tf.ones_like(counts) * size, counts // size, items], 1)
-        tables[name] = tf.concat([starts, 0 * items], 1), tf.concat([counts, items], 1), form
-
-    def batch(own: dict[str, Any]) -> Any:
-        columns = dict(own)
-        for name, column in ragged.items():
-            start, count, form = own[name]
-            values = tf.slice(column.values, start, count)
-            if isinstance(specs[name], tf.RaggedTensorSpec):
-                columns[name] = tf.RaggedTensor.from_row_splits(values, form, validate=False)
-            else:
-                columns[name] = tf.reshape(values, form)
-        return select({name: shaped(columns[name], spec) for name, spec in specs.items()})
-
-    return tf.data.Dataset.from_tensor_slices(tables).map(plain(batch))
-
-
-def plain(function: Any) -> Any:
-    """Keep AutoGraph from reading and rewriting a function's source, which takes it a while."""
-    return tf.autograph.experimental.do_not_convert(function)
-
-
-def shaped(column: Any, spec: Any) -> Any:
-    """Return the column with the static shape of its spec."""
-    if isinstance(column, tf.RaggedTensor):
-        size = spec.shape[0]
-        splits = tf.ensure_shape(column.row_splits, [size and size + 1])
-        values = tf.ensure_shape(column.values, [None, *spec.shape[2:]])
-        return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
-    column.set_shape(spec.shape)
-    return column

@@ -16,8 +16,9 @@ from recordkit.loader.pipeline import Pipeline
 from recordkit.loader.state import restore_state
 from recordkit.loader.targets import Names, Targets, listed
 from recordkit.tensorflow.checkpoints import explain_failed_saves
+from recordkit.tensorflow.cutting import plain
 from recordkit.tensorflow.graph import graph_batches
-from recordkit.tensorflow.indexed import indexed_batches, plain
+from recordkit.tensorflow.indexed import indexed_batches
 from recordkit.transforms.check_steps import JPEG_DTYPES, Transform
 
 log = logging.getLogger("recordkit")

@@ -17,7 +17,7 @@ from recordkit.dataset.split import view_of
 from recordkit.errors import OptionError
 from recordkit.loader.pipeline import Pipeline
 from recordkit.permutation import Permutation
-from recordkit.tensorflow.indexed import plain
+from recordkit.tensorflow.cutting import plain
 from recordkit.tensorflow.watching import ShardFile, start_hash
 
 _MOST_STRETCHES = 1024  # In an epoch. Each of them goes through the list of all shards.
