@@ -96,7 +96,19 @@ def cluster(gate, tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that need servers are slow, and share one process, so that the servers start once."""
+    """Tests that need servers are slow, and share one process, so that the servers start once.
+
+    The files with the longest tests come first, so that no process is left with one at the end.
+    """
+    longest = (
+        "test_demo",
+        "test_train",
+        "test_examples",
+        "test_keras",
+        "test_lightning",
+        "test_docs",
+    )
+    items.sort(key=lambda item: item.path.stem not in longest)
     for item in items:
         if "gate" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("servers"))

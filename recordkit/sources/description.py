@@ -11,7 +11,12 @@ from recordkit.schema import Schema
 from recordkit.sources.arrays import Arrays
 from recordkit.sources.as_source import are_unlike_datasets
 from recordkit.sources.images import Images
-from recordkit.sources.path_source import Arguments, PathSource, joint_arguments, unaltered_class
+from recordkit.sources.path_source import (
+    Arguments,
+    joint_arguments,
+    knows_its_paths,
+    unaltered_class,
+)
 from recordkit.sources.source import Source
 from recordkit.storage.paths import PathLike, absolute, is_path, names_a_file
 
@@ -83,7 +88,7 @@ def describe(given: Any) -> Description | None:
     elif kind is Arrays:
         arguments = given._file_arguments
     else:
-        arguments = given._arguments if isinstance(given, PathSource) else None
+        arguments = given._arguments if knows_its_paths(given) else None
     if not (arguments and _are_paths(arguments.paths)):
         return None
     if not (found := _from_arguments(kind, arguments)):
@@ -141,7 +146,7 @@ def reopened(given: Any) -> Any:
     if isinstance(given, Mapping):
         parts = {name: reopened(part) for name, part in given.items()}
         return None if any(part is None for part in parts.values()) else parts
-    if not isinstance(given, PathSource):
+    if not knows_its_paths(given):
         return None
     if isinstance(labels := given._arguments.options.get("labels"), Source):
         table = reopened(labels)

@@ -4,7 +4,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 from recordkit.errors import OptionError
 from recordkit.schema import IMAGE_OPTIONS, Schema, notes_of
@@ -57,6 +57,11 @@ class PathSource(Source):
         return other
 
 
+def knows_its_paths(source: object) -> TypeGuard[PathSource]:
+    """A source that has been pickled may have kept only its records."""
+    return isinstance(source, PathSource) and hasattr(source, "_arguments")
+
+
 def read_together(parts: Mapping[str, Source]) -> Source | None:
     """Return the splits as one source, if they differ only in their paths and in who names the label.
 
@@ -68,7 +73,7 @@ def read_together(parts: Mapping[str, Source]) -> Source | None:
 
 def joint_arguments(parts: Mapping[str, Source]) -> Arguments | None:
     """Return the arguments of the one source that reads all these splits, if there is one."""
-    alike = [part for part in parts.values() if isinstance(part, PathSource)]
+    alike = [part for part in parts.values() if knows_its_paths(part)]
     if len(alike) < len(parts) or len({*map(type, alike)}) > 1 or _has_own_records(alike):
         return None
     calls = [part._arguments for part in alike]

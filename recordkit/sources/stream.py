@@ -1,5 +1,6 @@
 """Sources that can only be read from the start. They are spooled once, when first needed."""
 
+import weakref
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
@@ -100,3 +101,8 @@ class StreamSource(FrameSource):
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_loaded": self._ready()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # It has kept only its records, so no request can change how its files are read.
+        own = weakref.ref(self)
+        vars(self).update(state, _prepared=lambda request: own())

@@ -118,4 +118,4 @@ def test_a_keras_with_other_names_warns_once_and_its_ways_round_work(tmp_path):
 def test_no_collection_can_run_while_the_threads_are_listed(monkeypatch):
     collecting = []
     monkeypatch.setattr(sys, "_current_frames", lambda: collecting.append(gc.isenabled()) or {})
-    assert callers._innermost_frames() == [] and collecting == [False] and gc.isenabled()
+    assert callers._keras_frames() == [] and collecting == [False] and gc.isenabled()

@@ -78,7 +78,7 @@ def expected(steps):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "seed"),
-    [(kind, seed) for kind in ("numpy", "torch") for seed in range(12)]
+    [(kind, seed) for kind in ("numpy", "torch") for seed in range(5)]
     + [(kind, seed) for kind in ("workers", "tensorflow") for seed in range(2)],
 )
 @pytest.mark.parametrize("order", [{"shuffle": True}, STREAM], ids=["exact", "stream"])

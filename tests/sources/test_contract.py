@@ -112,6 +112,14 @@ def test_take_gives_the_rows_asked_for_also_after_pickling_small(tmp_path, make)
 
 
 @pytest.mark.parametrize("make", MAKERS)
+def test_a_source_converts_after_it_has_been_pickled(tmp_path, make):
+    original = make(tmp_path, 0)  # The copy borrows its temporary files.
+    source = pickle.loads(pickle.dumps(original))
+    dataset = rk.convert(source, tmp_path / "out", if_changed=True)
+    assert sum(map(len, dataset.values())) == len(source)
+
+
+@pytest.mark.parametrize("make", MAKERS)
 def test_the_fingerprint_follows_the_content(tmp_path, make):
     source = make(tmp_path, 0)
     before = source.fingerprint()

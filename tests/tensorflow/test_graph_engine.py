@@ -231,6 +231,7 @@ def test_the_data_service_gives_each_record_once_in_each_epoch(folder):
         ("large", {"epochs": 1, "remainder": "drop"}),
         ("gzip", {"epochs": 2, "shuffle": True, "remainder": "drop"}),
     ]
+    tf.random.set_seed(None)  # An earlier test may have left one, which changes the local order.
     found = json.loads(run_python("-c", SERVICE, folder, json.dumps(cases)))
     if found is None:
         pytest.skip("needs the right to make a network namespace")

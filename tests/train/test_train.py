@@ -114,22 +114,29 @@ def test_the_regressor_stops_500_steps_after_its_best(tmp_path, train, monkeypat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_a_stopped_run_resumes_to_identical_weights_with_dropout(digits, tmp_path, how):
+def test_a_stopped_run_resumes_to_identical_weights_with_dropout(digits, tmp_path):
+    """It is killed, resumed, interrupted, and resumed again."""
     (tmp_path / "mine.py").write_text(DROPOUT)
     command = "-m recordkit train digits --model mine.py:build --max-steps 2500 --eval-every 170 -o"
     run_python(*command.split(), "whole")
-    with subprocess.Popen(
-        [sys.executable, *command.split(), "cut"], stderr=subprocess.PIPE
-    ) as process:
-        while not (tmp_path / "cut/metrics.csv").exists() and process.poll() is None:
-            time.sleep(0.01)
-        process.send_signal(how)
-        errors = process.communicate()[1].decode()
-    assert process.returncode == (130 if how == signal.SIGINT else -how)
-    assert how == signal.SIGKILL or errors.strip().startswith("Run the same command with --resume")
-    assert history("cut")[-1]["step"] < 2500
-    run_python(*["-m", "recordkit", "train", "digits", "-o", "cut", "--resume"])
+    resume, metrics = (
+        ["-m", "recordkit", "train", "digits", "-o", "cut", "--resume"],
+        tmp_path / "cut/metrics.csv",
+    )
+    for how, words in (signal.SIGKILL, [*command.split(), "cut"]), (signal.SIGINT, resume):
+        before = metrics.stat().st_size if metrics.exists() else 0
+        with subprocess.Popen([sys.executable, *words], stderr=subprocess.PIPE) as process:
+            while (
+                not (metrics.exists() and metrics.stat().st_size > before)
+                and process.poll() is None
+            ):
+                time.sleep(0.01)
+            process.send_signal(how)
+            errors = process.communicate()[1].decode()
+        assert process.returncode == (130 if how == signal.SIGINT else -how)
+        assert history("cut")[-1]["step"] < 2500
+    assert errors.strip().splitlines()[-1].startswith("Run the same command with --resume")
+    run_python(*resume)
     assert checkpoint("cut") == checkpoint("whole")
     assert history("cut") == history("whole")
 
