@@ -9,7 +9,7 @@ from recordkit.columns import Array
 from recordkit.images.display import shrunk
 from recordkit.text import printable
 
-_SIDE = 32
+SIDE = 32
 _ACROSS = 3  # Pictures in a row: they fit in 110 columns.
 _SHADES = np.array(list(" .:-=+*#%@"))
 
@@ -18,9 +18,9 @@ def draw(pictures: list[tuple[str, Array]], colour: bool) -> str:
     """Return captioned pictures side by side. A character is one pixel wide and two tall."""
     blocks = []
     for caption, pixels in pictures:
-        small = shrunk(pixels, _SIDE)
+        small = shrunk(pixels, SIDE)
         small = np.pad(small, ((0, len(small) % 2), (0, 0), (0, 0)), "edge")
-        width = max(small.shape[1], len(title := printable(caption)[:_SIDE]))
+        width = max(small.shape[1], len(title := printable(caption)[:SIDE]))
         lines = (
             _line(a, b, colour) + " " * (width - len(a))
             for a, b in zip(small[::2], small[1::2], strict=True)

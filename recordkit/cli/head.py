@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from recordkit.cli.drawing import draw
+from recordkit.cli.drawing import SIDE, draw
 from recordkit.cli.printing import echo_json, json_option, paths_argument, split_option
 from recordkit.dataset.dataset import main_split
 from recordkit.dataset.opening import open_dataset
@@ -28,5 +28,5 @@ def head(path: tuple[str, ...], count: int, split: str | None, as_json: bool) ->
     for number, record in enumerate(records):
         rows = [["", name, describe_value(f, record[name])] for name, f in records.schema.items()]
         click.echo(f"{records.name}[{number}]\n{table(rows, left=3)}")
-        if pictures := previews(records.schema, record):
+        if pictures := previews(records.schema, record, SIDE):
             click.echo(draw(pictures, sys.stdout.isatty() and not os.environ.get("NO_COLOR")))

@@ -14,7 +14,7 @@ from recordkit.cli.notes import NOTES as NOTES
 from recordkit.cli.notes import harmless as harmless
 from recordkit.dataset.dataset import Dataset, contents_of
 from recordkit.errors import RecordkitError
-from recordkit.schema import Schema, notes_of, stored_as
+from recordkit.schema import Schema, notes_of, role_of, stored_as
 from recordkit.text import format_size, plural, printable, some, table
 
 paths_argument = click.argument("path", nargs=-1, required=True)
@@ -77,7 +77,8 @@ def score_table(metric: str, scores: Iterable[dict[str, Any]]) -> str:
 
 def _remarks(schema: Schema, name: str) -> str:
     field, columns = schema[name], notes_of(schema).get(name, {}).get("columns")
-    remarks = ["optional"] * field.optional + ["variable size"] * (None in field.shape)
+    remarks = [role] if (role := role_of(field)) else []
+    remarks += ["optional"] * field.optional + ["variable size"] * (None in field.shape)
     if field.classes:
         remarks.append(f"{plural(len(field.classes), 'class')}: {some(field.classes, 10)}")
     if columns:

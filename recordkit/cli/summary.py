@@ -21,6 +21,9 @@ def schema_json(schema: Schema) -> dict[str, Any]:
     fields = schema_to_json(schema)
     for name, field in schema.items():
         fields[name] |= {"classes": list(field.classes)} if field.classes else {}
+        fields[name] |= {
+            key: value for key in ("role", "follows") if (value := getattr(field, key))
+        }
     return fields
 
 

@@ -162,6 +162,7 @@ class Split:
         """Draw the first records in a grid, after any `transform`, and return it as a Pillow image.
 
         A notebook draws that. Elsewhere it opens in a viewer, unless it is saved to `file`.
+        Boxes are drawn with their class names, and masks in colour over the image.
         """
         return show_grid(self._view, self.name, count, transform, seed, file)
 

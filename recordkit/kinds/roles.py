@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from recordkit.columns import Array
-from recordkit.images.display import as_rgb
+from recordkit.images.overlay import with_mask
 from recordkit.kinds.image_kinds import ImageFiles, Pixels
 from recordkit.kinds.plain import Kind
 from recordkit.schema import Field, array_dtype, is_list
@@ -38,7 +38,7 @@ class MaskPixels(Pixels):
         return f"{size} mask of the classes {some(np.unique(value).tolist())}"
 
     def previews(self, name: str, value: Any) -> list[tuple[str, Array]]:
-        return [(name, as_rgb(value))]
+        return [(name, with_mask(np.zeros((*value.shape[:2], 3), np.uint8), value, False))]
 
 
 class MaskFiles(MaskPixels, ImageFiles):
@@ -70,6 +70,21 @@ class Boxes(Kind):
 def followers(fields: Mapping[str, Field], boxes: str) -> list[str]:
     """Return the fields that have a value for each of a field's boxes."""
     return [name for name, field in fields.items() if field.follows == boxes]
+
+
+def box_labels(fields: Mapping[str, Field], boxes: str) -> str | None:
+    """Return the field with each box's class: `labels`, or else the first that names classes."""
+    lists = {n: fields[n] for n in followers(fields, boxes) if fields[n].shape == (None,)}
+    if "labels" in lists and array_dtype(lists["labels"]).kind in "iu":
+        return "labels"
+    return next((name for name, field in lists.items() if field.classes), None)
+
+
+def class_name(field: Field, number: int) -> str:
+    """Return the name of a number in a list, or the number if it has none."""
+    return (
+        field.classes[number] if field.classes and 0 <= number < len(field.classes) else str(number)
+    )
 
 
 def described_image(fields: Mapping[str, Field]) -> str | None:

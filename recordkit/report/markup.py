@@ -9,6 +9,8 @@ import numpy as np
 from recordkit.columns import Array
 from recordkit.text import printable
 
+MOST_CLASSES = 60  # In a table.
+
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430 }
 body { max-width: 1080px; margin: 28px auto; padding: 0 20px }
@@ -28,6 +30,7 @@ svg { vertical-align: middle } rect { fill: #3572b0 }
 .wide th, .wide td { white-space: nowrap }
 figure { display: inline-block; margin: 0 4px 0 0; vertical-align: top }
 figure img { image-rendering: pixelated; display: block; outline: 1px solid #e3e7ec }
+.swatch { display: inline-block; width: 11px; height: 11px; margin-right: 6px }
 img { max-width: 100% }
 """
 

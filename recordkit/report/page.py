@@ -12,14 +12,14 @@ from recordkit.errors import InputError
 from recordkit.images import png
 from recordkit.images.display import shrunk
 from recordkit.kinds.previews import previews
-from recordkit.report.markup import STYLE, Markup, bars, meter, picture, table, tag
-from recordkit.report.profile import SplitProfile, findings, profile
+from recordkit.report.annotations import class_table
+from recordkit.report.markup import MOST_CLASSES, STYLE, Markup, bars, meter, picture, table, tag
+from recordkit.report.profile import SplitProfile, annotations, findings, profile
 from recordkit.report.values import describe_value
-from recordkit.schema import Field, label_classes
+from recordkit.schema import Field, label_classes, role_of
 from recordkit.text import format_size, plural
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_MOST_CLASSES = 60
 _BINS = 32
 
 
@@ -47,6 +47,7 @@ def make_report(dataset: Dataset, run: Path | None) -> tuple[str, list[str]]:
             for key, field in dataset.schema.items()
             if label_classes(field)
         ),
+        (class_table(dataset.schema, *each) for each in annotations(dataset.schema, profiles)),
         tag("h2", "Fields"),
         tag("div", (_field(key, f, profiles) for key, f in dataset.schema.items()), class_="cards"),
         training,
@@ -74,7 +75,7 @@ def _balance(name: str, field: Field, profiles: dict[str, SplitProfile]) -> list
     classes = field.classes or ()
     counts = np.array([p.fields[name].classes for p in profiles.values()])
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    shown = np.sort(np.argsort(-counts.sum(axis=0), kind="stable")[:_MOST_CLASSES])
+    shown = np.sort(np.argsort(-counts.sum(axis=0), kind="stable")[:MOST_CLASSES])
     rows = []
     for i in shown:
         cells = zip(counts[:, i], shares[:, i], strict=True)
@@ -88,7 +89,9 @@ def _balance(name: str, field: Field, profiles: dict[str, SplitProfile]) -> list
 
 def _field(name: str, field: Field, profiles: dict[str, SplitProfile]) -> Markup:
     parts = [p.fields[name] for p in profiles.values()]
-    lines: list[object] = [tag("small", f"{field}, {parts[0].what}")]
+    lines: list[object] = [
+        tag("small", ", ".join(filter(None, [str(field), role_of(field), parts[0].what])))
+    ]
     if samples := [values for part in parts for values in part.sample]:
         values = np.concatenate(samples)
         extremes = [value for part in parts for value in part.extremes]
@@ -112,9 +115,11 @@ def _field(name: str, field: Field, profiles: dict[str, SplitProfile]) -> Markup
 
 
 def _samples(split: Split) -> list[Markup]:
-    schema, drawn = split.schema, len(previews(split.schema, split[0]))
-    count = min(len(split), 7 if drawn == 1 else 2 if drawn else 5)
-    numbers = np.linspace(0, len(split) - 1, count).astype(int).tolist()
+    schema, drawn = split.schema, len(previews(split.schema, split[0], 1))
+    count, side = (7, 104) if drawn == 1 else (2 if drawn else 5, 164)
+    if drawn and any(field.role for field in schema.values()):  # Names of classes need room.
+        count, side = (6, 320) if drawn == 1 else (4, 248)
+    numbers = np.linspace(0, len(split) - 1, min(len(split), count)).astype(int).tolist()
     records = dict(zip(numbers, split.__getitems__(numbers), strict=True))
     if not drawn:
         rows = (
@@ -122,10 +127,10 @@ def _samples(split: Split) -> list[Markup]:
             for n, r in records.items()
         )
         return [tag("h3", split.name), table(["record", *schema], rows)]
-    cards, side = [], 104 if drawn == 1 else 164
+    cards = []
     for number, record in records.items():
         figures = []
-        for caption, pixels in previews(schema, record):
+        for caption, pixels in previews(schema, record, side):
             # Shrinking would blur single changed pixels away, so show the corner of a difference.
             is_pair = "cover" in schema and max(pixels.shape) > 2 * side
             small = pixels[:side, :side] if is_pair else shrunk(pixels, 2 * side)
@@ -169,7 +174,7 @@ def _scores(metric: str, scores: dict[str, Any]) -> list[Markup]:
     title = (
         f"{scores['split']}: {metric} {scores[metric]:.4f}, constant guess {scores['baseline']:.4f}"
     )
-    if not 0 < len(scores.get("classes", ())) <= _MOST_CLASSES:
+    if not 0 < len(scores.get("classes", ())) <= MOST_CLASSES:
         return [tag("h3", title)]
     rows = []
     for i, (name, row) in enumerate(zip(scores["classes"], scores["confusion"], strict=True)):

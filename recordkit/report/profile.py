@@ -1,7 +1,7 @@
 """One pass over a dataset for the figures in its report."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
@@ -11,11 +11,13 @@ import numpy as np
 from recordkit.columns import Array, Batch, Ragged, presence
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.split import BLOCK_BYTES, Split, view_of
+from recordkit.errors import BadRecordError
 from recordkit.format import framing, spans
 from recordkit.format.encode import encode
 from recordkit.format.layout import Layout
 from recordkit.kinds import kind_of
 from recordkit.parallel.runner import Runner
+from recordkit.report.annotations import Counts, counted, missing_classes
 from recordkit.schema import Field, Schema, label_classes, uncompressed
 from recordkit.text import plural, some
 
@@ -34,6 +36,7 @@ class Figures:
     extremes: list[Any] = field(default_factory=list)  # Of each block.
     sample: list[Array] = field(default_factory=list)
     classes: Array | None = None
+    annotated: Counts = field(default_factory=Counts)  # Of boxes or a mask.
     first: bytes | None = None
     constant: bool = True
 
@@ -52,7 +55,7 @@ def profile(dataset: Dataset) -> dict[str, SplitProfile]:
 
 def _identifying(schema: Schema) -> list[str]:
     """Return the fields that make two records the same: a copy of an image has another name."""
-    images = [name for name, each in schema.items() if kind_of(each).is_image]
+    images = [name for name, each in schema.items() if kind_of(each).is_image and not each.role]
     return images[:1] if images and "name" in schema else list(schema)
 
 
@@ -77,6 +80,8 @@ class _Pass:
             hashes.append(_hashes(encode(canonical, batch)))
             for name, each in schema.items():
                 _add(figures[name], name, each, batch, -(-_SAMPLE_VALUES * len(rows) // count))
+                if each.role:
+                    figures[name].annotated.update(self._counted(name, batch, start))
             tick(len(rows))
         for name in (name for name, each in schema.items() if kind_of(each).holds_files):
             images = (record[name] for record in self.split[:: -(-count // _SAMPLE_IMAGES)])
@@ -86,6 +91,20 @@ class _Pass:
             ]
             figures[name].what, figures[name].extremes = "pixels of a sample of the images", []
         return SplitProfile(figures, np.concatenate(hashes))
+
+    def _counted(self, name: str, batch: Batch, start: int) -> Counts:
+        try:
+            return counted(self.split.schema, name, batch)
+        except BadRecordError as error:
+            raise view_of(self.split).store.damage(start + error.index, error.reason) from None
+
+
+def annotations(
+    schema: Schema, profiles: dict[str, SplitProfile]
+) -> Iterator[tuple[str, dict[str, Counts]]]:
+    """Yield each field of boxes and each mask, with its counts in each split."""
+    for name in (name for name, each in schema.items() if each.role):
+        yield name, {split: found.fields[name].annotated for split, found in profiles.items()}
 
 
 def _hashes(frames: Ragged) -> Array:
@@ -155,4 +174,6 @@ def findings(schema: Schema, profiles: dict[str, SplitProfile]) -> list[str]:
                 found.append(
                     f"{split} is missing {plural(len(absent), 'class')} of {name}: {some(absent)}."
                 )
+    for name, counts in annotations(schema, profiles):
+        found += missing_classes(schema, name, counts)
     return found

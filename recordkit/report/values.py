@@ -8,11 +8,18 @@ import numpy as np
 
 from recordkit.columns import Batch
 from recordkit.kinds import kind_of
+from recordkit.kinds.roles import class_name
 from recordkit.schema import Field, Schema
+from recordkit.text import some
 
 
 def describe_value(field: Field, value: Any) -> str:
-    return "(missing)" if value is None else kind_of(field).described(value)
+    if value is None:
+        return "(missing)"
+    text = kind_of(field).described(value)
+    if field.follows and field.classes and value.ndim == 1:
+        text = f"[{some([class_name(field, number) for number in value.tolist()])}]"
+    return f"{text}, one for each of {field.follows}" if field.follows else text
 
 
 def record_to_json(schema: Schema, record: Batch) -> dict[str, Any]:

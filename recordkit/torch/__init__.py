@@ -21,9 +21,10 @@ except ModuleNotFoundError as error:
         "recordkit.torch needs PyTorch: pip install torch", name="torch"
     ) from error
 
+from recordkit.torch.detection import detection_targets
 from recordkit.torch.loader import Batches, DataLoader, process_group
 
-__all__ = ["load", "unpack_bits", "unpair"]
+__all__ = ["detection_targets", "load", "unpack_bits", "unpair"]
 
 
 def load(

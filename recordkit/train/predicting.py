@@ -122,7 +122,9 @@ def _sources(problem: Problem, schema: Schema) -> list[str]:
     wanted = {name: name for name in problem.x}
     if problem.task == "pairs":
         has_pairs = "cover" in schema and "stego" in schema
-        images = [name for name, field in schema.items() if kind_of(field).is_image]
+        images = [
+            name for name, field in schema.items() if kind_of(field).is_image and not field.role
+        ]
         lone = images if len(images) == 1 else ["image"]
         wanted = dict.fromkeys(pair_fields(schema) if has_pairs else lone, "cover")
     for name, own in wanted.items():
@@ -135,6 +137,8 @@ def _sources(problem: Problem, schema: Schema) -> list[str]:
 
 
 def _fits(problem: Problem, ours: Field, theirs: Field) -> bool:
+    if theirs.role:  # No model was trained on masks or boxes.
+        return False
     if kind_of(ours).is_image and kind_of(theirs).is_image:
         sizes = slice(2 if problem.reading["image_size"] else 0, None)
         return ours.dtype == theirs.dtype and ours.shape[sizes] == theirs.shape[sizes]

@@ -22,6 +22,7 @@ from recordkit.schema import (
     is_list,
     label_classes,
     notes_of,
+    role_of,
     schema_from_json,
     schema_to_json,
     version_name,
@@ -143,13 +144,15 @@ def train_split(dataset: Dataset) -> Split:
 
 
 def _is_numeric(field: Field) -> bool:
-    return array_dtype(field).kind in "biuf" and not is_list(field)
+    return array_dtype(field).kind in "biuf" and not is_list(field) and not field.role
 
 
 def _why(field: Field) -> str:
     """Return why a field is not an input. Numbers are inputs unless --x names others."""
     if _is_numeric(field):
         return "not named in --x"
+    if role_of(field):
+        return "the trainer takes no masks or boxes"
     if is_list(field):
         return "the trainer takes no lists whose length varies"
     what = {"string": "text", "bytes": "bytes"}.get(field.dtype, field.dtype)
@@ -174,6 +177,7 @@ def find_problem(
 
     y = _default_target(schema) if y is None else y
     target = schema[y]
+    _refuse_annotations(schema, [*(x or ()), y])
     x = x or [name for name, field in schema.items() if name != y and _is_numeric(field)]
     if not x and (others := [f"{n} is {f}" for n, f in schema.items() if n != y]):
         raise OptionError(
@@ -205,6 +209,16 @@ def find_problem(
     return Problem(schema, task, tuple(x), y, classes)
 
 
+def _refuse_annotations(schema: Schema, names: list[str]) -> None:
+    for name in (name for name in names if role_of(schema[name])):
+        what = {"mask": "is a mask", "boxes": "holds boxes"}.get(schema[name].role or "")
+        raise OptionError(
+            f"{name!r} {what or 'has a value for each box'}, and the trainer has no model for "
+            "detection or segmentation. Name other fields with --x and --y, or train in PyTorch or "
+            "Keras, as docs/detection.md shows."
+        )
+
+
 def _default_target(schema: Schema) -> str:
     notes, classed = notes_of(schema), [name for name in schema if label_classes(schema[name])]
     for names in (
@@ -215,6 +229,7 @@ def _default_target(schema: Schema) -> str:
     ):
         if len(names) == 1:
             return names[0]
+    _refuse_annotations(schema, [*schema])
     raise OptionError(f"Say which field to predict with --y. The fields: {some([*schema], 30)}.")
 
 
