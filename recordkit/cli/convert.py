@@ -298,6 +298,7 @@ def stego(folders: Any, cover: Any, stego: Any, **options: Any) -> sources.Sourc
 @click.option("--label", metavar="COLUMN", help="The column of classes, in a table or a list.")
 @click.option("--key", metavar="COLUMN", help="The column that names the images.")
 @click.option("--captions", is_flag=True, help="Read the .txt file beside each image.")
+@click.option("--masks", metavar="DIR", help="A mask for each image, named as the image is.")
 @table_options
 @image_options
 @photo_options
@@ -317,6 +318,13 @@ def images(path: Any, labels: tuple[str, ...], **options: Any) -> sources.Source
 
 
 _label_option = click.option("--label", metavar="COLUMN", help="The class field.")
+_mask_option = click.option(
+    "--mask",
+    multiple=True,
+    metavar="FIELD",
+    callback=listed,
+    help="These image files hold class numbers, which are kept exactly.",
+)
 
 
 @_source_command
@@ -345,6 +353,7 @@ def tfrecord(files: Any, **options: Any) -> sources.Source:
 @_source_command
 @paths_by_split("files", "FILE...")
 @_label_option
+@_mask_option
 @selection_options
 @pixel_options
 @photo_options
@@ -375,6 +384,7 @@ def hdf5(files: Any, **options: Any) -> sources.Source:
 @_source_command
 @paths_by_split("files", "FILE...")
 @_label_option
+@_mask_option
 @selection_options
 @pixel_options
 @photo_options

@@ -42,6 +42,13 @@ def decode(data: bytes) -> tuple[Header, Array]:
     return mask, class_numbers(pixels, mask.dtype)
 
 
+def has_palette(data: bytes) -> bool:
+    """Say whether a PNG, GIF or BMP file, whose header has been read, holds indices."""
+    kind = formats.kind_of(data)
+    is_indexed_bmp = kind == "bmp" and data[28:30] in (b"\1\0", b"\4\0", b"\10\0")
+    return kind == "gif" or is_indexed_bmp or (kind == "png" and data[25] == _PALETTE)
+
+
 def class_numbers(pixels: Array, dtype: str) -> Array:
     """Return an array as one channel of `dtype`. Refuse it if that would lose anything."""
     pixels = np.atleast_3d(pixels)

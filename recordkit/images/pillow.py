@@ -135,9 +135,9 @@ def stored_numbers(kind: str, data: bytes) -> Array | None:
     """Return what a palette file, or grey of under 8 bits, holds. Return None for any other."""
     if kind == "tiff" and tiff.probe(data):
         return None
-    plugin = PngImagePlugin.PngImageFile if kind == "png" else _PLUGINS[kind]
+    plugin: Any = PngImagePlugin.PngImageFile if kind == "png" else _PLUGINS[kind]
     with _decoding(kind), plugin(io.BytesIO(data)) as image:
-        tags = image.tag_v2 if kind == "tiff" else {}
+        tags: Any = image.tag_v2 if kind == "tiff" else {}
         depth, is_inverted = tags.get(258, (8,))[0], tags.get(262) == 0
         if image.mode not in ("P", "1") and not (image.mode == "L" and (depth < 8 or is_inverted)):
             return None

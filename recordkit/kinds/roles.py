@@ -9,8 +9,10 @@ import numpy as np
 
 from recordkit.columns import Array
 from recordkit.images.overlay import with_mask
+from recordkit.images import mask_files
+from recordkit.images.header import ImageError
 from recordkit.kinds.image_kinds import ImageFiles, Pixels
-from recordkit.kinds.plain import Kind
+from recordkit.kinds.plain import Kind, MisfitError
 from recordkit.schema import Field, array_dtype, is_list
 from recordkit.text import plural, some
 
@@ -47,6 +49,15 @@ class MaskFiles(MaskPixels, ImageFiles):
     @staticmethod
     def claims(field: Field) -> bool:
         return field.role == "mask" and ImageFiles.claims(field)
+
+    def stored_file(self, value: bytes | Array) -> bytes:
+        try:
+            data, pixels = mask_files.stored(value, self.field.dtype)
+        except ImageError as error:
+            raise MisfitError(f"is a bad mask: {error}") from None
+        if not self._has_type(pixels):
+            raise MisfitError(f"is {pixels.dtype}{list(pixels.shape)}, not {self.field}")
+        return data
 
 
 class Boxes(Kind):

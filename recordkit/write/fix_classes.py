@@ -115,7 +115,9 @@ def _class_field(source: Source, name: str, classes: tuple[str, ...]) -> Field:
             f"{described(source.schema, name)}."
         )
     if field.shape and (is_list(field) or field.shape != (1,) or field.classes):
-        return Field("int64", field.shape, classes=classes, optional=field.optional)
+        return Field(
+            "int64", field.shape, classes=classes, optional=field.optional, follows=field.follows
+        )
     # A table has no other way than NaN or empty text to leave out a value of these types.
     may_hide_gaps = "float" in field.dtype or (
         field.dtype in ("string", "bytes") and "" not in classes

@@ -17,6 +17,7 @@ from recordkit.format.manifest import DIGEST, GIVEN_GROUPS, GIVEN_SPLITS, Manife
 from recordkit.parallel.runner import Runner
 from recordkit.schema import uncompressed
 from recordkit.sources.source import Source, layout_of
+from recordkit.write.check_roles import check_followers
 from recordkit.write.digest import Digest
 from recordkit.write.divide import Divider, Division, Pool, own_splits, source_rows
 from recordkit.write.options import Options
@@ -106,6 +107,7 @@ def settled_division(source: Source, options: Options, origin: Division) -> Divi
 def record_size(source: Source, options: Options) -> int:
     if not len(source):
         raise InputError("The source has no records.")
+    check_followers(source.schema)
     layout = layout_of(source)
     return layout.frame_size if layout.fixed else _sample_size(source, layout, options)
 

@@ -9,6 +9,7 @@ from recordkit.format.layout import Layout
 from recordkit.parallel.runner import Tick
 from recordkit.permutation import Stretch
 from recordkit.sources.source import Source
+from recordkit.write.check_roles import check_roles
 from recordkit.write.divide import source_rows
 
 CHUNK_BYTES = 4_000_000  # Encoded at a time, so that it is still in the cache when it is written.
@@ -48,6 +49,7 @@ class Fetch:
     def _encode(self, rows: Ints, place: int, log: Log) -> Iterator[tuple[range, Ragged]]:
         try:
             frames, observed = self.source._frames(self.layout, rows)
+            check_roles(self.layout, frames)
         except SourceChangedError:
             raise
         except InputError as error:

@@ -19,7 +19,7 @@ from recordkit.sources.arrow.saved_dataset import check_not_saved, find_saved, s
 from recordkit.sources.files import SplitFiles, SplitPaths
 from recordkit.sources.images.treatment import Treatment
 from recordkit.sources.path_source import Arguments, PathSource, inheriting, recorded
-from recordkit.sources.selection import Names, Selection
+from recordkit.sources.selection import Names, Selection, listed_names
 from recordkit.sources.source import Request, Source
 from recordkit.sources.stream import Faults, StreamSource
 from recordkit.sources.traits import Traits, split_ranges
@@ -33,6 +33,7 @@ class _ArrowSource(StreamSource, PathSource):
     _file_names: re.Pattern[str]
     _infers_types = False
     _inherited_label: str | None = None
+    _inherited_masks: tuple[str, ...] = ()
 
     def _open(self, files: Any, /, **options: Any) -> None:
         self._choose(options)
@@ -48,10 +49,12 @@ class _ArrowSource(StreamSource, PathSource):
         arguments = inheriting(self._arguments, request.target)
         # A typed column needs no --label to join a class field, unless --fields would leave it out.
         label = not self._label and self._selection.fields and [*recorded(request.target, "label")]
-        if arguments is self._arguments and not label:
+        masks = tuple(n for n, field in (request.target or {}).items() if field.role == "mask")
+        if arguments is self._arguments and not label and not masks:
             return super()._prepared(request)
         other = self._reopened(arguments)
         other._inherited_label = label[0] if label else None
+        other._inherited_masks = masks
         return StreamSource._prepared(other, request)
 
     def _doubt(self) -> str:
@@ -64,7 +67,9 @@ class _ArrowSource(StreamSource, PathSource):
     def _read(self, faults: Faults, limit: int | None) -> tuple[Layout, Iterable[Batch]]:
         from recordkit.sources.arrow.passes import Passes
 
-        wanted = Wanted(self._selection, self._label, self._inherited_label)
+        named = dict.fromkeys(listed_names(self._arguments.options.get("mask")), True)
+        masks = dict.fromkeys(self._inherited_masks, False) | named
+        wanted = Wanted(self._selection, self._label, self._inherited_label, masks)
         self._passes = Passes(self._parts(wanted, faults), wanted, self._treatment, faults, limit)
         self._stopped_early = self._passes.stopped_early
         return self._passes.layout, self._passes.batches()
@@ -85,6 +90,7 @@ class _FilesWithImages(_ArrowSource):
         files: SplitPaths,
         *,
         label: str | None = None,
+        mask: Names = None,
         fields: Names = None,
         drop: Names = None,
         rename: Mapping[str, str] | None = None,
@@ -104,9 +110,9 @@ class Parquet(_FilesWithImages):
     """A field for each column of Parquet files. The members of a struct get dotted names.
 
     Hugging Face's images and class names are kept, and a folder from its `save_to_disk` is read too.
-    `label` makes a class field. `fields` and `drop`
-    pick columns by name or pattern, and `rename` maps old names to new ones. The other options are
-    those of `Images`. The files are read when the source is first used.
+    `label` makes a class field. `mask` names columns of image files that hold class numbers. `fields`
+    and `drop` pick columns by name or pattern, and `rename` maps old names to new ones. The other
+    options are those of `Images`. The files are read when the source is first used.
     """
 
     _file_names = _PARQUET

@@ -4,12 +4,13 @@ import os
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from recordkit.columns import Array, Batch, object_array, presence
 from recordkit.images.header import Header, ImageError
+from recordkit.images.mask_files import has_palette
 from recordkit.kinds import kind_of
 from recordkit.schema import Field, fixed_shape
 from recordkit.sources.arrow.parts import MAX_ROW_BYTES
@@ -19,8 +20,10 @@ from recordkit.sources.untiled import untiled_among, untiled_notes
 from recordkit.storage.snapshot import note_followed
 from recordkit.threads import parallel_map
 
+Files: TypeAlias = list[bytes | str | None]  # Each cell's file, why it has none, or a gap.
 
-def files_in(cells: Any, paths: Any, folder: str) -> list[bytes | str | None]:
+
+def files_in(cells: Any, paths: Any, folder: str) -> Files:
     """Return each cell's file, or why there is none. Hugging Face may give just a local path."""
     files = cells.to_pylist()
     for row, path in enumerate(paths.to_pylist() if paths is not None and cells.null_count else ()):
@@ -36,15 +39,17 @@ def files_in(cells: Any, paths: Any, folder: str) -> list[bytes | str | None]:
 class ImageCells:
     def __init__(self, treatment: Treatment, declared: bool) -> None:
         self._treatment, self._declared = treatment, declared
-        self._headers, self._filled = Counter[Header](), 0
+        self.headers, self._filled = Counter[Header](), 0
         self._untiled = np.zeros(2, np.int64)
+        self.has_palette = False
 
-    def observe(self, files: list[bytes | str | None]) -> None:
+    def observe(self, files: Files) -> None:
         self._filled += len(files) - files.count(None)
         for file in files:
             with suppress(ImageError):  # It is reported when it is converted.
                 if isinstance(file, bytes):
-                    self._headers[self._header(file)] += 1
+                    self.headers[header := self._header(file)] += 1
+                    self.has_palette |= header.channels > 1 and has_palette(file)
 
     def _header(self, file: bytes) -> Header:
         header = self._treatment.probe(file)
@@ -54,11 +59,11 @@ class ImageCells:
 
     @property
     def is_image(self) -> bool:
-        return self._filled > 0 and (self._declared or 2 * self._headers.total() > self._filled)
+        return self._filled > 0 and (self._declared or 2 * self.headers.total() > self._filled)
 
     def settle(self, name: str, rows: int) -> tuple[list[str], list[str]]:
         """Choose the `field`. Return notes and warnings."""
-        kinds = self._headers or Counter([Header("png", *self._treatment.crop or (1, 1), 1)])
+        kinds = self.headers or Counter([Header("png", *self._treatment.crop or (1, 1), 1)])
         field, notes, warnings = self._treatment.settle(kinds)
         optional = self._filled < rows
         self._name = name
@@ -69,7 +74,7 @@ class ImageCells:
         """Return what is known only once the cells are converted."""
         return [f"{self._name}: {note}" for note in untiled_notes(self._untiled)]
 
-    def convert(self, files: list[bytes | str | None]) -> tuple[Batch, dict[int, str]]:
+    def convert(self, files: Files) -> tuple[Batch, dict[int, str]]:
         """Return the column, and what is wrong with each row that must be left out."""
         as_pixels, faults = not kind_of(self.field).holds_files, dict[int, str]()
         block: Array = np.zeros(

@@ -93,8 +93,18 @@ def is_unnamed_index(path: ColumnPath) -> bool:
 class Wanted:
     """Says of each column, before all of them are known, whether it may be kept."""
 
-    def __init__(self, selection: Selection, label: str | None, also: str | None = None) -> None:
-        """The label is kept whatever `selection` picks. So is `also`, if there is such a column."""
+    def __init__(
+        self,
+        selection: Selection,
+        label: str | None,
+        also: str | None = None,
+        masks: Mapping[str, bool] | None = None,
+    ) -> None:
+        """The label is kept whatever `selection` picks. So is `also`, if there is such a column.
+
+        `masks` says of each column of masks whether the user has named it, so that it must exist.
+        """
+        self.masks = {selection.original(name): named for name, named in (masks or {}).items()}
         self.selection, self.label = selection, label and selection.original(label)
         self.needed = self.label or (also and selection.original(also))
         self.names: dict[str, None] = {}  # Of all the columns that have been met.

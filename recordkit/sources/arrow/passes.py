@@ -1,6 +1,7 @@
 """Two passes over the parts of a table: one to choose the fields, and one to convert the rows."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,10 +18,12 @@ from recordkit.errors import InputError, OptionError
 from recordkit.format import spans
 from recordkit.format.layout import choose_layout
 from recordkit.kinds import kind_of
+from recordkit.kinds.roles import described_image, looks_like_mask
 from recordkit.schema import Field, value_bytes, with_notes
 from recordkit.sources.arrow.arrow_types import ColumnError, flattened, outline, presence_in
 from recordkit.sources.arrow.image_cells import ImageCells, files_in
 from recordkit.sources.arrow.infer_field import PRESENT, TableColumn
+from recordkit.sources.arrow.mask_cells import MaskCells
 from recordkit.sources.arrow.media_paths import ROWS_WITH_FILES, media_columns, with_files
 from recordkit.sources.arrow.object_lists import ItemCounts, ObjectList, object_lists_in
 from recordkit.sources.arrow.parts import (
@@ -34,6 +37,7 @@ from recordkit.sources.arrow.parts import (
     feature_at,
     is_unnamed_index,
 )
+from recordkit.sources.images.spoiling import left_behind, spoiled_mask
 from recordkit.sources.images.treatment import Treatment
 from recordkit.sources.selection import Selection
 from recordkit.sources.stream import Faults
@@ -42,6 +46,9 @@ from recordkit.text import some
 from recordkit.threads import read_ahead
 
 Arrays: TypeAlias = dict[ColumnPath, Any]
+
+# Beside another column of images, one with such a name may well hold masks.
+_TARGET = re.compile(r"(?i)label|annot|target|truth|(?<![a-z])gt(?![a-z])")
 
 
 class Passes:
@@ -177,7 +184,7 @@ class Passes:
         for path, array in kept.items():
             self._found_in[path].add(number)
             if path not in self._columns:
-                self._begin(path, part, structs.get(path[:-1]))
+                self._begin(path, part, structs.get(path[:-1]), outline(array.type))
             with _naming(part, path):
                 self._columns[path].observe(array, feature_at(part.features, path))
             if path in self._images:
@@ -189,14 +196,17 @@ class Passes:
                 has = has & ~presence_in(array) if inner[:-1] == path else has
             self._hollow |= {path} if has.any() else set()
 
-    def _begin(self, path: ColumnPath, part: Part, struct: Any) -> None:
+    def _begin(self, path: ColumnPath, part: Part, struct: Any, kind: str) -> None:
         feature = feature_at(part.features, path)
         is_label = dotted(path) == self._wanted.label or feature.get("_type") == "Label"
         self._columns[path] = TableColumn(dotted(path), is_label, feature)
         kinds = {field.name: outline(field.type) for field in struct.type} if struct else {}
         is_file = path[-1] == "bytes" and kinds.keys() == {"bytes", "path"}
         said = (feature_at(part.features, path[:-1]) if is_file else feature).get("_type")
-        if said == "Image" or (is_file and not said and kinds["bytes"] == "binary"):
+        is_mask = {dotted(path), dotted(path[:-1]) * is_file} & self._wanted.masks.keys()
+        if is_mask and (said == "Image" or kind in ("binary", "null")):
+            self._images[path] = MaskCells(self._treatment, True)
+        elif said == "Image" or (is_file and not said and kinds["bytes"] == "binary"):
             self._images[path] = ImageCells(self._treatment, bool(said))
 
     def _files(self, part: Part, path: ColumnPath, columns: Any, structs: Any, rows: int) -> Any:
@@ -218,6 +228,7 @@ class Passes:
                 rename = {name: new + name.removeprefix(old) for name in inside} | rename
         if label and label not in paths:
             raise OptionError(f"There is no column {label!r}. The columns: {some(names, 40)}.")
+        self._check_masks(names)
         fields = [*map(selection.original, selection.fields)]
         kept = Selection(fields, selection.drop, rename).apply(names, [self._wanted.needed])
         spare = [name for name in spare if name in kept]
@@ -233,6 +244,34 @@ class Passes:
                 if (named := (*path[:-1], "path")) in chosen and not self._columns[named].filled:
                     del chosen[named]
         return chosen
+
+    def _check_masks(self, names: Sequence[str]) -> None:
+        images = [dotted(path).removesuffix(".bytes") for path in self._images]
+        for name, is_named in self._wanted.masks.items():
+            if is_named and name.removesuffix(".bytes") not in images:
+                others = f"Of images: {some(images, 20)}" if images else f"All: {some(names, 40)}"
+                raise OptionError(
+                    f"--mask takes a column of image files, and {name!r} is none. {others}."
+                )
+
+    def _settle_images(self, rows: int) -> None:
+        """Choose the fields of images, and then those of their masks."""
+        kept = {name: path for path, name in self._names.items() if path in self._images}
+        cells = {name: self._images[path] for name, path in kept.items()}
+        plain = {name: each for name, each in cells.items() if not isinstance(each, MaskCells)}
+        for name, each in plain.items():
+            told, warned = each.settle(name, rows)
+            self.notes, self.warnings = self.notes + told, self.warnings + warned
+        first = described_image({name: each.field for name, each in plain.items()}) or ""
+        self._described, image = kept.get(first), plain.get(first)
+        for name, each in cells.items():
+            if isinstance(each, MaskCells):
+                each.settle_beside(name, rows, image.field if image else None)
+            elif looks_like_mask(name, each.field) or (len(plain) > 1 and _TARGET.search(name)):
+                under = image.headers if image else ()
+                self.warnings += spoiled_mask(
+                    name, self._treatment, each.headers, under, each.has_palette
+                )
 
     def _with_values(self) -> dict[str, ColumnPath]:
         """Return the columns by name, less those whose members stand for them."""
@@ -264,12 +303,12 @@ class Passes:
                 raise OptionError(f"Two fields would be called {name!r}. Use --rename or --drop.")
             fields[name] = field
 
+        self._settle_images(rows)
         for path, name in self._names.items():
             self._check_everywhere(path)
             if cells := self._images.get(path):
-                told, warned = cells.settle(name, rows)
-                self.notes, self.warnings = self.notes + told, self.warnings + warned
-                own, notes[name] = {name: cells.field}, self._treatment.note()
+                follows = cells.field.role and self._described
+                own, notes[name] = {name: cells.field}, {} if follows else self._treatment.note()
             else:
                 with _naming(self._parts[min(self._found_in[path])], path):
                     own, notes[name] = self._columns[path].settle(name, rows, whole.get(path))
@@ -294,6 +333,9 @@ class Passes:
             for path, name in self._names.items()
             if fields[name] == Field("string") and "type" not in notes[name]
         }
+        if self._described:
+            headers = self._images[self._described].headers
+            self.warnings += left_behind(self._treatment, headers, fields)
         self.layout = choose_layout(with_notes(fields, notes), longest)
         if typed := [
             f"{name} is {note['type']}"
@@ -378,11 +420,17 @@ class Passes:
                 )
             columns |= {m: lists[path].member(m) for m in self._members_of(path)}
         batch, faults = dict[str, Any](), dict[int, str]()
+        files = {
+            path: self._files(part, path, columns, structs, rows)
+            for path in self._names.keys() & self._images.keys()
+        }
         for path in self._names:
-            if path in self._images:
-                found, bad = self._images[path].convert(
-                    self._files(part, path, columns, structs, rows)
-                )
+            if cells := self._images.get(path):
+                if isinstance(cells, MaskCells):
+                    images = files[self._described] if self._described else [None] * rows
+                    found, bad = cells.convert_beside(files[path], images)
+                else:
+                    found, bad = cells.convert(files[path])
                 batch, faults = batch | found, bad | faults
             else:
                 with _naming(part, path):

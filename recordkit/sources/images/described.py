@@ -16,6 +16,7 @@ from recordkit.sources.images.folders import Listing, left_out_files, not_images
 from recordkit.sources.images.keys import check_column
 from recordkit.sources.images.label_table import LabelTable, TableChoices
 from recordkit.sources.images.list_columns import ListReader
+from recordkit.sources.images.mask_folder import MaskFolder
 from recordkit.sources.images.table_kinds import metadata_files, table_source
 from recordkit.sources.images.text_columns import TextColumns
 from recordkit.sources.path_source import recorded
@@ -81,6 +82,7 @@ def describe(
     labels: Any,
     asked: TableChoices,
     faults: Faults,
+    masks: MaskFolder,
 ) -> Described:
     """Find the images, and read the table that is given, or that lies among them."""
     reader = ListReader(asked.key, asked.label, recorded(asked.target, "label").get("label"))
@@ -91,7 +93,7 @@ def describe(
         if labels is not None:
             raise OptionError("--labels goes with a folder alone. A list may have more columns.")
         return _from_lists(found, reader)
-    by_folder = reader.label == "folder"
+    found, by_folder = masks.without_masks(found), reader.label == "folder"
     if labels is not None:
         return _with_table(found, labels, asked, by_folder, faults)
     warnings = []

@@ -10,7 +10,7 @@ from recordkit.columns import MASK, Batch, Ragged, presence
 from recordkit.errors import InputError, OptionError
 from recordkit.format.layout import Layout, choose_layout
 from recordkit.kinds.plain import MisfitError
-from recordkit.schema import Field, Schema
+from recordkit.schema import Field, Schema, picked
 from recordkit.sources.records.samples import Column
 from recordkit.sources.selection import Names, Selection
 from recordkit.sources.stream import Faults, StreamSource
@@ -100,6 +100,7 @@ class Records(StreamSource):
         faults.account += of_columns(map(str, names), kept)
         columns = {kept[name]: column for name, column in columns.items()}
         schema = Schema({name: column.field() for name, column in columns.items()})
+        schema = picked(self._given, kept) if self._given and self._selection else schema
         longest = {n: columns[n].longest for n, field in schema.items() if field == Field("string")}
         chunks = zip(*(column.chunks() for column in columns.values()), strict=True)
         batches = (

@@ -12,7 +12,16 @@ from recordkit.columns import Array
 from recordkit.errors import InputError
 from recordkit.kinds import kind_of
 from recordkit.kinds.plain import MisfitError
-from recordkit.schema import NUMBERS, Field, Schema, notes_of, picked, with_notes
+from recordkit.schema import (
+    INTEGERS,
+    NUMBERS,
+    Field,
+    Schema,
+    array_dtype,
+    notes_of,
+    picked,
+    with_notes,
+)
 from recordkit.sources.records.samples import Inference
 from recordkit.text import some
 from recordkit.write.mapping.pieces import Sighting
@@ -107,7 +116,32 @@ class ResultSchema:
                 field = Field("bytes")
             fields[name] = replace(field, optional=field.optional or seen.has_gaps)
             notes[name] = notes_of(picked(self._given, {origin: name})).get(name, {})
-        return with_notes(fields, notes)
+        return with_notes(self._with_roles(fields), notes)
+
+    def _with_roles(self, fields: dict[str, Field]) -> dict[str, Field]:
+        """A field that stands for one of the input keeps its role, if it has the form for that."""
+        before = {}
+        for name, seen in self._seen.items():
+            origins = {form.origin for form in seen.forms} or {self.origin(name)}
+            if len(origins) == 1 and (origin := origins.pop()):
+                before[name] = origin
+        found = fields | {
+            n: _in_role(fields[n], self._given[old].role) for n, old in before.items()
+        }
+        boxes = {old: name for name, old in before.items() if kind_of(found[name]).is_boxes}
+        boxes |= {name: name for name in boxes.values() if name in boxes}
+        for name, old in before.items():
+            if (followed := self._given[old].follows) and (field := found[name]).shape:
+                if followed not in boxes:
+                    found[name] = replace(field, follows=None)
+                elif field.shape[0] is None:
+                    found[name] = replace(field, follows=boxes[followed])
+                else:  # The results have one length by chance.
+                    shape, optional = (None, *field.shape[1:]), field.optional
+                    found[name] = Field(
+                        field.dtype, shape, optional=optional, follows=boxes[followed]
+                    )
+        return found
 
     def longest(self, schema: Schema) -> dict[str, int]:
         return {n: self._seen[n].longest for n, f in schema.items() if f == Field("string")}
@@ -128,6 +162,17 @@ class ResultSchema:
         if was_image and is_plane and field.dtype in NUMBERS:
             return replace(field, encoding="pixels")
         return field
+
+
+def _in_role(field: Field, role: str | None) -> Field:
+    if field.role:
+        return field
+    if role == "boxes" and field.shape[1:] == (4,) and array_dtype(field).kind in "iuf":
+        dtype = "float32" if field.dtype == "float32" else "float64"
+        return Field(dtype, (None, 4), optional=field.optional, role=role)
+    is_plane = kind_of(field).is_image and field.shape[2:] in ((), (1,))
+    is_mask = role == "mask" and is_plane and field.dtype in INTEGERS
+    return replace(field, role=role) if is_mask else field
 
 
 def _image_field(seen: _Seen) -> Field:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recordkit.columns import Array, Batch
-from recordkit.images import formats, png
+from recordkit.images import formats, mask_files, png
 from recordkit.images.header import ImageError
 from recordkit.kinds.plain import Kind, MisfitError
 from recordkit.schema import is_reserved
@@ -106,7 +106,9 @@ class Input:
             pixels, file = self._before[origin], self._stored[origin]
         elif kind.holds_files and not pixels.ndim and isinstance(given := pixels[()], bytes):
             try:
-                header, pixels = formats.decode(given, True)
+                header, pixels = (
+                    formats.decode(given, True) if kind.blends else mask_files.decode(given)
+                )
             except ImageError:
                 return None
             file = given if header.portable else None

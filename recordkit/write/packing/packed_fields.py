@@ -43,7 +43,8 @@ def lengths_to_pack(given: Lengths | None, dataset: Dataset | None, source: Sche
 
 
 def _can_pack(field: Field) -> bool:
-    return bool(field.shape) and field.dtype in (*NUMBERS, "bool") and not kind_of(field).is_image
+    is_placed = kind_of(field).is_image or kind_of(field).is_boxes
+    return bool(field.shape) and field.dtype in (*NUMBERS, "bool") and not is_placed
 
 
 def _check(schema: Schema, name: str, lengths: Lengths) -> None:
