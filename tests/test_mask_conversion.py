@@ -1,6 +1,8 @@
 """Masks keep their class numbers through a conversion, and boxes their places. Pillow is the oracle."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 import pyarrow as pa
@@ -92,6 +94,20 @@ def test_a_file_gives_the_numbers_that_it_holds(kind):
         png, _ = mask_files.stored(data, mask_files.probe(data).dtype)
         assert png[25] == 0  # Grey.
         np.testing.assert_array_equal(Image.open(io.BytesIO(png)), expected)
+
+
+@pytest.mark.parametrize("depth", [1, 2, 4])
+def test_grey_of_few_bits_is_not_spread(depth):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    values = numbers(classes=2**depth)
+    bits = np.unpackbits(values[..., None], axis=2)[..., -depth:].reshape(16, -1)
+    rows = np.pad(np.packbits(bits, axis=1), ((0, 0), (1, 0)))
+    header = b"IHDR" + struct.pack(">IIBBBBB", 24, 16, depth, 0, 0, 0, 0)
+    chunks = map(chunk, (header, b"IDAT" + zlib.compress(rows.tobytes()), b"IEND"))
+    png, _ = mask_files.stored(b"\x89PNG\r\n\x1a\n" + b"".join(chunks), "uint8")
+    np.testing.assert_array_equal(Image.open(io.BytesIO(png)), values)
 
 
 def test_colours_jpeg_and_numbers_that_do_not_fit_are_refused():
