@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from recordkit.columns import Array
-from recordkit.images.overlay import with_mask
 from recordkit.images import mask_files
 from recordkit.images.header import ImageError
+from recordkit.images.overlay import with_mask
 from recordkit.kinds.image_kinds import ImageFiles, Pixels
 from recordkit.kinds.plain import Kind, MisfitError
 from recordkit.schema import Field, array_dtype, is_list

@@ -42,6 +42,7 @@ class _ArrowSource(StreamSource, PathSource):
     def _choose(self, options: Mapping[str, Any]) -> None:
         self._loaded, self._label = None, options.get("label")
         self._selection = Selection(*map(options.get, ("fields", "drop", "rename")))
+        self._masks = listed_names(options.get("mask"))
         pixels = "crop", "resize", "channels", "store", "shorter_side", "jpeg_quality"
         self._treatment = Treatment(*map(options.get, (*pixels, "upright", "background")))
 
@@ -67,8 +68,7 @@ class _ArrowSource(StreamSource, PathSource):
     def _read(self, faults: Faults, limit: int | None) -> tuple[Layout, Iterable[Batch]]:
         from recordkit.sources.arrow.passes import Passes
 
-        named = dict.fromkeys(listed_names(self._arguments.options.get("mask")), True)
-        masks = dict.fromkeys(self._inherited_masks, False) | named
+        masks = dict.fromkeys(self._inherited_masks, False) | dict.fromkeys(self._masks, True)
         wanted = Wanted(self._selection, self._label, self._inherited_label, masks)
         self._passes = Passes(self._parts(wanted, faults), wanted, self._treatment, faults, limit)
         self._stopped_early = self._passes.stopped_early
