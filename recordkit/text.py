@@ -32,7 +32,7 @@ def parse_size(size: str | int) -> int:
 
 def plural(count: int, noun: str) -> str:
     """Return `1 record` or `1,000 records`."""
-    ending = "" if count == 1 else "es" if noun.endswith(("s", "ch")) else "s"
+    ending = "" if count == 1 else "es" if noun.endswith(("s", "ch", "x")) else "s"
     return f"{count:,} {noun}{ending}"
 
 

@@ -22,6 +22,7 @@ PACKAGE_OF = {
     "distributed": "dask",
     "google_crc32c": "google-crc32c",
     "paddle": "paddlepaddle",
+    "yaml": "pyyaml",
 }
 # fsspec finds the stores' clients by a URL, Paddle needs setuptools, and jpeglib is loaded by ctypes.
 NEVER_IMPORTED = {"s3fs", "gcsfs", "setuptools", "jpeglib"}

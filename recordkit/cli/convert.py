@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from recordkit import sources
+from recordkit.cli.detection_layouts import LAYOUTS
 from recordkit.cli.dry_run import show_dry_run
 from recordkit.cli.kinds import Kinds, with_hint
 from recordkit.cli.printing import (
@@ -391,3 +392,7 @@ def hdf5(files: Any, **options: Any) -> sources.Source:
 def tar(files: Any, **options: Any) -> sources.Source:
     """WebDataset shards: members with one stem are a record, and their endings are the fields."""
     return sources.Tar(files, **options)
+
+
+for _layout in LAYOUTS:
+    _source_command(_layout)

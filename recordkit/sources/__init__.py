@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from recordkit.sources.arrow import Jsonl, Parquet, Tar
     from recordkit.sources.binary import Binary
     from recordkit.sources.csv import Csv
+    from recordkit.sources.detection import Coco, Voc, Yolo
     from recordkit.sources.hdf5 import Hdf5
     from recordkit.sources.images import Images
     from recordkit.sources.mnist import Mnist
@@ -26,6 +27,9 @@ import_on_use(
         "Tar": "arrow",
         "Binary": "binary",
         "Csv": "csv",
+        "Coco": "detection",
+        "Voc": "detection",
+        "Yolo": "detection",
         "Hdf5": "hdf5",
         "Images": "images",
         "Mnist": "mnist",
@@ -39,6 +43,7 @@ import_on_use(
 __all__ = [
     "Arrays",
     "Binary",
+    "Coco",
     "Csv",
     "Hdf5",
     "Images",
@@ -50,4 +55,6 @@ __all__ = [
     "Stego",
     "TFRecord",
     "Tar",
+    "Voc",
+    "Yolo",
 ]

@@ -20,7 +20,7 @@ from recordkit.sources.path_source import (
 from recordkit.sources.source import Source
 from recordkit.storage.paths import PathLike, absolute, is_path, names_a_file
 
-_PATH_OPTIONS = "labels", "lists", "masks", "cover", "stego"
+_PATH_OPTIONS = "images", "labels", "lists", "masks", "cover", "stego"
 _MAY_BE_NAMED = "arrays", "stego"  # Their commands take NAME=PATH.
 
 

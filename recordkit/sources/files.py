@@ -37,19 +37,19 @@ class SplitFiles:
             by_split = {check_split_name(s): find_inputs(own, wanted) for s, own in given.items()}
             check_distinct(paths := [file for found in by_split.values() for file in found.files])
             named = [split for split, found in by_split.items() for _ in found.files]
-            self._found = Splits.named(named, [*map(str, paths)])
+            self.found = Splits.named(named, [*map(str, paths)])
             passed = total(found.account for found in by_split.values())
             passed = without(passed, {*map(str, paths)})
         else:
             found = find_inputs(given, wanted)
             paths, passed = found.files, found.account
-            self._found = rule([str(absolute(path)) for path in paths])
+            self.found = rule([str(absolute(path)) for path in paths])
         self.account = used("file", len(paths)) + passed
-        splits = self._found.of or [""] * len(paths)
+        splits = self.found.of or [""] * len(paths)
         order = in_usual_order(splits)
         pairs = sorted(zip(splits, paths, strict=True), key=lambda pair: order.index(pair[0]))
         self.splits, self.paths = [split for split, _ in pairs], [path for _, path in pairs]
-        self.doubt = self._found.doubt
+        self.doubt = self.found.doubt
         self.files = [InputFile.of(path) for path in self.paths]
         for file in self.files:
             if file.size in _LFS_SIZES and file.start(len(_LFS)) == _LFS:
@@ -71,12 +71,17 @@ class SplitFiles:
             if group[1:] and group[0].start(1 << 16) == group[1].start(1 << 16)
         ]
 
+    @property
+    def named_for(self) -> str:
+        """The one split that all the files are named for, if there is one."""
+        lone = {word for path in self.paths for word in words_in(path.name)[:1] or [""]}
+        return lone.pop() if len(lone) == 1 and not self.found.of else ""
+
     def describe(self, traits: Traits, counts: Iterable[int]) -> Traits:
         """Add the splits, given the number of records in each file."""
         sizes, counts = Counter[str](), [*counts]
         for split, count in zip(self.splits, counts, strict=True):
             sizes[split] += count
-        lone = {word for path in self.paths for word in words_in(path.name)[:1] or [""]}
         return replace(
             traits,
             account=self.account + traits.account,
@@ -84,7 +89,7 @@ class SplitFiles:
             rows_by_input=counts,
             warnings=[*self._copies(), *traits.warnings],
             splits=split_ranges(sizes),
-            origins=self._found.origins,
-            doubt=self._found.doubt,
-            named_for=lone.pop() if len(lone) == 1 and not self._found.of else "",
+            origins=self.found.origins,
+            doubt=self.found.doubt,
+            named_for=self.named_for,
         )
