@@ -31,16 +31,18 @@ def but(table, names):
 
 
 _HDF5, _TAR = "Hdf5 hdf5_groups hdf5_two_files", "Tar tar_scattered"
+_BOXED = "Coco Voc Yolo"
 _TABLES = "Parquet arrow hugging_face saved split TFRecord two_tables"
 _FRAMES = f"{_TABLES} Jsonl pandas polars"
-_UNNAMED = f"Binary Mnist Source Stego {_TAR} dict"
+_UNNAMED = f"Binary Mnist Source Stego {_TAR} dict {_BOXED}"
 _ROWS = "Records batches"
 _FILES = f"Binary Csv {_HDF5} Images image_list metadata Jsonl Mnist Parquet Stego {_TAR}"
+_FILES += f" {_BOXED}"
 
 # The sources that can hold each schema.
 _HOLDERS = {
-    "fixed": but(SOURCES, "Images image_list metadata Stego"),
-    "text": but(SOURCES, "Images image_list metadata Stego Mnist Binary"),
+    "fixed": but(SOURCES, f"Images image_list metadata Stego {_BOXED}"),
+    "text": but(SOURCES, f"Images image_list metadata Stego Mnist Binary {_BOXED}"),
     "lists": f"{_FRAMES} {_ROWS} {_HDF5} {_TAR}",
     "gaps": f"{_FRAMES} {_ROWS} Csv",
     "gaps_in_lists": _FRAMES,
@@ -53,6 +55,8 @@ _HOLDERS = {
     "shrunk": f"Images image_list metadata Parquet {_TAR}",
     "as_shown": f"Images image_list metadata Parquet {_TAR}",
     "bands": f"Images image_list metadata Parquet {_TAR}",
+    "boxes": f"{_BOXED} Records",
+    "mask": "Records Voc",
     "bits": f"{_ROWS} Arrays Binary split TFRecord",
 }
 
@@ -69,16 +73,17 @@ INEXPRESSIBLE = [
     Listed(f"source: {_UNNAMED}", "later: text_class", "Its labels have no names."),
     Listed("compression: fields", f"schema: {but(SCHEMAS, 'fixed bands bits')}", "No array."),
     Listed("compression: raw", f"schema: {but(SCHEMAS, 'fixed lists class_lists')}", "No numbers."),
-    Listed("source: Mnist Stego", "dividing: group_by", "It has no column of groups."),
-    Listed("source: Mnist Stego", "dividing: hash time value", "It has no column to go by."),
+    Listed(f"source: Mnist Stego {_BOXED}", "dividing: group_by", "It has no column of groups."),
+    Listed(f"source: Mnist Stego {_BOXED}", "dividing: hash time value", "It has no column to go by."),
     Listed("source: Binary", "dividing: value", "It has no text."),
-    Listed("source: Mnist Stego", "view outer: folds_by_group", "It has no column of groups."),
+    Listed(f"source: Mnist Stego {_BOXED}", "view outer: folds_by_group", "It has no column of groups."),
     Listed(
-        "source: Mnist Stego", "later: narrower_types out_of_range fraction", "Its types are set."
+        f"source: Mnist Stego {_BOXED}", "later: narrower_types out_of_range fraction", "Its types are set."
     ),
-    Listed("source: Stego", "dividing: stratify", "It has no label."),
-    Listed("source: Stego", "view outer: balance", "It has no label."),
-    Listed("source: Stego", "later: few_classes new_class class_order stratified", "No label."),
+    Listed(f"source: Stego {_BOXED}", "dividing: stratify", "It has no label."),
+    Listed(f"source: Stego {_BOXED}", "view outer: balance", "It has no label."),
+    Listed(f"source: Stego {_BOXED}", "later: few_classes new_class stratified", "No label."),
+    Listed("source: Stego", "later: class_order", "No label."),
     Listed(f"source: {but(SOURCES, _FILES)}", "dividing: named_files", "It is no list of files."),
     Listed(f"source: {but(SOURCES, _FILES)}", "later: test_file", "It is no list of files."),
     Listed(f"schema: {but(SCHEMAS, 'structs')}", "later: null_struct", "It has no struct."),

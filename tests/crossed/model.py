@@ -69,8 +69,9 @@ def _named(value, names):
 def _tidied(record):
     if record.get("label") is not None:
         record["label"] = str(record["label"])
-    if "image" in record and np.shape(record["image"][0][0]) == (1,):  # Grey, from a PNG.
-        record["image"] = np.squeeze(record["image"], 2).tolist()
+    for name in {"image", "mask"} & {*record}:
+        if np.shape(record[name][0][0]) == (1,):  # Grey, from a PNG.
+            record[name] = np.squeeze(record[name], 2).tolist()
     if "name" in record:
         record["name"] = basename(record["name"])
     return record

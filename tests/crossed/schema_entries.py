@@ -95,8 +95,24 @@ def _bands(rng, n):
 
 
 def _image(draw, *shape, encoding="image"):
-    arrow = pa.struct({"bytes": pa.binary(), "path": pa.string()})
-    return {"image": Column(rk.Field("uint8", shape, encoding=encoding), arrow, draw)}
+    return {"image": Column(rk.Field("uint8", shape, encoding=encoding), _FILE, draw)}
+
+
+def _wide(rng, n):
+    """Its sides are powers of two, so that a box's edges stay exact as fractions of them."""
+    pixels = _noise(rng, 4, 8, 3)
+    return Picture(_saved(pixels, "PNG"), "png", pixels.tolist())
+
+
+def _palette(rng, n):
+    indices = _noise(rng, 4, 8) % 6
+    (image := Image.fromarray(indices)).putpalette(rng.randbytes(768))
+    image.save(file := io.BytesIO(), "PNG")
+    return Picture(file.getvalue(), "png", indices.tolist())
+
+
+def _boxes(rng, n):
+    return [[k + 0.5, rng.randrange(2), 5 + rng.randrange(4), 3.5] for k in range((n + 1) % 4)]
 
 
 def _text(rng, n):
@@ -120,6 +136,7 @@ def _chat(rng, n):
     return [{"role": rng.choice(["user", "bot"]), "score": score} for score in scores]
 
 
+_FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 _CHAT = pa.list_(pa.struct({"role": pa.string(), "score": pa.float64()}))
 TAGS = ["O", "PER", "LOC"]
 _PERSON = pa.struct({"age": pa.int64(), "home": pa.struct({"city": pa.string()})})
@@ -151,6 +168,22 @@ SCHEMAS = {
     "shrunk": Schema(_image(_large, None, None, 3), {"shorter_side": 8}),
     "as_shown": Schema(_image(_sideways, 4, 5, 3), {"upright": True, "background": "teal"}),
     "bands": Schema(_image(_bands, 4, 5, 6, encoding="pixels")),
+    "boxes": Schema(
+        _image(_wide, 4, 8, 3)
+        | {
+            "boxes": Column(rk.Field("float32", (None, 4), role="boxes"), pa.null(), _boxes),
+            "labels": Column(
+                rk.Field("int64", (None,), classes=TAGS, follows="boxes"),
+                pa.null(),
+                lambda rng, n: rng.choices(TAGS, k=(n + 1) % 4),
+            ),
+        }
+    ),
+    "mask": Schema(
+        _image(_wide, 4, 8, 3)
+        | {"mask": Column(rk.Field("uint8", (4, 8, 1), encoding="image", role="mask"), _FILE, _palette)},
+        {"mask": "mask"},
+    ),
     "bits": Schema(
         {"flags": Column(rk.Field("bits", (11,)), pa.null(), lambda rng, n: some(rng, 11, 2))}
     ),

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 import recordkit as rk
 from recordkit.sources.path_source import INHERITED
-from tests.crossed import archive_layouts
+from tests.crossed import archive_layouts, detection_layouts
 from tests.crossed.schema_entries import TAGS, Picture
 from tests.oracles import saved_array, write_tar
 
@@ -147,9 +147,9 @@ def _hdf5(rows, path):
 def _table(rows, path=None):
     """Return an Arrow table with a categorical label, and Hugging Face's notes on other columns."""
     values, features = {name: rows[name] for name in rows.columns}, {}
-    if "image" in values:
-        values["image"] = [{"bytes": picture.file, "path": None} for picture in rows["image"]]
-        features["image"] = {"_type": "Image"}
+    for name in sorted({"image", "mask"} & {*values}):
+        values[name] = [{"bytes": picture.file, "path": None} for picture in rows[name]]
+        features[name] = {"_type": "Image"}
     if "tags" in values:
         values["tags"] = [[*map(rows.tags.index, tags)] for tags in rows["tags"]]
         tag = {"_type": "ClassLabel", "names": rows.tags}
@@ -342,9 +342,14 @@ def _labelled(kind, *options):
     return lambda files, rows: kind(files, **rows.taking("label", *options))
 
 
+def _detected(kind, write, flag=None):
+    return Source(write, detection_layouts.reader(kind), detection_layouts.record(flag), key="name")
+
+
 SOURCES = {
     "Arrays": Source(_npz, _read_npz),
     "Binary": Source(_binary, _read_binary),
+    "Coco": _detected(rk.sources.Coco, detection_layouts.write_coco, "crowd"),
     "Csv": Source(_csv, OwnCsv),
     "Hdf5": Source(_hdf5, _labelled(rk.sources.Hdf5)),
     "Images": Source(_images, _read_images, _image_record),
@@ -371,6 +376,8 @@ SOURCES = {
         _tfrecord, lambda folders, rows: rk.sources.TFRecord(folders[0]), is_train=True
     ),
     "Tar": Source(_tar, _read_tar),
+    "Voc": _detected(rk.sources.Voc, detection_layouts.write_voc, "difficult"),
+    "Yolo": _detected(rk.sources.Yolo, detection_layouts.write_yolo),
     "arrow": Source(_table),
     "batches": Source(_batches),
     "dict": Source(lambda rows, path: _arrays(rows)),

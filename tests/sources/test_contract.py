@@ -12,6 +12,7 @@ import pytest
 import recordkit as rk
 from recordkit.demo import data
 from recordkit.sources.as_source import as_source
+from tests.detection_files import coco_json, voc_xml, write, yolo_lines
 from tests.oracles import as_lists, folder_bytes, write_tar
 
 
@@ -42,6 +43,30 @@ def stego(folder, seed):
 def images(folder, seed):
     data.write_pairs(folder, {"train": 150}, 8 + seed)
     return rk.sources.Images(folder, store="encoded")
+
+
+def boxed(folder, seed):
+    """Write the images, and return the boxes of each."""
+    for n in range(40):
+        write(folder / f"{n}.pgm", b"P5 40 20 255\n" + bytes([n]) * 800)
+    return {n: [(seed, 1, 9 + k, 9, "ab"[k % 2]) for k in range(n % 30)] for n in range(40)}
+
+
+def coco(folder, seed):
+    boxes = {f"{n}.pgm": own for n, own in boxed(folder, seed).items()}
+    return rk.sources.Coco(write(folder / "a.json", coco_json(boxes, "ab")))
+
+
+def yolo(folder, seed):
+    for n, boxes in boxed(folder, seed).items():
+        write(folder / f"{n}.txt", yolo_lines(boxes, "ab"))
+    return rk.sources.Yolo(folder)
+
+
+def voc(folder, seed):
+    for n, boxes in boxed(folder, seed).items():
+        write(folder / f"{n}.xml", voc_xml(boxes))
+    return rk.sources.Voc(folder)
 
 
 def csv(folder, seed):
@@ -96,7 +121,7 @@ def split(folder, seed):
 
 OF_TABLES = [parquet, jsonl, hdf5, tar]
 MAKERS = [in_memory, npz, mnist, binary, stego, images, csv, records, tfrecord]
-MAKERS += [*OF_TABLES, frame, split]
+MAKERS += [*OF_TABLES, frame, split, coco, yolo, voc]
 
 
 @pytest.mark.parametrize("make", MAKERS)

@@ -91,7 +91,7 @@ class Detected(PathSource):
         before = following.pop("boxes")
         columns = treated_boxes(treatment, headers, before, following)
         lost = np.repeat(np.arange(len(records)), before.lengths - columns["boxes"].lengths)
-        found.losses[_CUT_AWAY] += [records[row].item.name for row in lost]
+        found.losses[_CUT_AWAY] += [records[row].item.name for row in lost.tolist()]
         self._offsets = MemoryTable(columns["boxes"].offsets)
         self._lists = {name: MemoryTable(column.values) for name, column in columns.items()}
         return {

@@ -62,7 +62,7 @@ def placed(found: Annotations, items: Sequence[Item], headers: Sequence[Header])
     owners, upright = np.repeat(np.arange(len(items)), lengths), _on_upright(found, items, headers)
     sizes = np.array([_sizes(h)[up] for h, up in zip(headers, upright.tolist(), strict=True)])
     limits = np.tile(sizes[owners, ::-1], 2)
-    edges = np.fromiter((box[:4] for box in boxes), np.dtype((float, 4)), len(boxes))
+    edges: Array = np.fromiter((box[:4] for box in boxes), np.dtype((float, 4)), len(boxes))
     edges[~(np.abs(edges) < 1e30).all(1)] = 0  # Not a number, or infinite.
     edges *= limits if found.in_fractions else 1
     inside = edges.clip(0, limits)
