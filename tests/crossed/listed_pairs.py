@@ -56,7 +56,7 @@ _HOLDERS = {
     "as_shown": f"Images image_list metadata Parquet {_TAR}",
     "bands": f"Images image_list metadata Parquet {_TAR}",
     "boxes": f"{_BOXED} Records",
-    "mask": "Records Voc",
+    "mask": "Voc",
     "bits": f"{_ROWS} Arrays Binary split TFRecord",
 }
 
@@ -74,11 +74,17 @@ INEXPRESSIBLE = [
     Listed("compression: fields", f"schema: {but(SCHEMAS, 'fixed bands bits')}", "No array."),
     Listed("compression: raw", f"schema: {but(SCHEMAS, 'fixed lists class_lists')}", "No numbers."),
     Listed(f"source: Mnist Stego {_BOXED}", "dividing: group_by", "It has no column of groups."),
-    Listed(f"source: Mnist Stego {_BOXED}", "dividing: hash time value", "It has no column to go by."),
-    Listed("source: Binary", "dividing: value", "It has no text."),
-    Listed(f"source: Mnist Stego {_BOXED}", "view outer: folds_by_group", "It has no column of groups."),
     Listed(
-        f"source: Mnist Stego {_BOXED}", "later: narrower_types out_of_range fraction", "Its types are set."
+        f"source: Mnist Stego {_BOXED}", "dividing: hash time value", "It has no column to go by."
+    ),
+    Listed("source: Binary", "dividing: value", "It has no text."),
+    Listed(
+        f"source: Mnist Stego {_BOXED}", "view outer: folds_by_group", "It has no column of groups."
+    ),
+    Listed(
+        f"source: Mnist Stego {_BOXED}",
+        "later: narrower_types out_of_range fraction",
+        "Its types are set.",
     ),
     Listed(f"source: Stego {_BOXED}", "dividing: stratify", "It has no label."),
     Listed(f"source: Stego {_BOXED}", "view outer: balance", "It has no label."),

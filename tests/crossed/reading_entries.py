@@ -9,6 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
 from itertools import chain, islice
 
+import numpy as np
+
 import recordkit as rk
 from scripts.servers import HOST
 from tests.crossed.model import class_names, listed, record_of, records_of, same
@@ -56,7 +58,7 @@ def _unpadded(batch, options):
         rows, lengths = listed(batch[name]), listed(batch.pop(f"{name}_length"))
         width = max(lengths) if options["pad"] is True else options["pad"][name]
         same({*map(len, rows)}, {width}, f"The width of {name}")
-        assert not any(any(row[length:]) for row, length in zip(rows, lengths, strict=True))
+        assert not any(np.any(row[length:]) for row, length in zip(rows, lengths, strict=True))
         batch[name] = [row[:length] for row, length in zip(rows, lengths, strict=True)]
     ragged = [n for n, c in batch.items() if isinstance(c, rk.Ragged) or hasattr(c, "row_splits")]
     same(ragged if options.get("pad") else [], [], "Lists that were not padded")

@@ -181,7 +181,11 @@ SCHEMAS = {
     ),
     "mask": Schema(
         _image(_wide, 4, 8, 3)
-        | {"mask": Column(rk.Field("uint8", (4, 8, 1), encoding="image", role="mask"), _FILE, _palette)},
+        | {
+            "mask": Column(
+                rk.Field("uint8", (4, 8, 1), encoding="image", role="mask"), _FILE, _palette
+            )
+        },
         {"mask": "mask"},
     ),
     "bits": Schema(

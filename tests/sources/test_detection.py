@@ -21,7 +21,10 @@ CAT, DOG = (10, 5, 30, 15, "cat"), (0, 0, 20, 10, "dog")
 def read(given):
     """Return each split's boxes by the stem of their image, with no image decoded."""
     source = as_source(given)
-    batch, classes = source._values("boxes", np.arange(len(source))), source.schema["labels"].classes
+    batch, classes = (
+        source._values("boxes", np.arange(len(source))),
+        source.schema["labels"].classes,
+    )
     return {
         split: {
             Path(batch["name"][n]).stem: [
@@ -126,7 +129,9 @@ def test_each_coco_split_finds_its_own_images(tmp_path, files, folders, given):
         for name in named:
             picture(tmp_path / folders.format(split) / name, size)
     assert read(Coco(tmp_path / given)) == BY_SPLIT
-    assert read({s: Coco(tmp_path / files.format(s), images=tmp_path) for s in BY_SPLIT}) == BY_SPLIT
+    assert (
+        read({s: Coco(tmp_path / files.format(s), images=tmp_path) for s in BY_SPLIT}) == BY_SPLIT
+    )
     # An image that its own folder lacks is not taken from another.
     (tmp_path / folders.format("train") / "1.png").unlink()
     source = Coco(tmp_path / given)
@@ -202,12 +207,19 @@ LISTS |= {"val.txt": "data/images/val/1.png"}
     ("folders", "files"),
     [
         ((), {"d.yaml": "path: ../sets/x\ntrain: images/train\nval: [images/val]\ntest:" + NAMES}),
-        ((), {"d.yml": "\ufefftrain: train.txt\r\nval: val.txt\r\nnames:\r\n 1: cat\r\n 0: dog"} | LISTS),
+        (
+            (),
+            {"d.yml": "\ufefftrain: train.txt\r\nval: val.txt\r\nnames:\r\n 1: cat\r\n 0: dog"}
+            | LISTS,
+        ),
         ((), {"d.yaml": "train: /content/x/images/train\nval: D:\\x\\images\\val" + NAMES}),
         ((), {"obj.names": "dog\ncat\n\n"} | LISTS),
         ((), {"labels/train/classes.txt": "\ufeffdog\r\ncat\r\n"}),
         (("{}", "{}"), {"classes.txt": "dog\ncat"}),
-        (("{}/images", "{}/labels"), {"d.yaml": "train: ../train/images\nval: ../val/images" + NAMES}),
+        (
+            ("{}/images", "{}/labels"),
+            {"d.yaml": "train: ../train/images\nval: ../val/images" + NAMES},
+        ),
     ],
 )
 def test_the_yolo_layouts_give_the_same_records(tmp_path, folders, files):

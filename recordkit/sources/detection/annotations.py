@@ -1,12 +1,12 @@
 """What a layout says of its images, before any image is opened."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from recordkit.account import Account, left_out, total
-from recordkit.dataset.split_names import Splits
+from recordkit.dataset.split_names import Splits, splits_of_tree, words_in
 from recordkit.sources.detection.survey import Survey
 from recordkit.storage.paths import PathLike
 
@@ -71,6 +71,15 @@ class Annotations:
     def lose_box(self, loss: Loss, origin: object, place: object) -> None:
         self.losses[loss].append(f"{origin} ({self.place} {place})")
 
+    def splits_of_folders(self, names: Sequence[str]) -> Sequence[str]:
+        """Return each image's split, or nothing if the folders in its name show none."""
+        splits = splits_of_tree(names)
+        self.splits = Splits(origins=self.splits.origins | splits.origins, doubt=splits.doubt)
+        folders = {name.rpartition("/")[0] for name in names}
+        lone = {word for folder in folders for word in words_in(folder)[-1:] or [""]}
+        self.named_for = lone.pop() if len(lone) == 1 and not splits.of else ""
+        return splits.of
+
     def add(self, items: Iterable[Item], split: str, root: object) -> None:
         """Take a folder's images. If the user gave it for a `split`, they all go there."""
         items = [*items]
@@ -79,6 +88,7 @@ class Annotations:
                 self.warnings.append(f"{split} gets all of {root}: {', '.join(own)}.")
             for item in items:
                 item.split = split
+            self.named_for = ""
             self.splits = Splits(origins=self.splits.origins | {split: str(root)})
         self.items += items
 

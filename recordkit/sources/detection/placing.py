@@ -66,7 +66,7 @@ def placed(found: Annotations, items: Sequence[Item], headers: Sequence[Header])
     edges[~(np.abs(edges) < 1e30).all(1)] = 0  # Not a number, or infinite.
     edges *= limits if found.in_fractions else 1
     inside = edges.clip(0, limits)
-    has_area, kept = ((e[:, 2:] - e[:, :2] >= LEAST_SIDE).all(1) for e in (edges, inside))
+    has_area, kept = _have_area(edges), _have_area(inside)
     for n in np.flatnonzero(~kept).tolist():
         found.lose_box(OUTSIDE if has_area[n] else NO_AREA, items[owners[n]].origin, boxes[n].place)
     if len(over := np.flatnonzero(kept & (np.abs(edges - inside) > 0.5).any(1))):
@@ -75,13 +75,17 @@ def placed(found: Annotations, items: Sequence[Item], headers: Sequence[Header])
     offsets = offsets_of(kept)[offsets_of(lengths)]
     turns = np.where(upright, [header.turn for header in headers], 1)
     numbers = {name: number for number, name in enumerate(found.classes)}
-    columns = {
+    columns: Batch = {
         "boxes": _turned_back(Ragged(inside[kept], offsets), sizes, turns).astype(np.float32),
         "labels": np.array([numbers[box.label] for box in boxes], np.int64)[kept],
     }
     if found.flag:
         columns[found.flag] = np.array([box.flag for box in boxes], bool)[kept]
     return {name: Ragged(values, offsets) for name, values in columns.items()}
+
+
+def _have_area(edges: Array) -> Array:
+    return np.asarray((edges[:, 2:] - edges[:, :2] >= LEAST_SIDE).all(1))
 
 
 def _turned_back(boxes: Ragged, sizes: Array, turns: Array) -> Array:

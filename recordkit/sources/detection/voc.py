@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from xml.etree.ElementTree import Element
 
-from recordkit.dataset.split_names import Splits, splits_of_tree
+from recordkit.dataset.split_names import Splits
 from recordkit.errors import InputError
 from recordkit.sources.detection.annotations import (
     LISTED_ONLY,
@@ -146,11 +146,10 @@ def _of_folders(
 ) -> list[tuple[str, str]]:
     """Return each image's split, from folders such as train/ and test/."""
     stems = [stem for stem in images if stem in labelled]
-    splits = splits_of_tree([images[stem] for stem in stems])
-    found.splits = Splits(origins=found.splits.origins | splits.origins, doubt=splits.doubt)
+    splits = found.splits_of_folders([images[stem] for stem in stems])
     placed = [("", stem) for stem in images if stem not in labelled]
-    for split, stem in zip(splits.of or [""] * len(stems), stems, strict=True):
-        if splits.of and not split:
+    for split, stem in zip(splits or [""] * len(stems), stems, strict=True):
+        if splits and not split:
             found.faults["loose"].append(f"{files[images[stem]]} lies beside the splits' folders.")
         else:
             placed.append((split, stem))

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from recordkit.dataset.split_names import Splits, splits_of_tree
+from recordkit.dataset.split_names import Splits
 from recordkit.errors import InputError
 from recordkit.schema import MAX_CLASSES
 from recordkit.sources.detection.annotations import LISTED_ONLY, Annotations, Item, Loss
@@ -163,10 +163,9 @@ def _images_in(found: Annotations, folder: Location) -> dict[str, PathLike]:
 
 def _from_tree(found: Annotations, layout: Layout) -> None:
     images = _images_in(found, layout.root)
-    splits = splits_of_tree([*images])
-    found.splits = Splits(origins=found.splits.origins | splits.origins, doubt=splits.doubt)
-    for (name, path), split in zip(images.items(), splits.of or [""] * len(images), strict=True):
-        if splits.of and not split:
+    splits = found.splits_of_folders([*images])
+    for (name, path), split in zip(images.items(), splits or [""] * len(images), strict=True):
+        if splits and not split:
             found.faults["loose"].append(f"{path} lies beside the splits' folders, not in one.")
         else:
             layout.items.append(Item(split, name, path))
