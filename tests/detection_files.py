@@ -1,6 +1,7 @@
 """Small datasets in the layouts of COCO, YOLO and VOC. A box is its four edges and a class name."""
 
 import json
+import zlib
 
 from PIL import Image
 
@@ -13,7 +14,7 @@ def write(path, content):
 
 def picture(path, size=(40, 20)):
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("RGB", size, tuple(hash(str(path)) // n % 256 for n in (1, 256, 65536))).save(path)
+    Image.new("RGB", size, tuple(zlib.crc32(bytes(path)).to_bytes(4)[:3])).save(path)
 
 
 def coco_json(boxes_by_name, classes, size=(40, 20)):

@@ -56,7 +56,7 @@ _HOLDERS = {
     "as_shown": f"Images image_list metadata Parquet {_TAR}",
     "bands": f"Images image_list metadata Parquet {_TAR}",
     "boxes": f"{_BOXED} Records",
-    "mask": "Voc",
+    "mask": "Images Parquet Records Tar Voc",
     "bits": f"{_ROWS} Arrays Binary split TFRecord",
 }
 

@@ -265,7 +265,7 @@ def _tar(rows, path):
 
 def _read_tar(files, rows):
     rename = {ending: ending.partition(".")[0] for ending in _members(rows, rows.rows[0])}
-    return rk.sources.Tar(files, rename=rename, drop="name", **rows.taking(*INHERITED))
+    return rk.sources.Tar(files, rename=rename, drop="name", **rows.taking("mask", *INHERITED))
 
 
 def _digit(row):
@@ -288,21 +288,25 @@ def _name(row):
     return f"p{row['id']}.{row['image'].ending}"
 
 
-def _pictures(rows, folder):
+def _pictures(rows, folder, column="image"):
     folder.mkdir(parents=True)
     for row in rows.rows:
-        (folder / _name(row)).write_bytes(row["image"].file)
+        (folder / _name(row)).write_bytes(row[column].file)
 
 
 def _images(rows, path):
     _pictures(rows, path.parent / "images" / path.name)
     lines = [row | {"image": _name(row)} for row in rows.rows]
+    if "mask" in rows.columns:
+        _pictures(rows, path.parent / "masks" / path.name, "mask")
+        lines = [{name: value for name, value in line.items() if name != "mask"} for line in lines]
     return _write_csv(lines, path.with_suffix(".csv"))
 
 
 def _read_images(tables, rows):
     folder, options = tables[0].parent / "images", rows.taking("label", *INHERITED)
-    return rk.sources.Images(folder, labels=tables, **options)
+    masks = folder.with_name("masks") if "mask" in rows.columns else None
+    return rk.sources.Images(folder, labels=tables, masks=masks, **options)
 
 
 def _metadata(rows, path):
@@ -361,7 +365,7 @@ SOURCES = {
         key="image",
         train=("train", "eval"),
     ),
-    "Parquet": Source(_parquet, _labelled(rk.sources.Parquet, *INHERITED)),
+    "Parquet": Source(_parquet, _labelled(rk.sources.Parquet, "mask", *INHERITED)),
     "Records": Source(lambda rows, path: rows, lambda made, rows: _records(made[0])),
     "Source": Source(OwnSource),
     "Stego": Source(

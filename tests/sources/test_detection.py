@@ -240,6 +240,22 @@ def test_a_yaml_is_only_text_and_one_folder_is_one_split(tmp_path):
     assert [*read(source)] == ["train"] and "so there is no val" in told(source)
 
 
+def test_a_split_with_no_images_or_no_labels_is_warned_of(tmp_path):
+    yolo_files(tmp_path)
+    (tmp_path / "labels/val/1.txt").unlink()
+    (tmp_path / "images/test").mkdir()
+    write(tmp_path / "d.yaml", "train: images/train\nval: images/val\ntest: images/test" + NAMES)
+    empty, unlabelled = Yolo(tmp_path)._traits.warnings
+    assert "there is no test" in empty and "No image of val has a box" in unlabelled
+
+
+def test_voc_files_from_two_systems_name_one_class(tmp_path):
+    for stem, name in ("a", "caf\u00e9 cat"), ("b", " cafe\u0301\u00a0cat"):
+        picture(tmp_path / f"{stem}.png")
+        write(tmp_path / f"{stem}.xml", voc_xml([(*CAT[:4], name)]))
+    assert [*Voc(tmp_path).schema["labels"].classes] == ["caf\u00e9 cat"]
+
+
 def test_yolo_lines_of_other_kinds(tmp_path):
     picture(tmp_path / "a.png")
     lines = "1.0 0,5 0,5 0,5 0,5", "1 .25 .25 .75 .5 .5 .75", "1 .5 .5 .5 .5 .1 .1 2 .9 .9 0"

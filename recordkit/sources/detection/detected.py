@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -60,6 +60,7 @@ class Detected(PathSource):
         fields |= self._keep_masks(found, records, treatment)
         self.schema = with_notes(fields, {"image": treatment.note()})
         splits = split_ranges(Counter(record.item.split for record in records))
+        warnings += _about_splits(found, splits, records)
         self._traits = Traits(
             inputs=found.files.inputs(),
             shares_inputs=True,
@@ -143,6 +144,22 @@ class Detected(PathSource):
         classes = self.schema["labels"].classes if self._lists else None
         prints = [column.fingerprint() for column in columns]
         return digest(self.schema, classes, self._traits.splits, prints)
+
+
+def _about_splits(
+    found: Annotations, splits: Mapping[str, range], records: Sequence[_Record]
+) -> list[str]:
+    """Warn of a split with no images, and of one with no boxes, whose labels may be misplaced."""
+    empty = [
+        f"{where} gives no images, so there is no {split}."
+        for split, where in found.splits.origins.items()
+        if split not in splits
+    ]
+    return empty + [
+        f"No image of {split or 'the source'} has a box, so all are stored as background."
+        for split, rows in (splits or {"": range(len(records))}).items()
+        if found.has_boxes and not any(records[row].item.boxes for row in rows)
+    ]
 
 
 def _distinct(found: Annotations) -> list[Item]:

@@ -1,6 +1,7 @@
 """Reading Pascal VOC's folders, lists and XML files."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -213,7 +214,9 @@ def _parse(root: Element, path: PathLike) -> _Parsed:
     boxes = []
     for number, each in enumerate(objects, 1):
         edges = [_text(each, f"bndbox/{edge}") for edge in ("xmin", "ymin", "xmax", "ymax")]
-        name, flag = _text(each, "name"), _FLAGS.get(_text(each, "difficult").lower())
+        # Each file spells its classes anew, perhaps on another system.
+        name = " ".join(unicodedata.normalize("NFC", _text(each, "name")).split())
+        flag = _FLAGS.get(_text(each, "difficult").lower())
         try:
             left, top, right, bottom = map(float, edges)
         except ValueError:

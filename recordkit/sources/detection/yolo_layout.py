@@ -120,12 +120,12 @@ def _from_places(
             if key_of(path) in own:
                 found.losses[_REPEATED].append(str(path))
             own[key_of(path)] = path
-        if same := next((s for s, other in images.items() if other.keys() == own.keys()), None):
+        if own and (same := next((s for s in images if images[s].keys() == own.keys()), None)):
             found.warnings.append(
                 f"{file} gives the images of {same} for {split} too, so there is no {split}. To "
                 "set some aside, pass --split."
             )
-        elif own:
+        elif located:
             images[split], origins[split] = own, some(located, 3)
     found.splits = Splits(origins=found.splits.origins | origins)
     start = f"{key_of(layout.root)}/"
