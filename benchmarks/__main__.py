@@ -60,6 +60,8 @@ GROUPS = {
     "augment-photos": "photos",
     "augment-small-photos": "photos",
     "augment-memory": "photos",
+    "crop-with-boxes": "annotated",
+    "crop-with-masks": "annotated",
 }
 
 
@@ -75,7 +77,8 @@ def _run(name: str, setting: Setting) -> list[Row]:
     "--data",
     required=True,
     type=click.Path(exists=True, path_type=Path),
-    help="A folder that holds mnist/ (four IDX files), stego/photos256/ (grey PNGs) and photos/ (JPEGs).",
+    help="A folder that holds mnist/ (four IDX files), stego/photos256/ (grey PNGs), photos/ (JPEGs), "
+    "coco/ (train2017/ and annotations/) and yolo/ (images/ and masks/).",
 )
 @click.option(
     "--work", type=click.Path(path_type=Path), help="Scratch space, on the disk to measure."

@@ -73,6 +73,21 @@ def photos(setting: Setting, name: str, **options: Any) -> Path:
     return _converted(rk.sources.Images(setting.data / "photos", **options), setting.fresh(name))
 
 
+def coco(setting: Setting) -> rk.Split:
+    """Return the COCO images with their boxes."""
+    folder = setting.data / "coco"
+    annotations = folder / "annotations/instances_train2017.json"
+    source = rk.sources.Coco(annotations, images=folder / "train2017")
+    return rk.open(_converted(source, setting.fresh("coco")))["train"]
+
+
+def masked_photos(setting: Setting) -> rk.Split:
+    """Return COCO images with masks of their classes."""
+    images, masks = (setting.data / "yolo" / kind / "train2017" for kind in ("images", "masks"))
+    source = rk.sources.Images(images, masks=masks)
+    return rk.open(_converted(source, setting.fresh("masked")))["train"]
+
+
 def small_jpegs(setting: Setting) -> Path:
     """Return the folder of a dataset of 16x16 JPEGs: 16 parts of each photo, at quality 90."""
     if not (folder := setting.work / "small-jpeg-files").exists():

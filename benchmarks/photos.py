@@ -68,7 +68,9 @@ def _tf_data(folder: Path, passes: int, name: str = FUSED) -> Contenders:
 
 
 @contextmanager
-def _peer(python: Path, module: str, *arguments: object, **settings: str) -> Iterator[Contenders]:
+def peer_tunings(
+    python: Path, module: str, *arguments: object, **settings: str
+) -> Iterator[Contenders]:
     """Yield the tunings of a module in `benchmarks.peers`, run with these environment variables."""
     command = [python, "-m", f"benchmarks.peers.{module}", *map(str, arguments)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -121,7 +123,7 @@ def crop_photos(setting: Setting) -> Iterator[Row]:
         contenders = enter(isolated(partial(_ours_in_each_way, published, tiled, small), {}))
         contenders |= enter(under_each_allocator(partial(_tf_data_on_both, published, small)))
         for allocator, settings in ALLOCATORS.items():
-            tunings = enter(_peer(python, "turbo", archive, BATCH, **settings))
+            tunings = enter(peer_tunings(python, "turbo", archive, BATCH, **settings))
             contenders |= {f"{name}, {allocator}": each for name, each in tunings.items()}
         shards = [
             file for each in (published, tiled, small) for file in rk.open(each)["train"].files
@@ -147,7 +149,7 @@ def _rates(setting: Setting, passes: int, **options: Any) -> dict[str, list[floa
         (files / f"{number}.JPEG").write_bytes(batch["image"][0])
     ours = partial(_ours, folder, passes)
     with (
-        _peer(peers_python(setting), "augment", files, passes, BATCH) as others,
+        peer_tunings(peers_python(setting), "augment", files, passes, BATCH) as others,
         race(ours, partial(_tf_data, folder, passes)) as contenders,
         isolated(partial(ours, WHEELS), {}) as wheels,
     ):
