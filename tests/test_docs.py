@@ -21,7 +21,7 @@ from tests.pictures import write_alaska
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REMOTE = [page for page in PAGES if page.stem in ("stores", "streaming", "clusters")]
-TEXT = ROOT / "docs/text.md"
+TEXT, DETECTION = ROOT / "docs/text.md", ROOT / "docs/detection.md"
 
 
 def blocks(page):
@@ -79,7 +79,9 @@ def inputs(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p) and p not in (*REMOTE, TEXT)], ids=lambda p: p.name
+    "page",
+    [p for p in PAGES if blocks(p) and p not in (*REMOTE, TEXT, DETECTION)],
+    ids=lambda p: p.name,
 )
 def test_the_examples_run(page, cli, inputs):
     run_page(page, cli)
@@ -119,6 +121,46 @@ def test_packed_and_padded_text_give_a_tiny_gpt2_the_same_loss(tmp_path, monkeyp
 
     leaky = page["mean_loss"](page["rkt"].load(page["packed"]["eval"], 2), unmasked)
     assert leaky != pytest.approx(page["padded_loss"], abs=1e-3)
+
+
+def write_annotated(count=6):
+    """Write the same photos and boxes in each layout of the page on detection."""
+    names, photo, mask = range(count), Image.new("RGB", (60, 40)), Image.new("L", (60, 40))
+    photo.paste("white", (15, 10, 45, 30))
+    mask.paste(1, (15, 10, 45, 30))
+    edges = "<xmin>16</xmin><ymin>11</ymin><xmax>45</xmax><ymax>30</ymax>"
+    xml = f"<annotation><object><name>cat</name><bndbox>{edges}</bndbox></object></annotation>"
+    box = {"category_id": 7, "bbox": [15, 10, 30, 20], "iscrowd": 0}
+    coco = {
+        "images": [{"id": n, "file_name": f"{n}.jpg", "width": 60, "height": 40} for n in names],
+        "annotations": [box | {"id": n, "image_id": n} for n in names[1:]],
+        "categories": [{"id": 7, "name": "cat"}],
+    }
+    files = {
+        "coco/instances.json": json.dumps(coco),
+        "yolo/data.yaml": "train: images\nnames: [cat]",
+    }
+    for n in names:
+        photo = photo.copy()
+        photo.paste("red", (0, 0, 2 * n + 1, 8))  # No two are the same.
+        folders = "coco/images", "yolo/images", "voc/JPEGImages", "streets/images"
+        files |= {f"{folder}/{n}.jpg": photo for folder in folders}
+        files |= {f"yolo/labels/{n}.txt": "0 .5 .5 .5 .5", f"voc/Annotations/{n}.xml": xml}
+        files[f"streets/masks/{n}.png"] = mask
+    for name, content in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content) if isinstance(content, str) else content.save(name)
+
+
+@pytest.mark.slow
+def test_each_layout_reaches_a_model(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_annotated()
+    page = run_page(DETECTION, cli, **{"512": "32"})
+    assert np.isfinite(page["loss"].item())
+    for name in "objects", "from-yolo", "from-voc":
+        boxes = [box for record in rk.open(name)["train"] for box in record["boxes"]]
+        assert boxes and np.allclose(boxes, [15, 10, 45, 30], atol=1)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

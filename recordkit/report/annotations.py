@@ -105,7 +105,7 @@ def class_table(schema: Schema, name: str, splits: Mapping[str, Counts]) -> list
     )
     if len(shown) < len(names):
         remark = f"The {len(shown)} commonest of {len(names):,} classes. {remark}"
-    title = f"{name}: boxes by class and size" if is_boxes else f"{name}: pixels by class"
+    title = f"Classes and sizes of {name}" if is_boxes else f"Pixels of {name}, by class"
     return [tag("h2", title), table(["class", *splits, *sizes], rows), tag("small", remark)]
 
 
