@@ -8,6 +8,7 @@ Each line on standard input names a tuning. The answer is in images a second.
 import json
 import sys
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,7 @@ def collate(records: list[dict[str, Any]]) -> dict[str, Any]:
 
 def main(plan: str, batch_size: str, side: str, cores: str) -> None:
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores.
     records, tunings = Records(json.loads(Path(plan).read_text()), int(side)), {}
     for count in int(cores), int(cores) + 1, 2 * int(cores):
         options = {"num_workers": count, "persistent_workers": True, "collate_fn": collate}
