@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from recordkit.dataset.split import Split
     from recordkit.errors import DamagedDatasetError, InputError, RecordkitError
     from recordkit.loader.loader import Loader
+    from recordkit.profiling.verdict import profile
     from recordkit.repair import repair
     from recordkit.schema import Field, Schema
     from recordkit.transforms.pairs import unpair
@@ -33,6 +34,7 @@ import_on_use(
         "InputError": "errors",
         "RecordkitError": "errors",
         "Loader": "loader.loader",
+        "profile": "profiling.verdict",
         "repair": "repair",
         "Field": "schema",
         "Schema": "schema",
@@ -65,6 +67,7 @@ __all__ = [
     "convert",
     "mix",
     "open",
+    "profile",
     "repair",
     "sources",
     "unpair",

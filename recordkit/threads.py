@@ -10,6 +10,8 @@ from functools import cache
 from itertools import count, islice, takewhile
 from typing import TypeVar
 
+from recordkit.stages import handed_over
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -73,8 +75,12 @@ def parallel_map(
     step = -(-len(items) // (_PARTS_FOR_A_THREAD * threads))
     parts = [items[start : start + step] for start in range(0, len(items), step)]
     pool = _pool(os.getpid(), threads)
-    mapped = ordered_map(lambda part: list(map(function, part)), parts, len(parts), pool)
-    return [result for part in mapped for result in part]
+
+    def whole(part: Sequence[Item]) -> list[Result]:
+        return list(map(function, part))
+
+    with handed_over(whole) as each:
+        return [result for part in ordered_map(each, parts, len(parts), pool) for result in part]
 
 
 def map_shares(function: Callable[[slice], None], count: int, threads: int | None) -> None:
@@ -85,7 +91,8 @@ def map_shares(function: Callable[[slice], None], count: int, threads: int | Non
         return
     step = -(-count // threads)
     shares = [slice(start, min(start + step, count)) for start in range(0, count, step)]
-    deque(ordered_map(function, shares, threads, _pool(os.getpid(), threads)), 0)
+    with handed_over(function) as each:
+        deque(ordered_map(each, shares, threads, _pool(os.getpid(), threads)), 0)
 
 
 def read_ahead(items: Iterable[Item]) -> Iterator[Item]:

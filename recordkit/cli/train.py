@@ -112,9 +112,11 @@ def train(
         rate = summary["records_per_second"]
         click.echo(
             f"{rate:,.{2 if rate < 10 else 0}f} records a second on the {summary['device'].upper()}, "
-            f"with {share:.1%} of the time spent waiting for input: "
-            f"the {'input' if share > 0.5 else 'model'} is the slow part."
+            f"with {share:.1%} of the time spent waiting for input."
         )
+    if summary["bottleneck"]:
+        advice = "" if summary["bottleneck"] == "model" else f" {summary['advice']}"
+        click.echo(summary["finding"] + advice)
     click.echo(f"Wrote {quoted(folder.model)}. Next: recordkit evaluate {quoted(output)}")
 
 

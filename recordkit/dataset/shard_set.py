@@ -21,6 +21,7 @@ from recordkit.format.decode import SlotColumns, decode_others
 from recordkit.format.layout import Layout, common_layout
 from recordkit.permutation import inverse
 from recordkit.schema import Schema, compressed_names
+from recordkit.stages import count_bytes, stage
 
 _PIECE_BYTES = 2_100_000
 
@@ -106,11 +107,14 @@ class ShardSet:
         fetcher: Fetcher,
     ) -> Batch:
         slots = SlotColumns(layout, names, len(rows), as_float)
-        if not slots.others and layout.fixed:
-            fetcher.fill(rows, layout.frame_size, tuple(slots.columns.values()), check_crc)
-            return slots.finish()
         if not layout.fixed:
-            return self._walked(layout, fetcher.frames(rows, check_crc), rows, names)
+            count_bytes(len((frames := fetcher.frames(rows, check_crc)).values))
+            return self._walked(layout, frames, rows, names)
+        count_bytes(len(rows) * layout.frame_size)
+        if not slots.others:
+            fetcher.fill(rows, layout.frame_size, tuple(slots.columns.values()), check_crc)
+            with stage("decode"):
+                return slots.finish()
         places = np.argsort(rows)  # Read in file order, and restore the order asked for in copying.
         rows = rows[places]
         # Fixed records are gathered, checked and copied a piece at a time, while it is in the cache.
@@ -127,7 +131,8 @@ class ShardSet:
 
     def _walked(self, layout: Layout, frames: Ragged, rows: Ints, names: Sequence[str]) -> Batch:
         try:
-            return decode_others(layout, frames, names)
+            with stage("decode"):
+                return decode_others(layout, frames, names)
         except BadRecordError as error:
             raise self.damage(rows[error.index], f"it {error.reason}") from None
 

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
+from recordkit import stages
 from recordkit.columns import Batch
 from recordkit.dataset.split import Split
 from recordkit.errors import whole_number
@@ -14,6 +15,7 @@ from recordkit.loader.blocks import Block, Span
 from recordkit.loader.callers import keras_is_looking
 from recordkit.loader.cursor import Cursor
 from recordkit.loader.cut_rows import CutRows
+from recordkit.loader.meter import Lap, Meter, current_watch, is_pinned
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.loader.read_ahead import Reader, reader_for
@@ -54,6 +56,7 @@ class Iterations:
     def __init__(self, split: Split, options: LoaderOptions, ranks: Ranks | None = None) -> None:
         self._pipeline, self._ranks = Pipeline(split, options), ranks
         self._said: set[str] = set()
+        self.meter = Meter()
         self._pipeline.advise(self._said)
         self._first = self._pipeline.plan.span(0)
         self.cursor, self.cut_rows = Cursor(self._first), CutRows(self._pipeline.padding.widths)
@@ -105,11 +108,17 @@ class Iterations:
         A batch counts as delivered only after `convert`, which may fail or be interrupted.
         """
 
-        def blocks(pipeline: Pipeline, span: Span) -> Iterator[tuple[Block, Iterable[Any]]]:
+        def blocks(
+            pipeline: Pipeline, span: Span, lap: Lap
+        ) -> Iterator[tuple[Block, Iterable[Any]]]:
             def cut(part: Part) -> Iterable[Any]:
                 pipeline.count_cut(part, self.cut_rows)
-                return map(convert, pipeline.batches(part)) if convert else pipeline.batches(part)
+                batches = (
+                    map(convert, pipeline.batches(part)) if convert else pipeline.batches(part)
+                )
+                return lap.begin(part, stages.now() - asked, batches)
 
+            asked = stages.now()
             # The reader stops first, so that no thread of `parts` goes on waiting for a store.
             reader = reader_for(pipeline, span.until)
             parts = (read or partial(read_blocks, 0))(reader, span)
@@ -117,14 +126,16 @@ class Iterations:
                 for part in parts:
                     yield part.block, cut(part)
                     for rest in part.rest:
+                        asked = stages.now()
                         yield rest, cut(reader.read(rest, whole=True))
+                    asked = stages.now()
 
         return self._counted(blocks)
 
     def requests(self) -> Iterator[tuple[Pipeline, Block]]:
         """Return the next iteration unread: a block for each batch."""
 
-        def singly(pipeline: Pipeline, span: Span) -> Iterator[tuple[Block, list[Any]]]:
+        def singly(pipeline: Pipeline, span: Span, lap: Lap) -> Iterator[tuple[Block, list[Any]]]:
             for block in pipeline.plan.blocks(span):
                 steps = range(block.step, block.step + block.steps)
                 yield block, [(pipeline, block._replace(step=step, steps=1)) for step in steps]
@@ -132,13 +143,15 @@ class Iterations:
         return self._counted(singly)
 
     def _counted(
-        self, blocks: Callable[[Pipeline, Span], Iterator[tuple[Block, Iterable[Step]]]]
+        self, blocks: Callable[[Pipeline, Span, Lap], Iterator[tuple[Block, Iterable[Step]]]]
     ) -> Iterator[Step]:
         pipeline = self.pipeline
-        cursor = Cursor(self.cursor.next) if keras_is_looking() else self.cursor
+        cursor = Cursor(self.cursor.next) if is_pinned() or keras_is_looking() else self.cursor
         iteration, finished = cursor.begin(pipeline.plan), False
+        meter = watch.meter(pipeline) if (watch := current_watch()) else self.meter
+        lap = meter.start(iteration)
         try:
-            for block, steps in blocks(pipeline, iteration.span):
+            for block, steps in blocks(pipeline, iteration.span, lap):
                 if iteration.count or pipeline.plan.whole_steps == 1:
                     cursor.enter(iteration, block.epoch)
                 for count, step in enumerate(steps, 1):
@@ -152,6 +165,7 @@ class Iterations:
             raise
         finally:
             cursor.end(iteration, finished)
+            meter.stop(lap)
             if cursor is self.cursor:
                 self.cut_rows.tell()
 

@@ -12,7 +12,9 @@ from recordkit.transforms.check_steps import Transform
 
 
 class Resumable:
-    """A length, an epoch and a state."""
+    """A length, an epoch, a state and figures."""
+
+    _is_recordkits = True
 
     def __init__(self, iterations: Iterations) -> None:
         self._iterations = iterations
@@ -36,6 +38,15 @@ class Resumable:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration the rest of the saved one. Batch size and ranks may differ."""
         self._iterations.restore(state)
+
+    def stats(self) -> dict[str, Any]:
+        """Return what has been delivered so far, and where the time went, as a dict for JSON.
+
+        `records` and their stored `bytes` came in `seconds` of looping, and the loop spent the
+        share `waiting` of those asking for a batch. `stages` has the seconds of work in "fetch",
+        "check", "decode", "transform", "function" and "finish", summed over threads and workers.
+        """
+        return self._iterations.meter.stats()
 
 
 class Loader(Resumable):
@@ -96,4 +107,4 @@ class Loader(Resumable):
         return self._iterations.batches()
 
     set_epoch, state_dict = Resumable.set_epoch, Resumable.state_dict
-    load_state_dict = Resumable.load_state_dict
+    load_state_dict, stats = Resumable.load_state_dict, Resumable.stats

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recordkit.columns import MASK, Batch, Ints, Ragged, count_rows, presence
+from recordkit.columns import Batch, Ints, Ragged, presence
 from recordkit.dataset.fetch.fetcher import Fetcher
 from recordkit.dataset.read_records import ReadRecords
 from recordkit.dataset.split import Split, view_of
@@ -25,6 +25,7 @@ from recordkit.loader.orders import choose_order
 from recordkit.loader.padding import Padding
 from recordkit.loader.targets import listed
 from recordkit.schema import Schema, array_dtype, compressed_names
+from recordkit.stages import Spent, stage
 from recordkit.storage.cache import cache_cap
 from recordkit.threads import usable_cores
 from recordkit.transforms.check_steps import JPEG_DTYPES
@@ -35,6 +36,7 @@ from recordkit.transforms.transformer import Transformer
 log = logging.getLogger("recordkit")
 
 _BLOCK_RECORDS = 16_384
+_FUNCTION_RECORDS = 512  # Python runs for each anyway, and a slow function must not stall the loop.
 _MOST_INFLATING = 4  # Threads, unless more are asked for.
 _RENDERED_BYTES = (
     16_000_000  # Drawing a block's geometry takes half a millisecond, whatever its size.
@@ -53,6 +55,8 @@ class Part(NamedTuple):
     columns: Batch
     rest: tuple[Block, ...]
     cut: Mapping[str, int] | None = None  # The rows of each column that `pad` has cut.
+    records: int = 0
+    spent: Spent = Spent()
 
 
 class Pipeline:
@@ -191,7 +195,8 @@ class Pipeline:
                 delivered += width * item * array_dtype(kind.field).itemsize
         if self.view.store.cached and not self.streams:  # Blocks must not evict each other.
             most_bytes = min(most_bytes, cache_cap() // 16)
-        records = min(_BLOCK_RECORDS, most_bytes // max(self.view.store.mean_read_bytes, delivered))
+        most = _FUNCTION_RECORDS if self._is_free else _BLOCK_RECORDS
+        records = min(most, most_bytes // max(self.view.store.mean_read_bytes, delivered))
         return 1 if self.varying else max(1, records // options.batch_size)
 
     def positions(self, block: Block) -> Ints:
@@ -230,23 +235,31 @@ class Pipeline:
         edges = itertools.pairwise([*firsts, block.steps])
         return [block._replace(step=block.step + a, steps=b - a) for a, b in edges]
 
-    def read(self, block: Block, whole: bool = False, fetcher: Fetcher | None = None) -> Part:
-        """Return a block with bits still packed. Unless `whole`, a large one is only begun."""
-        options, records = self.options, self._records(block, fetcher)
-        first, *rest = [block] if whole else self._parts(block, records, fetcher)
-        records = records[: len(records) // block.steps * first.steps]
-        batch = self._columns(records, block.epoch, lambda: self.positions(first), fetcher)
-        batch = self.padding.as_lists(batch)
-        if options.remainder == "pad":
-            batch = finish.padded(self.schema, batch, first.steps * options.batch_size)
-        batch, cut = self.padding.apply(batch, first.steps) if self.padding else (batch, None)
-        return Part(first, batch, tuple(rest), cut)
+    def read(
+        self, block: Block, whole: bool = False, fetcher: Fetcher | None = None, waited: float = 0
+    ) -> Part:
+        """Return a block with bits still packed. Unless `whole`, a large one is only begun.
+
+        `waited` is the time that it took the fetcher to load it.
+        """
+        options, spent = self.options, Spent([("fetch", waited)])
+        with stage("fetch", spent):
+            records = self._records(block, fetcher)
+            first, *rest = [block] if whole else self._parts(block, records, fetcher)
+            records, spent.bytes = records[: len(records) // block.steps * first.steps], 0
+            batch = self._columns(records, block.epoch, lambda: self.positions(first), fetcher)
+        with stage("finish", spent):
+            batch = self.padding.as_lists(batch)
+            if options.remainder == "pad":
+                batch = finish.padded(self.schema, batch, first.steps * options.batch_size)
+            batch, cut = self.padding.apply(batch, first.steps) if self.padding else (batch, None)
+        return Part(first, batch, tuple(rest), cut, len(records), spent)
 
     def count_cut(self, part: Part, tally: CutRows) -> None:
         if part.cut:
-            block, columns = part.block, part.columns
-            rows = int(columns[MASK].sum()) if MASK in columns else count_rows(columns)
-            tally.add(block, rows, part.cut, self.plan.schedule(block.start).steps)
+            tally.add(
+                part.block, part.records, part.cut, self.plan.schedule(part.block.start).steps
+            )
 
     def _columns(
         self,
@@ -269,7 +282,8 @@ class Pipeline:
         key, places = (epoch, options.seed), positions() if transformer.has_steps else records
         read = ReadRecords(view, self.split.name, records, batch)
         ask_more = dict if probe else self._probed_forms
-        batch = read.transformed(transformer, key, places, options.threads, ask_more)
+        with stage("transform"):
+            batch = read.transformed(transformer, key, places, options.threads, ask_more)
         unasked = self.unasked | {*map(presence, self.unasked)}
         return {name: column for name, column in batch.items() if name not in unasked}
 

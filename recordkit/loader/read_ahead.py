@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, Self
 
+from recordkit import stages
 from recordkit.dataset.fetch.ahead import AheadFetcher
 from recordkit.dataset.fetch.loaded import Limits, Loaded
 from recordkit.loader.blocks import Block
@@ -62,7 +63,9 @@ class _AheadReader(Reader):
     def read(self, block: Block, whole: bool = False) -> Part:
         fetcher = self._fetcher
         if fetcher.may_be_cold:
-            return self.pipeline.read(block, whole, AheadFetcher(fetcher, self._loaded(block)))
+            asked = stages.now()
+            ahead = AheadFetcher(fetcher, self._loaded(block))
+            return self.pipeline.read(block, whole, ahead, stages.now() - asked)
         # Files that are in memory are read fastest from their maps, until that finds one missing.
         self._stretches, before = [], disk_reads()
         part = self.pipeline.read(block, whole)

@@ -14,8 +14,10 @@ from recordkit.loader.blocks import Block, Span
 from recordkit.loader.callers import keras_is_looking
 from recordkit.loader.cursor import Cursor, Iteration
 from recordkit.loader.cut_rows import CutRows
+from recordkit.loader.meter import current_watch, is_pinned
 from recordkit.loader.pipeline import Part, Pipeline
 from recordkit.loader.read_ahead import Reader, reader_for
+from recordkit.stages import stage
 from recordkit.tensorflow.cutting import cut_ragged, plain, rebatched
 from recordkit.tensorflow.specs import block_specs, column_specs
 
@@ -52,7 +54,10 @@ class _Iterations:
     def begin(self) -> Array:
         """Return an iteration's span, whether it can move the cursor, its reader and its blocks."""
         pipeline, cursor, span = self._pipeline, self._cursor, self._cursor.next
-        count, moves = pipeline.plan.block_count(span), not (self._pinned or keras_is_looking())
+        count, moves = (
+            pipeline.plan.block_count(span),
+            not (self._pinned or is_pinned() or keras_is_looking()),
+        )
         if moves:
             if self._latest and self._latest.is_look:
                 cursor.count_look()
@@ -90,7 +95,10 @@ class _Iterations:
     def _arrays(self, part: Part) -> list[Array]:
         """Return the rows in each of the block's batches, and then its columns."""
         # The graph would unpack into fresh memory, and spend most of its time on page faults.
-        columns = self._pipeline.widened(part)
+        with stage("finish", part.spent):
+            columns = self._pipeline.widened(part)
+        if watch := current_watch():
+            watch.meter(self._pipeline).add(part)
         self._pipeline.count_cut(part, self._cut_rows)
         if self._pipeline.transformer.has_steps:
             _check_as_promised(columns, self._specs)

@@ -113,7 +113,9 @@ def load(
         # batch, by which we tell an epoch from a look. This one takes nothing, and has to stay.
         batches = batches.prefetch(0)
         options.experimental_optimization.noop_elimination = False
-    return batches.with_options(options)
+    batches = batches.with_options(options)
+    batches._is_recordkits = True
+    return batches
 
 
 def _chosen_engine(asked: str, pipeline: Pipeline, resumes: bool) -> str:

@@ -7,13 +7,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from recordkit.dataset.split import Split
 from recordkit.errors import RecordkitError
+from recordkit.loader.meter import watching
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.pipeline import Pipeline
 from recordkit.loader.state import dump_state
 from recordkit.parallel.progress import Bar
+from recordkit.profiling.remedies import Symptoms, remedy
+from recordkit.profiling.verdict import bottleneck_of, finding
 from recordkit.tensorflow import load
 from recordkit.train.folder import RunFolder
 from recordkit.train.history import Progress
@@ -35,8 +39,23 @@ class Loop:
     folder: RunFolder
     progress: Progress
 
-    def run(self) -> str:
-        """Train until there is a reason to stop, and return it."""
+    def run(self) -> tuple[str, dict[str, Any]]:
+        """Train until there is a reason to stop. Return it, and the verdict on the input."""
+        with watching(pins=False) as watch:
+            reason = self._steps()
+        # The first to be read is the split that is trained on. The others are scored.
+        pipeline, progress = next(iter(watch.meters), None), self.progress
+        if not (pipeline and progress.seconds):
+            return reason, dict.fromkeys(("bottleneck", "finding", "advice"))
+        stages = watch.meter(pipeline).stats()["stages"]
+        bottleneck = bottleneck_of(progress.waited / progress.seconds, stages)
+        return reason, {
+            "bottleneck": bottleneck,
+            "finding": finding(bottleneck, stages, pipeline),
+            "advice": remedy(bottleneck, pipeline, Symptoms(is_command=True)),
+        }
+
+    def _steps(self) -> str:
         settings, progress, problem = self.settings, self.progress, self.learner.objective.problem
         size = settings.records_in_a_batch(problem)
         shuffle = "stream" if settings.shuffle == "stream" else True

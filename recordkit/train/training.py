@@ -82,7 +82,9 @@ def train(
         scorer = Scorer(objective, records, recipe.xla)
         scores: dict[str, Any] = {}
         try:
-            reason = Loop(settings, learner, scorer, records, held_out, folder, progress).run()
+            reason, verdict = Loop(
+                settings, learner, scorer, records, held_out, folder, progress
+            ).run()
             recipe.model.load_weights(folder.model)
             for split in (s for s in (held_out, dataset.get("test")) if s is not None):
                 with suppress(NoTargetsError):
@@ -106,6 +108,7 @@ def train(
         "steps_per_second": progress.timed_steps / progress.seconds if timed else None,
         "records_per_second": progress.timed_records / progress.seconds if timed else None,
         "input_wait_share": progress.waited / progress.seconds if timed else None,
+        **verdict,
     }
     write_atomically(folder.summary, json.dumps(summary, indent=1).encode())
     return summary

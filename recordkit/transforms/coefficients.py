@@ -10,6 +10,7 @@ from recordkit.columns import Array, Ints
 from recordkit.errors import BadRecordError
 from recordkit.images.dct import Blocks
 from recordkit.images.header import ImageError
+from recordkit.stages import stage
 from recordkit.threads import parallel_map
 from recordkit.transforms.render import bad_image
 
@@ -60,7 +61,8 @@ class Coefficients:
             except ImageError as error:
                 raise bad_image(file.row, error) from None
 
-        parallel_map(one, self._each, self.threads)
+        with stage("decode"):
+            parallel_map(one, self._each, self.threads)
 
     def write_tables(self, column: Array) -> None:
         for file in self._each:

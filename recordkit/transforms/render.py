@@ -9,6 +9,7 @@ from recordkit.columns import Array
 from recordkit.errors import BadRecordError
 from recordkit.images.dct import Unrounded
 from recordkit.images.header import ImageError
+from recordkit.stages import stage
 from recordkit.threads import map_shares
 from recordkit.transforms.jobs import NEAREST, PLAIN_JPEG, Look, byte_table, is_resized
 from recordkit.transforms.one_picture import draw
@@ -53,7 +54,8 @@ def render(
             except ImageError as error:
                 raise bad_image(job["row"][0], error) from None
 
-    map_shares(share, len(jobs), threads)
+    with stage("decode" if look.decode or isinstance(sources[0], Unrounded) else "transform"):
+        map_shares(share, len(jobs), threads)
 
 
 def _suits_the_kernel(sources: tuple[Any, ...], jobs: Array, look: Look, filters: bool) -> bool:

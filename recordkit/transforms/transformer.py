@@ -10,6 +10,7 @@ from recordkit.format.batches import records_of, unpacked
 from recordkit.kinds import kind_of
 from recordkit.permutation import uniform
 from recordkit.schema import Field, Schema
+from recordkit.stages import stage
 from recordkit.transforms.boxes import MisfitRecordError
 from recordkit.transforms.built_in import BuiltInSteps, planned
 from recordkit.transforms.check_steps import JPEG_DTYPES, Fitting, Function
@@ -73,7 +74,8 @@ class Transformer:
         Images that differ in size come one record at a time.
         """
         try:
-            batch = self._first.apply(batch, threads)
+            with stage("decode"):
+                batch = self._first.apply(batch, threads)
             if not self.has_steps:
                 return batch | {name: batch[name][0][None] for name in self.varying}
             draws = uniform(positions, self._draws, "transform", *key)
@@ -98,4 +100,5 @@ class Transformer:
             raise RecordkitError(
                 f"The transform failed on {name_of(error.index)}: {error.reason}"
             ) from error.__cause__
-        return self.gatherer.columns(results, name_of, ask_more)
+        with stage("function"):  # Only a function makes it necessary.
+            return self.gatherer.columns(results, name_of, ask_more)

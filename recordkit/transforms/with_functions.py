@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from recordkit import stages
 from recordkit.columns import Array, Batch, Ints, Ragged, object_array, offsets_of
 from recordkit.errors import BadRecordError
 from recordkit.schema import array_dtype, fixed_shape
@@ -60,7 +61,8 @@ class WithFunctions:
                     if isinstance(stage, BuiltInSteps):
                         self._built_in(stage, own, draws[start : start + step])
                     else:
-                        own = [_called(stage, n, each, generators[n]) for n, each in enumerate(own)]
+                        with stages.stage("function"):
+                            own = [_called(stage, n, r, generators[n]) for n, r in enumerate(own)]
             except BadRecordError as error:
                 error.index += start
                 raise

@@ -17,7 +17,17 @@ from tests.crossed.crossing import (
 )
 
 CASES = covering_cases(seed=0)
-NO_VIEWS = {"show", "to_arrow", "to_pandas", "convert", "open", "repair", "unpair", "verify"}
+NO_VIEWS = {
+    "show",
+    "to_arrow",
+    "to_pandas",
+    "convert",
+    "open",
+    "profile",
+    "repair",
+    "unpair",
+    "verify",
+}
 
 
 def marked(case):

@@ -13,6 +13,7 @@ from recordkit.dataset.fetch.shard_list import ShardList
 from recordkit.errors import DamagedDatasetError
 from recordkit.format import framing, spans
 from recordkit.permutation import inverse
+from recordkit.stages import stage
 
 
 class Found(NamedTuple):
@@ -75,7 +76,9 @@ class Fetcher(ABC):
             frames = found.copied()
             if check_crc and not found.checked:
                 frames = frames if frames.values.flags.writeable else frames.copy()
-                if fault := framing.first_damage(frames):
+                with stage("check"):
+                    fault = framing.first_damage(frames)
+                if fault:
                     raise self.shards.damage(rows[found.places[fault[0]]], fault[1])
             parts.append(frames)
             places.append(found.places)

@@ -1,0 +1,1 @@
+"""`profile`: does a training loop wait for its input, why, and what would help?"""

@@ -1,0 +1,79 @@
+"""Where the time of reading a block goes. Code says which stage it is in, whoever is counting."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+STAGES = "fetch", "check", "decode", "transform", "function", "finish"
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass
+class Spent:
+    """The work on one block: spells in each stage, on all threads, and the stored bytes read."""
+
+    spells: list[tuple[str, float]] = field(default_factory=list)  # Appending needs no lock.
+    bytes: int = 0
+
+
+class _Thread(threading.local):
+    spent: Spent | None = None
+    stage: str | None = None
+    since = 0.0
+
+
+_thread = _Thread()
+
+
+def now() -> float:
+    return time.perf_counter()
+
+
+def _switch(spent: Spent | None, name: str | None) -> tuple[Spent | None, str | None]:
+    own, moment = _thread, now()
+    before = own.spent, own.stage
+    if own.spent and own.stage:
+        own.spent.spells.append((own.stage, moment - own.since))
+    own.spent, own.stage, own.since = spent, name, moment
+    return before
+
+
+class stage:
+    """Count the time within as this stage, and not as the one around it. None counts as nothing."""
+
+    __slots__ = ("_before", "_name", "_spent")
+
+    def __init__(self, name: str | None, spent: Spent | None = None) -> None:
+        """With `spent`, this thread's time goes there meanwhile."""
+        self._name, self._spent = name, spent or _thread.spent
+
+    def __enter__(self) -> None:
+        if self._spent:
+            self._before = _switch(self._spent, self._name)
+
+    def __exit__(self, *_: object) -> None:
+        if self._spent:
+            _switch(*self._before)
+
+
+@contextmanager
+def handed_over(function: Callable[[Item], Result]) -> Iterator[Callable[[Item], Result]]:
+    """Yield the function for other threads. Their time counts, in place of this one's wait."""
+    spent, name = _thread.spent, _thread.stage
+
+    def counted(item: Any) -> Result:
+        with stage(name, spent):
+            return function(item)
+
+    with stage(None):
+        yield counted if spent else function
+
+
+def count_bytes(count: int) -> None:
+    if _thread.spent:
+        _thread.spent.bytes += count
