@@ -19,12 +19,14 @@ class Spent:
 
     spells: list[tuple[str, float]] = field(default_factory=list)  # Appending needs no lock.
     bytes: int = 0
+    # Beside a function that holds the GIL, other stages mostly wait for it. Their CPU time counts then.
+    has_function: bool = False
 
 
 class _Thread(threading.local):
     spent: Spent | None = None
     stage: str | None = None
-    since = 0.0
+    since = 0.0, 0.0  # On the clock, and in this thread's CPU time.
 
 
 _thread = _Thread()
@@ -35,10 +37,11 @@ def now() -> float:
 
 
 def _switch(spent: Spent | None, name: str | None) -> tuple[Spent | None, str | None]:
-    own, moment = _thread, now()
+    own, moment = _thread, (now(), time.thread_time())
     before = own.spent, own.stage
     if own.spent and own.stage:
-        own.spent.spells.append((own.stage, moment - own.since))
+        by_cpu = own.spent.has_function and own.stage not in ("fetch", "function")
+        own.spent.spells.append((own.stage, moment[by_cpu] - own.since[by_cpu]))
     own.spent, own.stage, own.since = spent, name, moment
     return before
 

@@ -61,6 +61,10 @@ class Iterations:
         self._first = self._pipeline.plan.span(0)
         self.cursor, self.cut_rows = Cursor(self._first), CutRows(self._pipeline.padding.widths)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An earlier release's pickle has neither.
+        vars(self).update({"meter": Meter(), "cut_rows": CutRows({})} | state)
+
     @classmethod
     def for_framework(
         cls, arguments: Mapping[str, Any], process_group: Callable[[], tuple[int, int]]

@@ -242,7 +242,7 @@ class Pipeline:
 
         `waited` is the time that it took the fetcher to load it.
         """
-        options, spent = self.options, Spent([("fetch", waited)])
+        options, spent = self.options, Spent([("fetch", waited)], has_function=self._is_free)
         with stage("fetch", spent):
             records = self._records(block, fetcher)
             first, *rest = [block] if whole else self._parts(block, records, fetcher)

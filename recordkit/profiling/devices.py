@@ -19,8 +19,9 @@ def finish(result: Any) -> None:
     for leaf in leaves(result):
         if hasattr(leaf, "block_until_ready"):
             leaf.block_until_ready()
-    if jax := sys.modules.get("jax"):  # A step may keep its results to itself.
-        jax.block_until_ready(jax.live_arrays())
+    # A step may keep its results to itself. But TensorFlow imports JAX, and asking would start it.
+    if getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", bool)():
+        sys.modules["jax"].block_until_ready(sys.modules["jax"].live_arrays())
     if torch := sys.modules.get("torch"):
         for device in range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0):
             torch.cuda.synchronize(device)

@@ -166,7 +166,7 @@ def _smaller_photos(pipeline: Pipeline) -> str | None:
     side, stored = -(-max(wanted) * 8 // 7), np.median([min(f.height, f.width) for f in frames])
     if stored < 1.4 * side:
         return None
-    return f"Convert with --shorter-side {side}: the photos have {stored:.0f}, and are shrunk each time."
+    return f"Convert with --shorter-side {side}: that of the photos is {stored:.0f}."
 
 
 def _for_decoding(pipeline: Pipeline) -> str:
@@ -176,8 +176,10 @@ def _for_decoding(pipeline: Pipeline) -> str:
     tiling = (
         "Convert with --store tiled, which keeps every pixel, and lets a crop decode only its part."
     )
-    if found := [*filter(None, [tile and tiling, _smaller_photos(pipeline)])]:
-        return " ".join(map(str, found))
+    if smaller := _smaller_photos(pipeline):
+        return smaller + " Add --store tiled, so that a crop decodes only its part." * tile
+    if tile:
+        return tiling
     if files and not any(map(Frame.of, files)):
         return "Convert with --store pixels, so that the images are decoded only once."
     if compressed := compressed_names(pipeline.schema):

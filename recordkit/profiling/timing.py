@@ -21,6 +21,7 @@ from recordkit.profiling.devices import finish, leaves
 ROUNDS = 3
 _WARM_UP = 4  # Steps. JAX, Keras and `torch.compile` may each compile in the first two.
 _LEAST_SECONDS, _MOST_SECONDS = 0.3, 8  # For the input alone, and the most for a round too.
+_PLENTY = 20_000  # Batches.
 _BURST = 4  # A wait of this many times the mean is that for a new block.
 _COMPILING = 20  # A step that takes this many times its usual time has met a new shape.
 
@@ -124,7 +125,8 @@ def _input_alone(
     for _ in source:
         moments.append(stages.now())
         seconds, done = moments[-1] - moments[0], len(moments) - 1
-        if (done >= least and seconds >= _LEAST_SECONDS) or (done > 8 and seconds > _MOST_SECONDS):
+        is_enough = done >= least and (seconds >= _LEAST_SECONDS or done >= _PLENTY)
+        if is_enough or (done > 8 and seconds > _MOST_SECONDS):
             break
         if isinstance(batches, Iterator) and done >= steps:  # The rest is needed for the step.
             break

@@ -181,7 +181,7 @@ def _told(seconds: dict[str, float], speedup: float, timings: Timings, found: st
             found,
         ]
     real, replayed, waiting = seconds["real"], seconds["replayed"], 1 - 1 / speedup
-    verdict = "waits for its input" if waiting >= _WAITS else "hardly waits for its input:"
+    verdict = "waits for its input" if waiting >= _WAITS else "waits for its input only"
     lines = [
         f"The loop {verdict} {waiting:.0%} of the time. Free input would make it {speedup:,.1f}x as fast.",
         f"A step takes {_time(real)} on real input, and {_time(replayed)} on one batch replayed. "

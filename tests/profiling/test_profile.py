@@ -1,0 +1,233 @@
+"""`stats` and `profile`, on a clock that moves only when a test says so."""
+
+import json
+import os
+import copy
+from functools import partial
+from importlib import import_module
+from itertools import count, islice
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import recordkit as rk
+import recordkit.transforms as T
+from recordkit import stages
+from recordkit.dataset.fetch.mapped import MappedFetcher
+from recordkit.format import framing
+from recordkit.images.tiles import can_tile
+from recordkit.kinds.packed_bits import Bits
+from recordkit.profiling import remedies
+from recordkit.transforms import render
+from tests.oracles import ids
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:No ccache found")
+
+
+class Clock:
+    time = 0.0
+
+    def spend(self, seconds, result=None):
+        self.time += seconds
+        return result
+
+    def step(self, seconds):
+        return lambda batch: self.spend(seconds)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr(stages, "now", lambda: clock.time)
+    monkeypatch.setattr(remedies, "usable_cores", lambda: 4)
+    return clock
+
+
+def slow(monkeypatch, clock, owner, name, seconds):
+    """Make a function of ours take this long."""
+    real = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: clock.spend(seconds, real(*given)))
+
+
+class Foreign:
+    def __init__(self, clock, seconds, every=1):
+        self.clock, self.seconds, self.every = clock, seconds, every
+
+    def __iter__(self):
+        for number in range(40):
+            yield self.clock.spend(self.seconds * (number % self.every == 0), {"x": np.ones(3)})
+
+
+def test_stats_count_what_was_delivered_and_where_the_time_went(numbered, clock):
+    split = numbered(1000)
+    loader = rk.Loader(split, 10, transform=lambda r, rng: clock.spend(0.001, r), threads=0)
+    assert loader.stats()["waiting"] == loader.stats()["records"] == 0
+    for number, _ in enumerate(loader, 1):
+        clock.spend(0.03)
+        assert loader.stats()["records"] == 10 * number
+    stats = json.loads(json.dumps(copy.deepcopy(loader).stats()))
+    assert stats["bytes"] == sum(map(os.path.getsize, split.files))
+    assert (stats["seconds"], stats["waiting"]) == pytest.approx((4, 0.25))
+    assert stats["stages"]["function"] == pytest.approx(1)
+    assert [*stats["stages"]] == ["fetch", "check", "decode", "transform", "function", "finish"]
+    list(islice(loader, 3))
+    assert loader.stats().records == 1030
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", ["torch", "paddle"])
+def test_stats_include_the_work_of_workers(tmp_path, framework):
+    rows = [{"tokens": [1] * (n % 9)} for n in range(3000)]
+    split = rk.convert(rk.sources.Records(rows), tmp_path, split="train=1")["train"]
+    load = import_module(f"recordkit.{framework}").load
+    loader = load(split, 7, transform=lambda record, rng: record, num_workers=1, remainder="pad")
+    running = iter(loader)
+    next(running)
+    first = loader.stats()
+    list(running)
+    stats = loader.stats()
+    assert (stats["records"], stats["bytes"]) == (3000, sum(map(os.path.getsize, split.files)))
+    assert all(stats["stages"][name] > first["stages"][name] for name in ("check", "function"))
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    """Records that need every stage."""
+    schema = {
+        "bits": rk.Field("bits", (8,)),
+        "x": rk.Field("uint8", (8, 8)),
+        "t": rk.Field("int64", [None]),
+    }
+    rows = [{"bits": [1] * 8, "x": np.ones((8, 8), "u1"), "t": [n] * (n % 3)} for n in range(64)]
+    return rk.convert(rk.sources.Records(rows, schema=schema), tmp_path, split="train=1")["train"]
+
+
+@pytest.mark.parametrize(
+    ("stage", "owner", "name", "seconds", "advice"),
+    [
+        ("fetch", MappedFetcher, "find", 0.3, "threads=4"),
+        ("check", framing, "first_damage", 0.3, "threads=4"),
+        ("transform", render, "map_shares", 0.3, "threads=4"),
+        ("finish", Bits, "unpacked", 0.04, "unpack=False"),
+    ],
+)
+def test_the_slow_stage_is_named(mixed, clock, monkeypatch, stage, owner, name, seconds, advice):
+    slow(monkeypatch, clock, owner, name, seconds)
+    loader = rk.Loader(mixed, 8, transform=T.RandomFlip(), threads=0, epochs=None)
+    found = rk.profile(loader, clock.step(0.01))
+    assert (found.bottleneck, found.noisy) == (stage, False)
+    assert found.speedup == pytest.approx(4.75 if seconds > 0.1 else 5, rel=0.1)
+    assert advice in found.advice
+    assert stage in str(found)
+
+
+@pytest.mark.skipif(not can_tile(), reason="the JPEG extension was not built")
+@pytest.mark.parametrize(("side", "advice"), [(500, "--shorter-side 256"), (280, "--store tiled")])
+def test_photos_get_the_remedy_that_fits_their_size(tmp_path, clock, monkeypatch, side, advice):
+    (tmp_path / "in").mkdir()
+    for number in range(4):
+        Image.new("RGB", (side, side), number).save(tmp_path / f"in/{number}.jpg")
+    split = rk.convert(rk.sources.Images(tmp_path / "in"), tmp_path / "out", split="train=1")[
+        "train"
+    ]
+    slow(monkeypatch, clock, render, "map_shares", 0.1)
+    monkeypatch.setattr(remedies, "usable_cores", lambda: 1)
+    found = rk.profile(rk.Loader(split, 4, transform=T.RandomResizedCrop(224), threads=1), steps=3)
+    assert (found.bottleneck, found.waiting) == ("decode", 1)
+    assert found.advice.startswith(f"Convert with {advice}")
+    assert "counts as decode" in " ".join(str(found).split())
+
+
+@pytest.mark.parametrize(("every", "seconds"), [(1, 0.03), (8, 0.24)])
+def test_a_foreign_loader_gets_the_gain_and_no_stage(clock, every, seconds):
+    found = rk.profile(Foreign(clock, seconds, every), clock.step(0.01), steps=48)
+    assert (found.bottleneck, found.stages, found.noisy) == ("input", {}, False)
+    assert (found.speedup, found.waiting) == pytest.approx((4, 0.75))
+    assert "really ran" in str(found)
+    assert rk.profile(Foreign(clock, seconds, every), clock.step(1)).bottleneck == "model"
+
+
+def test_compiling_is_left_out_and_queued_work_is_waited_for(clock):
+    calls, queued = count(), []
+
+    def step(batch):
+        queued.append(0.1)
+        clock.spend(30 if next(calls) in (0, 1, 70) else 0)
+        return {"loss": SimpleNamespace(block_until_ready=wait)}
+
+    def wait():
+        while queued:
+            clock.spend(queued.pop())
+
+    found = rk.profile(Foreign(clock, 0.001), step)
+    assert (found.bottleneck, found.noisy) == ("model", False)
+    assert found.seconds == pytest.approx({"real": 0.1, "replayed": 0.1, "alone": 0.001}, rel=0.1)
+
+
+def test_input_that_slows_the_step_counts_as_waiting(clock):
+    last = []
+
+    def step(batch):
+        clock.spend(0.01 if last and batch["x"] is last[-1] else 0.02)
+        last.append(batch["x"])
+
+    found = rk.profile(Foreign(clock, 0.001), step)
+    assert found.waiting == pytest.approx(0.52, abs=0.02)
+    assert "uses its cores" in " ".join(str(found).split())
+
+
+def test_rounds_that_disagree_give_no_verdict(clock):
+    calls = count()
+    found = rk.profile(
+        Foreign(clock, 0.001), lambda b: clock.spend(0.03 if next(calls) < 25 else 0.01)
+    )
+    assert found.noisy
+    assert str(found).startswith("The machine is too noisy to tell.")
+
+
+@pytest.mark.parametrize(
+    "framework", [None, *(pytest.param(n, marks=pytest.mark.slow) for n in ("torch", "tensorflow"))]
+)
+def test_a_loader_stays_where_it_was(numbered, clock, framework):
+    def function(record, rng):
+        return clock.spend(0.01, record)
+
+    split, load = (
+        numbered(40),
+        import_module(f"recordkit.{framework}").load if framework else rk.Loader,
+    )
+    make = partial(load, split, 4, shuffle=True, transform=function, threads=0)
+    loader, untouched = make(), make()
+    assert ids(loader) == ids(untouched)
+    wrapped = loader.map(lambda batch: batch) if framework == "tensorflow" else loader
+    assert rk.profile(wrapped, clock.step(0.001), steps=6).bottleneck == "function"
+    assert ids(loader) == ids(untouched)
+    if framework != "tensorflow":
+        running = iter(loader)
+        seen, state = ids(islice(running, 3)), loader.state_dict()
+        rk.profile(loader, steps=6)
+        assert (loader.state_dict(), loader.stats()["records"]) == (state, 92)
+        assert seen + ids(running) == ids(untouched)
+
+
+def test_it_shows_in_a_notebook_and_plots(clock, tmp_path):
+    found = rk.profile(Foreign(clock, 0.03), clock.step(0.01))
+    assert "<b>The loop waits for its input 75% of the time." in found._repr_html_()
+    found.plot(tmp_path / "chart.png")
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (([],), "no batches"),
+        ((iter(range(9)), print), "ran out"),
+        ((3,), "iterable"),
+        (([1], 2), "function"),
+    ],
+)
+def test_what_cannot_be_profiled_is_refused(given, message):
+    with pytest.raises(rk.InputError, match=message):
+        rk.profile(*given)
