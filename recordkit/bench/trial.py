@@ -16,6 +16,7 @@ import numpy as np
 from recordkit import buffers
 from recordkit.bench.pipelines import count_records
 from recordkit.columns import Array, Batch
+from recordkit.loader.loader import Loader
 
 _STATM = Path("/proc/self/statm")
 
@@ -25,26 +26,35 @@ class Trial:
     first_batch: float  # Seconds from asking for an iterator.
     batch_times: Array
     records_per_second: float
+    stages: dict[str, float]  # Only a Loader has any.
 
 
-def run_trial(batches: Iterable[Batch], seconds: float, cold: range | None = None) -> Trial:
-    """Read for `seconds` after the first batch, but for a number of records within `cold`.
+def run_trial(
+    batches: Iterable[Batch], seconds: float, cold: range | None = None, least: int = 0
+) -> Trial:
+    """Read for `seconds` after the first batch, but `least` records, or a number within `cold`.
 
     A cold trial takes at least what was read from the disk for it, and at most an epoch. Its rate
     includes the wait for the first batch, in which a shuffle buffer does much of its reading.
     """
+    before = _stages(batches)
     started = time.perf_counter()
     iterator = iter(batches)
     first = count_records(next(iterator))
     moments, records = [time.perf_counter()], 0
-    least, most = (cold.start, cold.stop) if cold else (0, math.inf)
+    least, most = (cold.start, cold.stop) if cold else (least, math.inf)
     while len(moments) < 3 or (
         first + records < (most if moments[-1] - moments[0] < seconds else least)
     ):
         records += count_records(next(iterator))
         moments.append(time.perf_counter())
     counted, since = (first + records, started) if cold else (records, moments[0])
-    return Trial(moments[0] - started, np.diff(moments), counted / (moments[-1] - since))
+    stages = {name: total - before[name] for name, total in _stages(batches).items()}
+    return Trial(moments[0] - started, np.diff(moments), counted / (moments[-1] - since), stages)
+
+
+def _stages(batches: Iterable[Batch]) -> dict[str, float]:
+    return batches.stats()["stages"] if isinstance(batches, Loader) else {}
 
 
 def drop_from_cache(files: Iterable[str]) -> None:

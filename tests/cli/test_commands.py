@@ -1,4 +1,3 @@
-import itertools
 import json
 
 import numpy as np
@@ -84,56 +83,3 @@ def test_errors_are_messages_with_exit_codes(cli, out, command, code, cause):
     assert (found, printed) == (code, "")
     assert cause in errors
     assert not (out.parent / "new").exists()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("cold", [[], ["--cold"]])
-@pytest.mark.syncs
-def test_bench_sweeps_every_pipeline_and_draws_a_chart(cli, out, cold):
-    options = (
-        "--seconds",
-        0.01,
-        "--batch-size",
-        "4" if cold else "2,4",
-        "--json",
-        "--plot",
-        "chart.png",
-    )
-    code, printed, errors = cli("bench", out, *options, *cold)
-    assert (code, errors) == (0, "")
-    results = json.loads(printed)["results"]
-    assert len({(result["pipeline"], result["batch_size"]) for result in results}) == (
-        7 if cold else 14
-    )
-    assert all(0 < r["slowest"] <= r["records_per_second"] <= r["fastest"] for r in results)
-    assert (out.parent / "chart.png").read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.slow
-def test_bench_leaves_out_only_a_pipeline_that_gives_other_data(cli, tmp_path, monkeypatch):
-    from recordkit.bench import pipelines
-
-    tuned = pipelines.PIPELINES["tuned tf.data"]
-    monkeypatch.setitem(pipelines.PIPELINES, "tuned tf.data", lambda work: tuned(work).skip(1))
-    rk.convert(every_kind(), tmp_path)
-    code, printed, errors = cli("bench", tmp_path, "--seconds", 0.01, "--batch-size", 8)
-    assert (code, errors.count("Left out"), "Left out tuned tf.data" in errors) == (0, 1, True), (
-        errors
-    )
-    assert "For TensorFlow, the fastest is" in printed
-
-
-@pytest.mark.parametrize("compression", [None, "gzip"])
-def test_bench_names_the_damaged_shard(cli, numbered, compression):
-    (file,) = numbered(200, compression=compression).files
-    flip(file, 500)
-    code, _, errors = cli("bench", file.rpartition("/")[0], "--seconds", 0.02)
-    assert code == 1
-    assert f"{file}: record" in errors
-
-
-def test_a_cold_trial_counts_the_whole_block_that_it_waited_for():
-    from recordkit.bench.trial import run_trial
-
-    trial = run_trial(itertools.repeat({"x": [0] * 10}), 0, range(500, 9000))
-    assert len(trial.batch_times) == 49

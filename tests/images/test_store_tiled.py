@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import recordkit as rk
-from recordkit.bench.present import about_jpeg
+from recordkit.bench.advice import about_jpeg
 from recordkit.images.tiles import can_tile, is_tiled
 from recordkit.native import extensions
 from tests.jpeg_kinds import jpeg_kinds

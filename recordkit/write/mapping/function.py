@@ -54,7 +54,7 @@ class Function:
             raise unreadable(file, error) from None
         return cls(text, digest(text, name), os.path.abspath(file), name)
 
-    def loaded(self) -> Callable[[Batch], Any]:
+    def loaded(self, accepts: Callable[[Any], bool] = callable) -> Callable[[Batch], Any]:
         """Return the function itself. A file runs once in each process."""
         with _LOADING:
             if self._loaded is None:
@@ -63,7 +63,7 @@ class Function:
                 except (Exception, SystemExit) as error:
                     what = self.file or "the function of map"
                     raise InputError(f"Cannot load {what}:\n{users_traceback(error)}") from None
-                if not callable(found):
+                if not accepts(found):
                     raise OptionError(f"{self.file} defines no function {self.name!r}.")
                 self._loaded = found
             return self._loaded
