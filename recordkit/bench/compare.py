@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,6 @@ from recordkit.loader.pipeline import Pipeline
 from recordkit.loader.read_ahead import STRETCH_BYTES
 from recordkit.parallel.progress import Bar
 from recordkit.storage.cache import with_empty_cache
-from recordkit.threads import usable_cores
 
 log = logging.getLogger("recordkit")
 
@@ -75,8 +75,8 @@ def compare(rows: Sequence[Row], seconds: float, cold: bool) -> Results:
         bar.update()
         if batches is None:
             return _cold_trial(row, seconds)
-        least = _records_ahead(row.work) if isinstance(batches, Loader) else 0
-        return run_trial(batches, seconds, least=least)
+        ends = _block_ends(row.work) if isinstance(batches, Loader) else None
+        return run_trial(batches, seconds, ends=ends)
 
     with bar, silenced():
         built = [
@@ -105,13 +105,15 @@ def _pipeline(work: Work) -> Pipeline:
     return Pipeline(work.split, LoaderOptions.of(work.loader_options, batch_size=work.batch_size))
 
 
-def _records_ahead(work: Work) -> int:
-    """Return how far to read to get past the blocks that were made along with the first batch."""
+def _block_ends(work: Work) -> Iterator[int]:
+    """Yield the counts of batches at which a Loader has handed out all that it made at once.
+
+    To stop elsewhere would count the wait for a block and not its records, or the reverse.
+    """
     pipeline = _pipeline(work)
-    threads = (
-        (usable_cores() if pipeline.blocks_ahead else 0) if work.threads is None else work.threads
-    )
-    return max(1, threads) * min(pipeline.plan.block_steps * work.batch_size, len(work.split)) + 1
+    at_once = max(1, work.threads or 0, pipeline.blocks_ahead)
+    ends = accumulate(block.steps for block in pipeline.plan.blocks(pipeline.plan.span(0)))
+    return islice(ends, at_once, None, at_once)
 
 
 def _cold_trial(row: Row, seconds: float) -> Trial:

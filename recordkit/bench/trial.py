@@ -30,10 +30,14 @@ class Trial:
 
 
 def run_trial(
-    batches: Iterable[Batch], seconds: float, cold: range | None = None, least: int = 0
+    batches: Iterable[Batch],
+    seconds: float,
+    cold: range | None = None,
+    ends: Iterable[int] | None = None,
 ) -> Trial:
-    """Read for `seconds` after the first batch, but `least` records, or a number within `cold`.
+    """Read for `seconds` after the first batch, but for a number of records within `cold`.
 
+    With `ends`, it goes on until it has taken one of those numbers of batches.
     A cold trial takes at least what was read from the disk for it, and at most an epoch. Its rate
     includes the wait for the first batch, in which a shuffle buffer does much of its reading.
     """
@@ -42,12 +46,16 @@ def run_trial(
     iterator = iter(batches)
     first = count_records(next(iterator))
     moments, records = [time.perf_counter()], 0
-    least, most = (cold.start, cold.stop) if cold else (least, math.inf)
+    least, most = (cold.start, cold.stop) if cold else (0, math.inf)
     while len(moments) < 3 or (
         first + records < (most if moments[-1] - moments[0] < seconds else least)
     ):
         records += count_records(next(iterator))
         moments.append(time.perf_counter())
+    if ends:
+        for _ in range(next(end for end in ends if end >= len(moments)) - len(moments)):
+            records += count_records(next(iterator))
+            moments.append(time.perf_counter())
     counted, since = (first + records, started) if cold else (records, moments[0])
     stages = {name: total - before[name] for name, total in _stages(batches).items()}
     return Trial(moments[0] - started, np.diff(moments), counted / (moments[-1] - since), stages)

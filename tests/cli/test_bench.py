@@ -122,3 +122,8 @@ def test_bench_names_the_damaged_shard(cli, numbered, compression):
 def test_a_cold_trial_counts_the_whole_block_that_it_waited_for():
     trial = run_trial(itertools.repeat({"x": [0] * 10}), 0, range(500, 9000))
     assert len(trial.batch_times) == 49
+
+
+def test_a_warm_trial_ends_with_a_block():
+    trial = run_trial(itertools.repeat({"x": [0]}), 0, ends=[2, 20, 40])
+    assert len(trial.batch_times) == 19

@@ -1,8 +1,8 @@
 """`stats` and `profile`, on a clock that moves only when a test says so."""
 
+import copy
 import json
 import os
-import copy
 from functools import partial
 from importlib import import_module
 from itertools import count, islice
