@@ -16,7 +16,7 @@ body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430 }
 body { max-width: 1080px; margin: 28px auto; padding: 0 20px }
 h1 { font-size: 26px; margin: 0 } h2 { font-size: 19px; margin: 28px 0 8px }
 h3 { font-size: 15px; margin: 14px 0 4px }
-h1, h3, li, figcaption { overflow-wrap: anywhere }
+h1, h3, li, figcaption, .card { overflow-wrap: anywhere }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 3px 12px; text-align: right; border-bottom: 1px solid #e3e7ec }
 th:first-child, td:first-child { text-align: left; padding-left: 0 }
