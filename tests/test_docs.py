@@ -20,7 +20,7 @@ from tests.oracles import ROOT, ids, run_python, write_tar
 from tests.pictures import write_alaska
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-REMOTE = [page for page in PAGES if page.stem in ("stores", "streaming", "clusters")]
+REMOTE = [page for page in PAGES if page.stem in ("streaming", "clusters")]
 TEXT, DETECTION = ROOT / "docs/text.md", ROOT / "docs/detection.md"
 
 
@@ -163,10 +163,32 @@ def test_each_layout_reaches_a_model(cli, tmp_path, monkeypatch):
         assert boxes and np.allclose(boxes, [15, 10, 45, 30], atol=1)
 
 
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+
+def anchors(page):
+    """Return the anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    code = "".join(file.read_text() for file in (ROOT / "recordkit").rglob("*.py"))
+    named = set(re.findall(r"docs/([\w-]+\.md)", code))
+    assert named and named <= {page.name for page in PAGES}
 
 
 @pytest.mark.slow
