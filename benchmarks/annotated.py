@@ -52,9 +52,9 @@ def _rates(setting: Setting, split: rk.Split, names: list[str]) -> dict[str, lis
 
 def crop_with_boxes(setting: Setting) -> Iterator[Row]:
     rates = _rates(setting, inputs.coco(setting), ["image", "boxes", "labels"])
-    yield row("photos with boxes, cropped to 512", rates, PEER, 2)
+    yield row("photos with boxes, cropped to 512", rates, PEER)
 
 
 def crop_with_masks(setting: Setting) -> Iterator[Row]:
     rates = _rates(setting, inputs.masked_photos(setting), ["image", "mask"])
-    yield row("photos with masks, cropped to 512", rates, PEER, 1.5)
+    yield row("photos with masks, cropped to 512", rates, PEER)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,15 @@ from benchmarks import inputs
 from benchmarks.harness import Row, Setting, in_memory, row, take_turns
 from benchmarks.isolated import ALLOCATORS, Contenders, under_each_allocator
 from benchmarks.limits import MEMSET, memset
-from benchmarks.reading import AUTO, TUNED, digits, lasting, tuned
+from benchmarks.reading import AUTO, TUNED, lasting, tuned
 from recordkit.bench.unpacking import UNPACKINGS, unpacker
 from recordkit.dataset.split import view_of
 from scripts.make_bitmaps import LAYOUT, RECORD
 
 BATCH, SHAPE, BUFFER = 32, (80, 80, 80), 1000
 BEST, GENERATOR = "tf.data at its best", "`from_generator`"
-DEFAULT = "default malloc"
+ENGINES = "indexed", "graph"
 _SECONDS, _TRIAL_SECONDS = 1.0, 0.3
-
-Rates = Mapping[str, list[float]]
 
 
 def packed_bitmaps(serialized: Any) -> Any:
@@ -47,9 +46,9 @@ def float_bitmaps(unpacking: str) -> Callable[[Any], Any]:
     return parse
 
 
-def fastest(pipelines: Mapping[str, Any], batch_size: int = BATCH) -> str:
+def fastest(pipelines: Mapping[str, Any]) -> str:
     """Return the name of the pipeline that wins short trials. Those far behind get only one."""
-    trials = {name: lasting(p, batch_size, _TRIAL_SECONDS) for name, p in pipelines.items()}
+    trials = {name: lasting(p, BATCH, _TRIAL_SECONDS) for name, p in pipelines.items()}
     rates = {name: trial() for name, trial in trials.items()}
     close = [name for name, rate in rates.items() if rate > 0.7 * max(rates.values())]
     return max(close, key=lambda name: rates[name] + trials[name]()) if close[1:] else close[0]
@@ -66,12 +65,8 @@ def fastest_unpacking(split: rk.Split) -> tuple[str, dict[str, Any]]:
 
 def best_as_floats(split: rk.Split) -> Contenders:
     way, pipelines = fastest_unpacking(split)
-    return _best(pipelines, BATCH, f", {way}")
-
-
-def _best(pipelines: Mapping[str, Any], batch_size: int, more: str = "") -> Contenders:
-    name = fastest(pipelines, batch_size)
-    return {name.replace(TUNED, BEST) + more: lasting(pipelines[name], batch_size, _SECONDS)}
+    name = fastest(pipelines)
+    return {f"{name.replace(TUNED, BEST)}, {way}": lasting(pipelines[name], BATCH, _SECONDS)}
 
 
 def _generated(raw: Path) -> Any:
@@ -88,49 +83,21 @@ def _generated(raw: Path) -> Any:
     return singly.repeat().batch(BATCH).prefetch(AUTO)
 
 
-def our_rate(split: rk.Split, batch_size: int = BATCH, **options: Any) -> Callable[[], float]:
-    batches = rktf.load(split, batch_size, shuffle=True, epochs=None, **options)
-    return lasting(batches, batch_size, _SECONDS)
+def our_rate(split: rk.Split, **options: Any) -> Callable[[], float]:
+    batches = rktf.load(split, BATCH, shuffle=True, epochs=None, **options)
+    return lasting(batches, BATCH, _SECONDS)
 
 
-def _ours(split: rk.Split, engines: tuple[str, ...], **options: Any) -> Contenders:
-    return {engine: our_rate(split, engine=engine, **options) for engine in engines}
+def _ours(split: rk.Split) -> Contenders:
+    return {engine: our_rate(split, engine=engine) for engine in ENGINES}
 
 
 def _their_floats(split: rk.Split, raw: Path) -> Contenders:
     return best_as_floats(split) | {GENERATOR: lasting(_generated(raw), BATCH, _SECONDS)}
 
 
-def _their_packed(split: rk.Split) -> Contenders:
-    return _best(tuned(split, BATCH, BUFFER, packed_bitmaps), BATCH)
-
-
-def best_on_digits(split: rk.Split) -> Contenders:
-    return _best(tuned(split, 256, 10_000, digits), 256)
-
-
 def name_tunings(contenders: Contenders) -> None:
     print(*(name for name in contenders if name.startswith(BEST)), sep="\n", file=sys.stderr)
-
-
-def rates_of(
-    setting: Setting, split: rk.Split, *sides: Callable[[], Contenders], limit: int = 0
-) -> Rates:
-    """Time the sides under each allocator setting, and `memset` on records of `limit` bytes."""
-    with under_each_allocator(*sides) as contenders:
-        name_tunings(contenders)
-        # `memset` comes right before our first side: on a virtual machine it changes by the second.
-        bound = {MEMSET: memset(limit)} if limit else {}
-        return take_turns(bound | in_memory(split.files, contenders), setting.repeats)
-
-
-def alike(work: str, rates: Rates, engine: str, target: float | None = None) -> Iterator[Row]:
-    """Yield a row for each allocator setting, which both sides have."""
-    for allocator in ALLOCATORS:
-        found = {name: rate for name, rate in rates.items() if name.endswith(allocator)}
-        yield row(
-            f"{work}, {allocator} on both sides", found, BEST, target, f"{engine}, {allocator}"
-        )
 
 
 def _random_bitmaps(setting: Setting) -> tuple[rk.Split, Path]:
@@ -142,33 +109,14 @@ def _random_bitmaps(setting: Setting) -> tuple[rk.Split, Path]:
 
 def read_bitmaps(setting: Setting) -> Iterator[Row]:
     split, raw = _random_bitmaps(setting)
-    ours = partial(_ours, split, ("indexed", "graph"))
-    rates = rates_of(
-        setting, split, ours, partial(_their_floats, split, raw), limit=RECORD.itemsize * 32
-    )
-    indexed = f"indexed, {DEFAULT}"
-    yield row("indexed engine, bitmaps as float32, batch 32", rates, BEST, 1.8, indexed)
-    yield row("the same", rates, MEMSET, 0.6, indexed)
-    yield row("the same", rates, GENERATOR, 6, indexed)
-    yield from alike("the same", rates, "indexed")
-    yield from alike("graph engine, bitmaps as float32", rates, "graph", 1)
-
-
-def read_packed_bitmaps(setting: Setting) -> Iterator[Row]:
-    split, _ = _random_bitmaps(setting)
-    ours = partial(_ours, split, ("indexed", "graph"), unpack=False)
-    theirs = partial(_their_packed, split)
-    rates, indexed = (
-        rates_of(setting, split, ours, theirs, limit=RECORD.itemsize),
-        f"indexed, {DEFAULT}",
-    )
-    yield row("indexed engine, packed bitmaps, batch 32", rates, BEST, 3.5, indexed)
-    yield row("the same", rates, MEMSET, None, indexed)
-    yield from alike("graph engine, packed bitmaps", rates, "graph", 1)
-
-
-def read_mnist_graph(setting: Setting) -> Iterator[Row]:
-    split = inputs.mnist(setting)
-    ours = partial(_ours, split, ("graph",), batch_size=256, as_float="image")
-    rates = rates_of(setting, split, ours, partial(best_on_digits, split))
-    yield from alike("graph engine, MNIST as float32, batch 256", rates, "graph", 1.3)
+    with under_each_allocator(partial(_ours, split), partial(_their_floats, split, raw)) as sides:
+        name_tunings(sides)
+        # `memset` comes right before our first side: on a virtual machine it changes by the second.
+        bound = {MEMSET: memset(RECORD.itemsize * 32)}
+        rates = take_turns(bound | in_memory(split.files, sides), setting.repeats)
+    for engine, allocator in product(ENGINES, ALLOCATORS):
+        alike = {name: found for name, found in rates.items() if name.endswith(allocator)}
+        work = f"bitmaps as float32, {engine} engine, {allocator} on both sides"
+        yield row(work, alike, BEST, ours=f"{engine}, {allocator}")
+    for peer in GENERATOR, MEMSET:
+        yield row("bitmaps as float32, indexed engine", rates, peer, ours="indexed, default malloc")

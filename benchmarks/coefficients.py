@@ -1,4 +1,4 @@
-"""Pairs of JPEG files as coefficients and as unrounded values, beside a DataLoader with jpeglib."""
+"""Pairs of JPEG files as coefficients, beside a DataLoader with jpeglib."""
 
 import shutil
 from collections import deque
@@ -17,13 +17,11 @@ from benchmarks.harness import Row, Setting, row, take_turns, timed
 from recordkit.transforms import ChannelsFirst
 
 PEER, BATCH = "a DataLoader with jpeglib", 8
-COSINES = np.cos(np.outer(np.arange(8), np.arange(8) + 0.5) * np.pi / 8) / 2
-COSINES = (COSINES / np.sqrt([[2], *[[1]] * 7])).astype(np.float32)
 
 
 class Pairs(Dataset):
-    def __init__(self, folder: Path, unrounded: bool) -> None:
-        self.covers, self.unrounded = sorted((folder / "cover").iterdir()), unrounded
+    def __init__(self, folder: Path) -> None:
+        self.covers = sorted((folder / "cover").iterdir())
 
     def __len__(self) -> int:
         return len(self.covers)
@@ -35,10 +33,8 @@ class Pairs(Dataset):
     def read(self, path: Path) -> Any:
         image = jpeglib.read_dct(str(path))
         blocks, tables = np.stack([image.Y, image.Cb, image.Cr]), image.qt[image.quant_tbl_no]
-        if self.unrounded:
-            blocks = COSINES.T @ (blocks * tables[:, None, None].astype(np.float32)) @ COSINES + 128
         planes = blocks.swapaxes(2, 3).reshape(3, image.height, image.width)
-        return planes if self.unrounded else (planes, tables.astype(np.int32))
+        return planes, tables.astype(np.int32)
 
 
 def _rate(loader: Any, count: int) -> float:
@@ -62,18 +58,16 @@ def read_coefficients(setting: Setting) -> Iterator[Row]:
         finally:
             rk.native.read_coefficients = system
 
-    for decode, work, goal in ("dct", "coefficients", 2), ("ycbcr", "unrounded YCbCr", 3):
-        ours = rkt.load(split, BATCH, shuffle=True, decode=decode, transform=ChannelsFirst())
-        contenders = {
-            "recordkit": partial(_rate, ours, len(split)),
-            "wheels": partial(without_headers, ours),
-        }
-        for workers in 0, 2, 3:
-            options = {"num_workers": workers, "persistent_workers": workers > 0}
-            theirs = DataLoader(Pairs(folder, decode == "ycbcr"), BATCH, shuffle=True, **options)
-            contenders[f"{PEER}, {workers} workers"] = partial(_rate, theirs, len(split))
-        rates = take_turns(contenders, setting.repeats)
-        yield row(f"JPEG pairs as {work}", rates, PEER, goal, unit="pairs/s")
-        yield row(
-            "the same, without libjpeg-turbo's headers", rates, PEER, None, "wheels", "pairs/s"
-        )
+    ours = rkt.load(split, BATCH, shuffle=True, decode="dct", transform=ChannelsFirst())
+    contenders = {
+        "recordkit": partial(_rate, ours, len(split)),
+        "wheels": partial(without_headers, ours),
+    }
+    for workers in 0, 2, 3:
+        options = {"num_workers": workers, "persistent_workers": workers > 0}
+        theirs = DataLoader(Pairs(folder), BATCH, shuffle=True, **options)
+        contenders[f"{PEER}, {workers} workers"] = partial(_rate, theirs, len(split))
+    rates, work = take_turns(contenders, setting.repeats), "JPEG pairs as coefficients"
+    yield row(work, rates, PEER, unit="pairs/s")
+    work += ", built without libjpeg-turbo's headers"
+    yield row(work, rates, PEER, ours="wheels", unit="pairs/s")

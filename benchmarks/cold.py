@@ -1,7 +1,6 @@
 """Reading from the disk itself. The files leave the page cache before each timing."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,11 @@ import tensorflow as tf
 
 import recordkit as rk
 import recordkit.tensorflow as rktf
-from benchmarks import inputs
-from benchmarks.harness import Row, Setting, read_through, row, take_turns, timed
+from benchmarks.harness import Row, Setting, row, take_turns
 from benchmarks.reading import TUNED, drained, tuned
 from recordkit.bench.trial import drop_from_cache
-from scripts.make_bitmaps import LAYOUT
 
 RECORDS, VALUES, BATCH = 100_000_000, 160, 256  # With its framing, a record takes 194 bytes.
-IN_ORDER = "reading the files in order"
 
 
 def _parse(serialized: Any) -> Any:
@@ -33,7 +29,7 @@ def _cold(folder: Path, prepare: Callable[[rk.Split], Callable[[], float]]) -> f
     return measure()
 
 
-def read_cold_small(setting: Setting) -> Iterator[Row]:
+def read_cold(setting: Setting) -> Iterator[Row]:
     """The start of an epoch over 19 GB. Little of it is read twice, so memory hardly helps."""
     if not (folder := setting.work / f"small-{RECORDS}").exists():
         values = np.broadcast_to(np.arange(VALUES, dtype="u1"), (RECORDS, VALUES))
@@ -53,28 +49,7 @@ def read_cold_small(setting: Setting) -> Iterator[Row]:
         name: partial(theirs, name) for name in tuned(rk.open(folder)["train"], 1, 1, _parse)
     }
     rates = take_turns({n: partial(_cold, folder, p) for n, p in prepared.items()}, setting.repeats)
-    yield row("cold, 100 million small records, `shuffle=True`", rates, TUNED, 0.5, "exact")
-    yield row('the same, `shuffle="stream"`', rates, TUNED, 5, "stream")
-
-
-def read_cold_bitmaps(setting: Setting) -> Iterator[Row]:
-    """An epoch of packed bitmaps. The peer checks and delivers nothing."""
-    source = rk.sources.Binary(inputs.collection(setting, 48_000), layout=LAYOUT)
-    folder = rk.convert(source, setting.fresh("written"), split="train=1", progress=False).path
-
-    def ours(split: rk.Split) -> Callable[[], float]:
-        loader = rk.Loader(split, 32, shuffle="stream", unpack=False)
-        return lambda: timed(lambda: sum(1 for _ in loader), len(split))
-
-    def in_order(threads: int, split: rk.Split) -> Callable[[], float]:
-        def read() -> None:
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(read_through, split.files))
-
-        return lambda: timed(read, len(split))
-
-    prepared = {"recordkit": ours} | {
-        f"{IN_ORDER}, {n} at a time": partial(in_order, n) for n in (1, 2)
-    }
-    rates = take_turns({n: partial(_cold, folder, p) for n, p in prepared.items()}, setting.repeats)
-    yield row('cold bitmaps, `shuffle="stream"`', rates, IN_ORDER, 0.8)
+    setting.fresh(folder.name)
+    for shuffle, ours_named in ('"stream"', "stream"), (True, "exact"):
+        work = f"19 GB of small records from a cold disk, `shuffle={shuffle}`"
+        yield row(work, rates, TUNED, ours=ours_named)

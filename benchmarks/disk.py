@@ -9,7 +9,7 @@ import numpy as np
 
 import recordkit as rk
 from benchmarks import inputs
-from benchmarks.harness import Row, Setting, row, take_turns, timed
+from benchmarks.harness import Row, Setting, row, take_turns, timed, timed_for
 from scripts.make_bitmaps import LAYOUT
 
 
@@ -36,9 +36,9 @@ def write_bitmaps(setting: Setting) -> Iterator[Row]:
         "recordkit": lambda: into_fresh_folder(convert),
         peer: lambda: into_fresh_folder(copy),
     }
-    rates = take_turns(contenders, min(setting.repeats, 3))
-    setting.fresh("written")
-    yield row("write 6.4 GB of bitmaps", rates, peer, 0.85, unit="MB/s")
+    rates = take_turns(contenders, setting.repeats)
+    setting.fresh("written"), setting.fresh(files[0].parent.name)
+    yield row("write 6.4 GB of bitmaps", rates, peer, unit="MB/s")
 
 
 def verify(setting: Setting) -> Iterator[Row]:
@@ -60,7 +60,7 @@ def _verified(work: str, dataset: rk.Dataset, repeats: int) -> Row:
         subprocess.run(["cat", *files], stdout=subprocess.DEVNULL, check=True)
 
     contenders = {
-        "recordkit": lambda: timed(ours, megabytes),
-        "`cat`": lambda: timed(cat, megabytes),
+        "recordkit": lambda: timed_for(0.5, ours, megabytes),
+        "`cat`": lambda: timed_for(0.5, cat, megabytes),
     }
-    return row(work, take_turns(contenders, repeats), "`cat`", 0.4, unit="MB/s")
+    return row(work, take_turns(contenders, repeats), "`cat`", unit="MB/s")

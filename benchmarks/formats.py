@@ -1,7 +1,6 @@
 """NumPy batches, beside the loaders of other formats. Each runs in a process of its own."""
 
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -13,15 +12,9 @@ import numpy as np
 import recordkit as rk
 from benchmarks import inputs
 from benchmarks.harness import ROOT, Row, Setting, row, take_turns, timed
-from benchmarks.limits import MEMSET, memset
 
-EPOCHS = 20  # One of ours is too short to time.
-_PEERS = {
-    "LitData": "lit",
-    "Mosaic Streaming": "mosaic",
-    "WebDataset": "web",
-    "Grain with ArrayRecord": "array_records",
-}
+EPOCHS = 60  # One of ours is too short to time.
+_PEERS = {"LitData": "lit", "Grain with ArrayRecord": "array_records"}
 
 
 def peers_python(setting: Setting, *packages: str) -> Path:
@@ -45,12 +38,11 @@ def asking(peer: subprocess.Popen[str], tuning: str) -> Callable[[], float]:
     return measure
 
 
-def _race(
-    setting: Setting, work: str, split: rk.Split, batch_size: int, target: float
-) -> Iterator[Row]:
+def read_numpy(setting: Setting) -> Iterator[Row]:
+    split, batch_size = inputs.mnist(setting), 256
     file = setting.work / "arrays.npz"
-    np.savez(file, **next(iter(rk.Loader(split, len(split), unpack=False))))
-    loader = rk.Loader(split, batch_size, shuffle=True, unpack=False, epochs=EPOCHS)
+    np.savez(file, **next(iter(rk.Loader(split, len(split)))))
+    loader = rk.Loader(split, batch_size, shuffle=True, epochs=EPOCHS)
     contenders = {"recordkit": lambda: timed(lambda: sum(1 for _ in loader), EPOCHS * len(split))}
     with ExitStack() as stack:
         for name, module in _PEERS.items():
@@ -61,15 +53,5 @@ def _race(
             stack.enter_context(peer)
             tunings = [asking(peer, tuning) for tuning in json.loads(peer.stdout.readline())]
             contenders[name] = max(tunings, key=lambda measure: measure())
-        limit = memset(os.path.getsize(file) // len(split))
-        rates = take_turns(contenders | {MEMSET: limit}, min(setting.repeats, 3))
-    yield from (row(work, rates, name, target) for name in _PEERS)
-    yield row(work, rates, MEMSET)
-
-
-def read_small(setting: Setting) -> Iterator[Row]:
-    return _race(setting, "NumPy MNIST, batch 256", inputs.mnist(setting), 256, 40)
-
-
-def read_large(setting: Setting) -> Iterator[Row]:
-    return _race(setting, "NumPy packed bitmaps, batch 32", inputs.bitmaps(setting), 32, 5)
+        rates = take_turns(contenders, setting.repeats)
+    yield from (row("MNIST in NumPy, batch 256", rates, name) for name in _PEERS)

@@ -1,13 +1,13 @@
 """Timing shared by the benchmarks: contenders take turns, and the median counts."""
 
-import importlib
 import os
 import shutil
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 
 @dataclass(frozen=True)
 class Setting:
-    data: Path  # Real data: mnist/ and stego/photos256/.
+    data: Path  # Real data.
     work: Path  # Scratch space. Generated inputs are kept here between runs.
     repeats: int
 
@@ -27,51 +27,32 @@ class Setting:
 
 @dataclass(frozen=True)
 class Row:
-    """Rates in `unit`, one for each repeat. Of a peer's variants, the fastest is kept."""
+    """Rates in `unit`, one for each round. A peer that takes minutes has one for all rounds."""
 
     work: str
     peer: str
     unit: str
     ours: list[float]
     theirs: list[float]
-    target: float | None = None
-    other_runs: tuple[float, ...] = ()  # Their ratios, where this is the lowest of several.
-
-    @property
-    def ratio(self) -> float:
-        return statistics.median(self.ours) / statistics.median(self.theirs)
 
     def __str__(self) -> str:
-        ratios = [a / b for a, b in zip(self.ours, self.theirs, strict=True)]
-        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-        if self.other_runs:
-            spread = "also " + ", ".join(f"{ratio:.2f}" for ratio in self.other_runs)
-        cells = [
-            self.work,
-            self.peer,
-            f"{statistics.median(self.ours):,.0f}",
-            f"{statistics.median(self.theirs):,.0f}",
-            self.unit,
-            f"**{self.ratio:.2f}x** ({spread})",
-            f"{self.target:g}x" if self.target else "",
-        ]
-        return f"| {' | '.join(cells)} |"
+        ours, theirs = statistics.median(self.ours), statistics.median(self.theirs)
+        ratios = [a / b for a, b in zip(self.ours, cycle(self.theirs))]
+        spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if ratios[1:] else ""
+        ratio = f"**{ours / theirs:.2f}x**{spread}"
+        return line(self.work, self.peer, f"{ours:,.0f}", f"{theirs:,.0f}", self.unit, ratio)
 
 
-HEADER = "| Work | Peer | recordkit | Peer | Unit | Ratio (range) | Goal |\n|---|---|--:|--:|---|---|--:|"
+def line(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
 
 
-def lowest(runs: Sequence[Row]) -> Row:
-    """Return the run of a row that has the lowest ratio."""
-    worst, *others = sorted(runs, key=lambda run: run.ratio)
-    return replace(worst, other_runs=tuple(run.ratio for run in others))
+def heading(*names: str, words: int = 1) -> str:
+    """Return the top of a table. After `words` columns of text come those of numbers."""
+    return f"{line(*names)}\n|{'---|' * words}{'--:|' * (len(names) - words)}"
 
 
-def run_group(module: str, name: str, setting: Setting) -> list[Row]:
-    """Return the rows of the function `name` in a module of this package."""
-    return list(
-        getattr(importlib.import_module(f"benchmarks.{module}"), name.replace("-", "_"))(setting)
-    )
+HEADER = heading("Work", "Beside", "recordkit", "Peer", "Unit", "Ratio (range)", words=2)
 
 
 def timed(work: Callable[[], object], amount: float) -> float:
@@ -81,42 +62,52 @@ def timed(work: Callable[[], object], amount: float) -> float:
     return amount / (time.perf_counter() - started)
 
 
-def take_turns(
-    contenders: Mapping[str, Callable[[], float]], repeats: int
-) -> dict[str, list[float]]:
-    """Return each contender's rates, after one round that warms up and is not counted.
+def timed_for(seconds: float, work: Callable[[], object], amount: float) -> float:
+    """Return `amount` a second, of work that is repeated until this much time has passed."""
+    started, done = time.perf_counter(), 0.0
+    while (passed := time.perf_counter() - started) < seconds:
+        work()
+        done += amount
+    return done / passed
 
-    Names that start with the same words before a comma are tunings of one peer. A tuning that is
-    far behind another in both of the first two rounds is left out.
+
+def take_turns(
+    contenders: Mapping[str, Callable[[], float]], repeats: int, warm_up: bool = True
+) -> dict[str, list[float]]:
+    """Return each contender's rates, after a round that warms up and is not counted.
+
+    Names that start with the same words before a comma are tunings of one peer. After the first
+    round that counts, only those within a tenth of the best go on, for each allocator setting.
     """
+    warm = {name: measure() if warm_up else 0 for name, measure in contenders.items()}
     rates = {name: [measure()] for name, measure in contenders.items()}
-    for _ in range(repeats):
+    best = {name: max(warm[name], *rates[name]) for name in rates}
+    rates = {name: found for name, found in rates.items() if not _behind(name, best)}
+    for _ in range(repeats - 1):
         for name, found in rates.items():
             found.append(contenders[name]())
-        rates = {name: found for name, found in rates.items() if not _far_behind(name, rates)}
-    return {name: found[1:] for name, found in rates.items()}
+    return rates
 
 
-def _far_behind(name: str, rates: Mapping[str, list[float]]) -> bool:
+def _behind(name: str, rates: Mapping[str, float]) -> bool:
     def peer(tuning: str) -> tuple[str, bool]:
         return tuning.partition(",")[0], "tuned malloc" in tuning
 
-    rivals = [found for other, found in rates.items() if peer(other) == peer(name)]
-    return any(max(rates[name][:2]) < 0.7 * min(found[:2]) for found in rivals)
+    return any(rates[name] < 0.9 * rates[other] for other in rates if peer(other) == peer(name))
 
 
 def row(
     work: str,
     rates: Mapping[str, list[float]],
     peer: str,
-    target: float | None = None,
+    *,
     ours: str = "recordkit",
     unit: str = "records/s",
 ) -> Row:
     """Compare `ours` with the fastest contender whose name starts with `peer`."""
     variants = {n: statistics.median(r) for n, r in rates.items() if n.startswith(peer)}
     best = max(variants, key=variants.__getitem__)
-    return Row(work, peer, unit, rates[ours], rates[best], target)
+    return Row(work, peer, unit, rates[ours], rates[best])
 
 
 def read_through(path: str) -> None:

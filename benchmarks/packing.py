@@ -9,15 +9,16 @@ import json
 import shutil
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 import recordkit as rk
-from benchmarks.harness import Row, Setting, row, take_turns, timed
+from benchmarks.harness import HEADER, Row, Setting, heading, line, timed
 from recordkit.columns import Batch, Ints, Ragged, offsets_of
 
 EXAMPLES, LENGTH = 1_000_000, 1024
-BINS = 100, 1000  # More bins leave Grain less padding.
+BINS, MORE_BINS, PART = 100, 1000, 100_000  # More bins leave Grain less padding, and take longer.
 
 
 class Lists(rk.sources.Source):
@@ -38,48 +39,49 @@ class Lists(rk.sources.Source):
         return str(len(self.lists.values))
 
 
-def pack_gsm8k(setting: Setting) -> Iterator[Row]:
+def pack_gsm8k(setting: Setting) -> Iterator[str]:
     """The lengths are those of its problems with their answers, at four bytes to a token."""
-    if (path := setting.data / "gsm8k/test.jsonl").exists():
-        texts = ("\n".join(json.loads(line).values()) for line in path.read_text().splitlines())
-        lengths = [-(-len(text.encode()) // 4) for text in texts]
-        yield _compared("gsm8k", np.random.default_rng(0).choice(lengths, EXAMPLES), setting)
+    problems = (setting.data / "gsm8k/test.jsonl").read_bytes().splitlines()
+    lengths = [-(-len("\n".join(json.loads(each).values()).encode()) // 4) for each in problems]
+    return _compared("GSM8K's lengths", np.random.default_rng(0).choice(lengths, EXAMPLES), setting)
 
 
-def pack_long_tail(setting: Setting) -> Iterator[Row]:
+def pack_long_tail(setting: Setting) -> Iterator[str]:
     lengths = np.random.default_rng(0).lognormal(4.3, 1.1, EXAMPLES).clip(1, LENGTH)
-    yield _compared("long-tailed", lengths.astype(np.int64), setting)
+    return _compared("long-tailed", lengths.astype(np.int64), setting)
 
 
-def _compared(name: str, lengths: Ints, setting: Setting) -> Row:
+def _compared(name: str, lengths: Ints, setting: Setting) -> Iterator[str]:
     import grain
     from grain.experimental import FirstFitPackIterDataset
 
-    source, records = Lists(lengths), dict[str, int]()
-    examples = [{"tokens": tokens} for tokens in source.lists]
+    source, padding = Lists(lengths), dict[str, str]()
+
+    def note(side: str, examples: int, records: int) -> None:
+        padding[side] = f"{1 - lengths[:examples].sum() / (records * LENGTH):.2%}"
 
     def ours() -> float:
-        out = setting.fresh("packed")
-        work = partial(rk.convert, source, out, pack={"tokens": LENGTH}, split="train=1")
-        rate, records["recordkit"] = timed(work, len(lengths)), len(rk.open(out)["train"])
+        out, options = setting.fresh("packed"), {"split": "train=1", "progress": False}
+        rate = timed(partial(rk.convert, source, out, pack={"tokens": LENGTH}, **options), EXAMPLES)
+        note("recordkit", EXAMPLES, len(rk.open(out)["train"]))
         shutil.rmtree(out)
         return rate
 
-    def theirs(bins: int) -> float:
+    def theirs(side: str, bins: int, count: int) -> float:
+        examples = [{"tokens": tokens} for tokens in islice(source.lists, count)]
         # Grain's reading threads only slow it down on data that is in memory.
         options = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
         given = grain.MapDataset.source(examples).to_iter_dataset(options)
         packed = FirstFitPackIterDataset(
             given, length_struct={"tokens": LENGTH}, num_packing_bins=bins
         )
-        return timed(
-            lambda: records.update({f"{bins:,} bins": sum(1 for _ in packed)}), len(lengths)
-        )
+        return timed(lambda: note(side, count, sum(1 for _ in packed)), count)
 
-    peers = {f"Grain's first-fit, {bins} bins": partial(theirs, bins) for bins in BINS}
-    rates = take_turns({"recordkit": ours, **peers}, setting.repeats)
-    padding = ", ".join(
-        f"{side} {1 - lengths.sum() / (n * LENGTH):.2%}" for side, n in records.items()
+    rates = [ours() for _ in range(setting.repeats)]
+    peer = max(  # Should more bins be faster too, that rate counts.
+        theirs(f"Grain, {BINS} bins", BINS, EXAMPLES),
+        theirs(f"Grain, {MORE_BINS:,} bins, on {PART:,} examples", MORE_BINS, PART),
     )
-    work = f"Packing {name} lengths into {LENGTH:,} (padding: {padding})"
-    return row(work, rates, "Grain's first-fit", 10, unit="examples/s")
+    work = f"pack {EXAMPLES:,} examples into records of {LENGTH:,}, {name}"
+    yield from (HEADER, str(Row(work, "Grain's first-fit", "examples/s", rates, [peer])), "")
+    yield from (heading("Share of padding", *padding), line(name, *padding.values()))

@@ -14,13 +14,23 @@ import numpy as np
 import pyarrow as pa
 
 import recordkit as rk
-from benchmarks.harness import Row, Setting, in_memory, row, take_turns, timed
+from benchmarks.harness import (
+    Row,
+    Setting,
+    heading,
+    in_memory,
+    line,
+    row,
+    take_turns,
+    timed,
+    timed_for,
+)
 from benchmarks.isolated import Contenders, isolated, race
 from recordkit.bench.trial import watching_memory
 from recordkit.columns import offsets_of
 from recordkit.threads import usable_cores
 
-RECORDS, BATCH, VOCABULARY, LONGEST = 100_000, 32, 50_257, 8192
+RECORDS, BATCH, VOCABULARY, LONGEST = 40_000, 32, 50_257, 8192
 SETS = "GSM8K's lengths", "long-tailed"
 CHARACTERS_A_TOKEN = 3.4  # Of GSM8K, with GPT-2's tokenizer.
 BUCKETED: dict[str, Any] = {"shuffle": True, "pad": True, "bucket_by": "tokens"}
@@ -66,10 +76,10 @@ def _counted(batches: Iterable[Any], split: rk.Split) -> tuple[int, int]:
 
 def _torch_epochs(loaders: dict[str, Any], split: rk.Split) -> Contenders:
     def measure(name: str) -> float:
-        if name in unchecked:
-            _counted(loaders[name], split)
+        if name in unchecked:  # The round that warms up checks the batches.
             unchecked.remove(name)
-        return timed(lambda: deque(loaders[name], 0), len(split))
+            return timed(lambda: _counted(loaders[name], split), len(split))
+        return timed_for(0.5, lambda: deque(loaders[name], 0), len(split))
 
     unchecked = set(loaders)
     return {name: partial(measure, name) for name in loaders}
@@ -166,13 +176,13 @@ def pad_torch(setting: Setting) -> Iterator[Row]:
         files = [*rk.open(folder)["train"].files, *map(str, saved.glob("*.arrow"))]
         with race(partial(_our_torch, folder), partial(_their_torch, folder, saved)) as contenders:
             rates = take_turns(in_memory(files, contenders), setting.repeats)
-        yield row(f"padded batches of {BATCH} in PyTorch, {name}", rates, DATASETS, 10)
-        yield row("the same", rates, ARROW)
+        work = f"padded batches of {BATCH} in PyTorch, {name}"
+        yield from (row(work, rates, peer) for peer in (DATASETS, ARROW))
 
 
 def _tensorflow_epochs(pipelines: dict[str, Any], split: rk.Split) -> Contenders:
     def measure(batches: Any) -> float:
-        return timed(lambda: batches.reduce(0, lambda count, _: count + 1), len(split))
+        return timed_for(0.5, lambda: batches.reduce(0, lambda count, _: count + 1), len(split))
 
     for name, batches in pipelines.items():
         padding, size = _counted(batches.as_numpy_iterator(), split)
@@ -251,19 +261,17 @@ def bucket_tensorflow(setting: Setting) -> Iterator[Row]:
         with race(*sides) as contenders:
             warm = in_memory(rk.open(folder)["train"].files, contenders)
             rates = take_turns(warm, setting.repeats)
-        yield row(f"bucketed batches of {BATCH} in TensorFlow, {name}", rates, BUCKETS, 4)
-        yield row("the same", rates, WINDOWS)
+        work = f"bucketed batches of {BATCH} in TensorFlow, {name}"
+        yield from (row(work, rates, peer) for peer in (BUCKETS, WINDOWS))
 
 
-def bucket_padding(setting: Setting) -> Iterator[Row]:
-    """The ratio is the share of padding, so less is better. The goal is under 0.10."""
+def bucket_padding(setting: Setting) -> Iterator[str]:
+    yield heading(f"Share of padding in batches of {BATCH}", "`pad=True`", "With `bucket_by`")
     for name in SETS:
         split = rk.open(_converted(setting, _table(setting, name, RECORDS)))["train"]
-        orders = {"bucketed": BUCKETED, "plain": {"shuffle": True, "pad": True}}
-        for order, options in orders.items():
-            padding, size = _counted(rk.Loader(split, BATCH, **options), split)
-            work = f"padding in {order} batches, {name}"
-            yield Row(work, "all tokens", "tokens", [padding], [size])
+        orders = {"shuffle": True, "pad": True}, BUCKETED
+        counts = [_counted(rk.Loader(split, BATCH, **options), split) for options in orders]
+        yield line(name, *(f"{padding / size:.1%}" for padding, size in counts))
 
 
 def _memory(folder: Path) -> Contenders:
@@ -275,12 +283,12 @@ def _memory(folder: Path) -> Contenders:
     return {"memory": measure}
 
 
-def bucket_memory(setting: Setting) -> Iterator[Row]:
+def bucket_memory(setting: Setting) -> Iterator[str]:
+    yield heading("Memory for a bucketed epoch", "100,000 records", "1,000,000 records")
     for name in SETS:
-        found, table = [], _table(setting, name, RECORDS)
+        found, table = [], _table(setting, name, 100_000)
         for copies in 1, 10:
             folder = _converted(setting, pa.concat_tables([table] * copies))
             with isolated(partial(_memory, folder), {}) as measures:
-                found.append([measures["memory"]()])
-        work = f"memory for a bucketed epoch of {10 * RECORDS:,} records, {name}"
-        yield Row(work, f"{RECORDS:,} records", "MB", found[1], found[0])
+                found.append(f"{measures['memory']():.0f} MB")
+        yield line(name, *found)

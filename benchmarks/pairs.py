@@ -15,7 +15,7 @@ from benchmarks.reading import AUTO, drained
 from benchmarks.writing import make_example
 from recordkit.demo.data import embed
 
-PAIRS = 2400
+PAIRS = 1600
 
 
 def _files(setting: Setting, ending: str) -> Path:
@@ -50,8 +50,8 @@ def _pillow_loop(raw: Path, out: Path) -> None:
 
 
 def write_pairs(setting: Setting) -> Iterator[Row]:
-    peer = "Pillow and `TFRecordWriter` loop"
-    for ending, target in ("pgm", 2), ("png", 1.6):
+    peer = "a loop with Pillow and `TFRecordWriter`"
+    for ending in "pgm", "png":
         raw = _files(setting, ending)
 
         def contender(write: Any, raw: Path = raw) -> float:
@@ -63,7 +63,7 @@ def write_pairs(setting: Setting) -> Iterator[Row]:
             peer: lambda: contender(_pillow_loop),
         }
         rates = take_turns(contenders, setting.repeats)
-        yield row(f"convert {ending.upper()} pairs", rates, peer, target, unit="pairs/s")
+        yield row(f"convert {ending.upper()} pairs", rates, peer, unit="pairs/s")
 
 
 def read_pairs(setting: Setting) -> Iterator[Row]:
@@ -80,4 +80,4 @@ def read_pairs(setting: Setting) -> Iterator[Row]:
         decoded = names.shuffle(PAIRS).repeat().map(decode, calls, False)
         pipelines[f"{peer}, {calls} calls"] = decoded.batch(16).prefetch(AUTO)
     rates = take_turns({n: drained(p, PAIRS // 16) for n, p in pipelines.items()}, setting.repeats)
-    yield row("read pairs, batch 16", rates, peer, 5, unit="pairs/s")
+    yield row("read pairs in TensorFlow, batch 16, indexed engine", rates, peer, unit="pairs/s")

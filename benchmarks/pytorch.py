@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import recordkit as rk
 import recordkit.torch as rkt
 from benchmarks import inputs
-from benchmarks.harness import Row, Setting, row, take_turns, timed
+from benchmarks.harness import Row, Setting, row, take_turns, timed_for
 
 
 def _as_image(record: dict[str, Any]) -> Any:
@@ -29,7 +29,7 @@ def read_torch(setting: Setting) -> Iterator[Row]:
         split.files[0], str(next(out.glob("*.idx"))), description, 10_000, _as_image
     )
     tensors = TensorDataset(*map(torch.from_numpy, arrays.values()))
-    package, memory = "`tfrecord` DataLoader", "`TensorDataset` DataLoader"
+    package, memory = "a DataLoader with `tfrecord`", "a DataLoader with `TensorDataset`"
     loaders = {"recordkit": rkt.load(split, 256, shuffle=True, x="image", y="label")}
     for workers in (0, 2):
         options = {"num_workers": workers, "persistent_workers": workers > 0}
@@ -40,8 +40,9 @@ def read_torch(setting: Setting) -> Iterator[Row]:
         assert sum(len(labels) for _, labels in loader) == len(split)
 
     contenders = {
-        n: lambda each=each: timed(lambda: epoch(each), len(split)) for n, each in loaders.items()
+        n: lambda each=each: timed_for(1, lambda: epoch(each), len(split))
+        for n, each in loaders.items()
     }
     rates = take_turns(contenders, setting.repeats)
-    yield row("MNIST in PyTorch, batch 256", rates, package, 15)
-    yield row("MNIST in PyTorch, batch 256", rates, memory, 3)
+    yield row("MNIST in PyTorch, batch 256", rates, package)
+    yield row("MNIST in PyTorch, batch 256", rates, memory)

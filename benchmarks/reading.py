@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,20 +14,19 @@ import recordkit.tensorflow as rktf
 from benchmarks import inputs, tfds
 from benchmarks.harness import Row, Setting, row, take_turns
 from benchmarks.isolated import Contenders, race
-from benchmarks.limits import MEMSET, memset
 from recordkit.dataset.split import view_of
 
 tf.get_logger().setLevel("ERROR")
 
 AUTO = tf.data.AUTOTUNE
 TUNED = "tuned tf.data"
-LOOPED = "tf.data tuned for that loop"
+CASTING = "tf.data with a cast"
 
 
-def drained(dataset: Any, steps: int, in_graph: bool = True) -> Callable[..., float]:
+def drained(dataset: Any, steps: int) -> Callable[..., float]:
     """Return a function that times `steps` batches of a new iterator, its start included.
 
-    In the graph, no Python runs between batches, as in a compiled training loop.
+    No Python runs between batches, as in a compiled training loop.
     """
 
     def add(state: Any, batch: Any) -> Any:
@@ -39,12 +39,8 @@ def drained(dataset: Any, steps: int, in_graph: bool = True) -> Callable[..., fl
     # Closing an iterator can wait for the autotuner to wake, so the clock stops at the last batch.
     def measure(steps: int = steps) -> float:
         started = time.time()
-        if in_graph:
-            count, ended = graph_loop(tf.constant(steps, tf.int64))
-            return int(count) / (float(ended) - started)
-        iterator = iter(dataset)
-        count = sum(len(tf.nest.flatten(next(iterator))[0]) for _ in range(steps))
-        return count / (time.time() - started)
+        count, ended = graph_loop(tf.constant(steps, tf.int64))
+        return int(count) / (float(ended) - started)
 
     return measure
 
@@ -88,59 +84,42 @@ def digits(serialized: Any) -> Any:
         "label": tf.io.FixedLenFeature([], tf.int64),
     }
     example = tf.io.parse_example(serialized, spec)
-    pixels = tf.reshape(tf.io.decode_raw(example["image"], tf.uint8), [-1, 28, 28])
-    return tf.cast(pixels, tf.float32), example["label"]
+    return tf.reshape(tf.io.decode_raw(example["image"], tf.uint8), [-1, 28, 28]), example["label"]
 
 
-def _our_digits(split: rk.Split, size: int) -> Contenders:
-    def load(**options: Any) -> Any:
-        return rktf.load(split, size, shuffle=True, epochs=None, **options)
+def _cast(pixels: Any, labels: Any) -> Any:
+    return tf.cast(pixels, tf.float32), labels
 
-    def cast(batch: Any) -> Any:
-        return tf.cast(batch["image"], tf.float32), batch["label"]
 
-    unread = tf.data.Dataset.from_tensors(next(iter(load()))).repeat()  # The bound on any reader.
+def _our_digits(split: rk.Split) -> Contenders:
+    load = partial(rktf.load, split, shuffle=True, x="image", y="label")
     return {
-        "recordkit": drained(load(as_float="image"), 7500),
-        "map": drained(load().map(cast), 7500),
-        "unread": drained(unread.map(cast), 7500),
-        "graph": drained(load(as_float="image", engine="graph"), 240_000 // size),
-        "loop": drained(load(as_float="image"), 1000, in_graph=False),
+        "recordkit": drained(load(64).repeat(), 20_000),  # The README's call, epoch after epoch.
+        "as_float": drained(load(256, epochs=None, as_float="image"), 7500),
+        "map": drained(load(256, epochs=None).map(_cast), 7500),
+        "graph": drained(load(256, epochs=None, as_float="image", engine="graph"), 1200),
     }
 
 
-def _their_digits(split: rk.Split, size: int, stored: dict[str, Path]) -> Contenders:
-    pipelines = tuned(split, size, 10_000, digits)
-    contenders = {name: drained(p, 240_000 // size) for name, p in pipelines.items()}
-    if stored:
-        contenders |= {f"{LOOPED}, {n}": drained(p, 1000, False) for n, p in pipelines.items()}
+def _their_digits(split: rk.Split, stored: dict[str, Path]) -> Contenders:
+    contenders = {name: drained(p, 4800) for name, p in tuned(split, 64, 10_000, digits).items()}
+    for name, floats in tuned(split, 256, 10_000, lambda batch: _cast(*digits(batch))).items():
+        contenders[name.replace(TUNED, CASTING)] = drained(floats, 1200)
     for kind, folder in stored.items():
-        contenders[f"TFDS, {kind}"] = drained(tfds.batches(folder, size), 120)
+        contenders[f"TFDS, {kind}"] = drained(tfds.batches(folder, 64), len(split) // 64)
     return contenders
 
 
-def _digit_rates(setting: Setting, size: int, stored: dict[str, Path]) -> dict[str, list[float]]:
-    split = inputs.mnist(setting)
-    with race(
-        partial(_our_digits, split, size), partial(_their_digits, split, size, stored)
-    ) as both:
-        return take_turns(both | {MEMSET: memset(28 * 28 * 4)}, setting.repeats)
-
-
 def read_mnist(setting: Setting) -> Iterator[Row]:
-    arrays = inputs.mnist_arrays(setting)
+    arrays, split = inputs.mnist_arrays(setting), inputs.mnist(setting)
     stored = {kind: tfds.write(arrays, kind, setting.fresh(kind)) for kind in tfds.STORED}
-    work, rates = "TensorFlow MNIST as float32, batch 256", _digit_rates(setting, 256, stored)
-    yield row(work, rates, TUNED, 7)
-    yield row("the same", rates, "TFDS", 40)
-    yield row("the same", rates, MEMSET)
-    yield row("the same, cast in a `map`", rates, TUNED, 7, ours="map")
-    yield row("the same, in a Python loop", rates, LOOPED, ours="loop")
-    yield row("one batch in memory, cast in a `map`", rates, TUNED, ours="unread")
-
-
-def read_mnist_32(setting: Setting) -> Iterator[Row]:
-    rates = _digit_rates(setting, 32, {})
-    yield row("TensorFlow MNIST as float32, batch 32", rates, TUNED, 4)
-    yield row("the same, cast in a `map`", rates, TUNED, ours="map")
-    yield row("the same, graph engine", rates, TUNED, 1, ours="graph")
+    with race(partial(_our_digits, split), partial(_their_digits, split, stored)) as contenders:
+        rates = take_turns(contenders, setting.repeats)
+    for peer in TUNED, "TFDS":
+        yield row("MNIST as uint8, batch 64, indexed engine", rates, peer)
+    for ours, work in {
+        "as_float": "MNIST with `as_float`, batch 256, indexed engine",
+        "map": "MNIST cast to float32 in a `map`, batch 256, indexed engine",
+        "graph": "MNIST with `as_float`, batch 256, graph engine",
+    }.items():
+        yield replace(row(work, rates, CASTING, ours=ours), peer=TUNED)

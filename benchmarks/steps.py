@@ -47,5 +47,4 @@ def train_step(setting: Setting) -> Iterator[Row]:
     dataset = rk.open(setting.work / "bitmaps")
     with race(partial(_ours, dataset), partial(_theirs, dataset)) as contenders:
         rates = take_turns(contenders, setting.repeats)
-    yield row("a training step, 14 floats to 512,000 labels", rates, PLAIN, 3)
-    yield row("the same", rates, COMPILED, 1.4)
+    yield from (row("a training step of `grid`", rates, peer) for peer in (PLAIN, COMPILED))

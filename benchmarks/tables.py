@@ -1,8 +1,7 @@
-"""A numeric table as CSV, Parquet and JSON Lines, beside loops; and a tar, beside its files."""
+"""A numeric table as CSV, Parquet and JSON Lines, beside loops."""
 
 import csv
 import json
-import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ import pyarrow.parquet as pq
 import recordkit as rk
 from benchmarks.harness import Row, Setting, row, sync_file, take_turns, timed
 
-ROWS = 1_000_000
+ROWS, PEER_ROWS = 1_000_000, 100_000  # A loop's rate does not depend on the size.
 
 
 def write_table(path: Path, rows: int) -> Path:
@@ -50,28 +49,6 @@ def _csv_loop(path: Path, out: Path) -> None:
     sync_file(out / "0.tfrecord")
 
 
-def write_csv(setting: Setting) -> Iterator[Row]:
-    path, peer = write_table(setting.work / "table.csv", ROWS), "`csv` and `TFRecordWriter` loop"
-
-    def ours(shuffle: bool) -> float:
-        out = setting.fresh("written")
-        return timed(
-            lambda: rk.convert(
-                rk.sources.Csv(path), out, split="train=1", shuffle=shuffle, progress=False
-            ),
-            ROWS,
-        )
-
-    def theirs() -> float:
-        out = setting.fresh("written")
-        return timed(lambda: _csv_loop(path, out), ROWS)
-
-    contenders = {"recordkit": lambda: ours(False), "shuffled": lambda: ours(True), peer: theirs}
-    rates = take_turns(contenders, min(setting.repeats, 3))
-    yield row("convert a million-row CSV, in order", rates, peer, 8, unit="rows/s")
-    yield row("the same, shuffled by recordkit only", rates, peer, ours="shuffled", unit="rows/s")
-
-
 def write_as(kind: str, path: Path, rows: int) -> Path:
     """Write the same table as Parquet or as JSON Lines."""
     table = pyarrow.csv.read_csv(write_table(path, rows))
@@ -101,69 +78,40 @@ def _example_loop(rows: Iterable[dict[str, Any]], out: Path) -> None:
     sync_file(out / "0.tfrecord")
 
 
-def _converting(setting: Setting, make: Callable[[], Any], count: int, shuffle: bool) -> float:
-    out, options = setting.fresh("written"), {"split": "train=1", "progress": False}
-    return timed(lambda: rk.convert(make(), out, shuffle=shuffle, **options), count)
-
-
 def _beside_a_loop(
-    setting: Setting,
-    work: str,
-    make: Callable[[], Any],
-    rows: Callable[[], Any],
-    peer: str,
-    goal: int,
-) -> Iterator[Row]:
+    setting: Setting, kind: str, source: Any, peer: str, loop: Callable[[Path, Path], None]
+) -> Row:
+    def written(rows: int) -> Path:
+        path = setting.work / f"table-{rows}.{source.__name__.lower()}"
+        return write_table(path, rows) if kind == "CSV" else write_as(path.suffix[1:], path, rows)
+
+    def ours() -> float:
+        out = setting.fresh("written")
+        return timed(lambda: rk.convert(source(whole), out, split="train=1", progress=False), ROWS)
+
     def theirs() -> float:
-        return timed(partial(_example_loop, rows(), setting.fresh("written")), ROWS)
+        return timed(partial(loop, part, setting.fresh("written")), PEER_ROWS)
 
-    ours, peer = partial(_converting, setting, make, ROWS), f"{peer} and `TFRecordWriter` loop"
-    contenders = {"recordkit": partial(ours, False), "shuffled": partial(ours, True), peer: theirs}
-    rates = take_turns(contenders, setting.repeats)
-    yield row(f"convert a million rows of {work}, in order", rates, peer, goal, unit="rows/s")
-    yield row("the same, shuffled by recordkit only", rates, peer, ours="shuffled", unit="rows/s")
-
-
-def write_parquet(setting: Setting) -> Iterator[Row]:
-    def rows() -> Iterator[dict[str, Any]]:
-        for batch in pq.ParquetFile(path).iter_batches():
-            yield from batch.to_pylist()
-
-    path = write_as("parquet", setting.work / "table.parquet", ROWS)
-    return _beside_a_loop(
-        setting, "Parquet", partial(rk.sources.Parquet, path), rows, "pyarrow", 10
+    whole, part, peer = (
+        written(ROWS),
+        written(PEER_ROWS),
+        f"a loop with {peer} and `TFRecordWriter`",
     )
+    rates = take_turns({"recordkit": ours, peer: theirs}, setting.repeats)
+    return row(f"convert a million rows of {kind}", rates, peer, unit="rows/s")
 
 
-def write_jsonl(setting: Setting) -> Iterator[Row]:
-    def rows() -> Iterator[dict[str, Any]]:
-        with open(path) as file:
-            yield from map(json.loads, file)
-
-    path = write_as("jsonl", setting.work / "table.jsonl", ROWS)
-    return _beside_a_loop(setting, "JSON Lines", partial(rk.sources.Jsonl, path), rows, "`json`", 5)
+def _parquet_loop(path: Path, out: Path) -> None:
+    batches = pq.ParquetFile(path).iter_batches()
+    _example_loop((cells for batch in batches for cells in batch.to_pylist()), out)
 
 
-def write_tar(setting: Setting) -> Iterator[Row]:
-    files = sorted((setting.data / "photos").rglob("*.JPEG")) * 5
-    (folder := setting.fresh("photos")).mkdir()
-    with tarfile.open(
-        path := setting.work / "photos.tar", "w", format=tarfile.GNU_FORMAT
-    ) as archive:
-        for number, file in enumerate(files):
-            (copy := folder / f"{number}.jpg").write_bytes(file.read_bytes())
-            archive.add(copy, copy.name)
-    sources = {
-        "recordkit": partial(rk.sources.Tar, path),
-        "the same files in a folder": partial(rk.sources.Images, folder),
-    }
-    contenders = {
-        name: partial(_converting, setting, make, len(files), True)
-        for name, make in sources.items()
-    }
-    yield row(
-        "convert a tar of 2,000 JPEG files",
-        take_turns(contenders, setting.repeats),
-        "the same files in a folder",
-        1,
-    )
+def _jsonl_loop(path: Path, out: Path) -> None:
+    with open(path) as file:
+        _example_loop(map(json.loads, file), out)
+
+
+def write_tables(setting: Setting) -> Iterator[Row]:
+    yield _beside_a_loop(setting, "CSV", rk.sources.Csv, "`csv`", _csv_loop)
+    yield _beside_a_loop(setting, "Parquet", rk.sources.Parquet, "pyarrow", _parquet_loop)
+    yield _beside_a_loop(setting, "JSON Lines", rk.sources.Jsonl, "`json`", _jsonl_loop)

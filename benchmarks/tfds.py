@@ -61,8 +61,5 @@ def batches(folder: Path, batch_size: int) -> Any:
     builder = tfds.builder_from_directory(folder)
     records = builder.as_dataset("train", shuffle_files=True, read_config=config)
     batched = records.repeat().shuffle(10_000).batch(batch_size)
-    as_floats = batched.map(
-        lambda batch: (tf.cast(batch["image"][..., 0], tf.float32), batch["label"]),
-        tf.data.AUTOTUNE,
-    )
-    return as_floats.prefetch(tf.data.AUTOTUNE)
+    pairs = batched.map(lambda batch: (batch["image"], batch["label"]), tf.data.AUTOTUNE)
+    return pairs.prefetch(tf.data.AUTOTUNE)

@@ -1,6 +1,7 @@
-"""Model quality and speed, from raw files, beside plain Keras on arrays in memory.
+"""Model quality, from raw files, beside plain Keras on arrays in memory.
 
-Run it as: python -m benchmarks.training DATA [JOB]...
+MNIST is a group of the benchmarks. The other jobs take minutes each:
+python -m benchmarks.training DATA [JOB]...
 """
 
 import json
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ import numpy as np
 from PIL import Image
 
 import recordkit as rk
+from benchmarks.harness import Setting, heading, line
 from recordkit.demo.data import embed, write_shapes
 from recordkit.tensorflow import unpack_bits
 from recordkit.train.models import make_recipe
@@ -103,16 +106,14 @@ JOBS = {
 }
 
 
-def main(data: str, *jobs: str) -> None:
-    print(
-        "| Job | Score | recordkit | Keras | Constant | Steps | Command | Steps/s | Keras steps/s |"
-    )
-    print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
+def table(data: Path, *jobs: str) -> Iterator[str]:
+    names = "Model", "Score", "recordkit", "Plain Keras", "Constant guess", "Steps"
+    yield heading(*names, "Seconds of the command", "Steps/s", "Keras's steps/s", words=2)
     for job in jobs or JOBS:
         model, source, options = JOBS[job]
         with tempfile.TemporaryDirectory() as scratch:
             raw = Path(scratch)
-            recordkit("convert", *source(Path(data), raw), "-o", raw / "out")
+            recordkit("convert", *source(data, raw), "-o", raw / "out")
             started = time.perf_counter()
             printed = recordkit(
                 "train", raw / "out", "-o", raw / "run", "--model", model, "--json", *options
@@ -120,13 +121,15 @@ def main(data: str, *jobs: str) -> None:
             seconds, run = time.perf_counter() - started, json.loads(printed)
             split, scores = list(run["scores"].items())[-1]
             quality, rate = plain_keras(rk.open(raw / "out"), model, run["steps"], split)
-        print(
-            f"| {job} | {split} {run['metric']} | **{scores[run['metric']]:.4f}** | {quality:.4f} "
-            f"| {scores['baseline']:.4f} | {run['steps']:,} | {seconds:.0f} s "
-            f"| {run['steps_per_second']:,.1f} | {rate:,.1f} |",
-            flush=True,
-        )
+        qualities = (f"{each:.4f}" for each in (scores[run["metric"]], quality, scores["baseline"]))
+        speeds = (f"{each:,.0f}" for each in (run["steps"], seconds, run["steps_per_second"], rate))
+        yield line(f"`{job}`", f"{split} {run['metric']}", *qualities, *speeds)
+
+
+def train_mnist(setting: Setting) -> Iterator[str]:
+    return table(setting.data, "mlp")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    for text in table(Path(sys.argv[1]), *sys.argv[2:]):
+        print(text, flush=True)

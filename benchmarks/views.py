@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tracemalloc
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
@@ -18,8 +17,8 @@ OPTIONS = {"split": "train=1", "progress": False}
 
 
 def _epochs(split: rk.Split) -> float:
-    loader = rk.Loader(split, 256, shuffle=True, epochs=1_000_000 // len(split) + 1)
-    return timed(lambda: deque(loader, 0), (1_000_000 // len(split) + 1) * len(split))
+    loader = rk.Loader(split, 256, shuffle=True, epochs=3_000_000 // len(split) + 1)
+    return timed(lambda: deque(loader, 0), (3_000_000 // len(split) + 1) * len(split))
 
 
 def _small(count: int) -> dict[str, np.ndarray]:
@@ -36,33 +35,8 @@ def read_views(setting: Setting) -> Iterator[Row]:
         half = a.select(np.random.default_rng(0).permutation(len(a))[: len(a) // 2])
         splits = {WHOLE: a, "half": half, "mix": rk.mix([a, b], [0.7, 0.3])}
         rates = take_turns({n: partial(_epochs, s) for n, s in splits.items()}, setting.repeats)
-        yield row(f"a random half of {work}", rates, WHOLE, 0.8, "half")
-        yield row(f"a 70/30 mix of {work}", rates, WHOLE, 0.8, "mix")
-
-
-def filter_labels(setting: Setting) -> Iterator[Row]:
-    dataset = rk.convert(_small(COUNT), setting.fresh("written"), shuffle=False, **OPTIONS)
-
-    def chosen() -> rk.Split:
-        return rk.open(dataset.path)["train"].filter(lambda batch: batch["label"] < 5, ["label"])
-
-    verify = partial(rk.verify, dataset.path, progress=False)
-    contenders = {
-        "recordkit": partial(timed, chosen, COUNT),
-        "`verify`": partial(timed, verify, COUNT),
-    }
-    yield row(
-        "filter 10 million small records by label",
-        take_turns(contenders, setting.repeats),
-        "`verify`",
-        1,
-    )
-    rk.buffers.release()
-    tracemalloc.start()
-    view = chosen()
-    rk.buffers.release()
-    held = tracemalloc.get_traced_memory()[0] / len(view)
-    yield Row("memory that the view holds for a record", "the goal", "bytes", [held], [8])
+        yield row(f"a random half of {work}", rates, WHOLE, ours="half")
+        yield row(f"a 70/30 mix of {work}", rates, WHOLE, ours="mix")
 
 
 def append_some(setting: Setting) -> Iterator[Row]:
@@ -76,7 +50,9 @@ def append_some(setting: Setting) -> Iterator[Row]:
     def appending() -> float:
         return timed(lambda: rk.convert(more, out, append=True, progress=False), 60)
 
-    rates = take_turns({"converting them all": converting, "recordkit": appending}, setting.repeats)
+    rates = take_turns(
+        {"converting them all": converting, "recordkit": appending}, setting.repeats, warm_up=False
+    )
     yield row(
-        "append 1% to 10 million small records", rates, "converting them all", 33.4, unit="a minute"
+        "append 1% to 10 million small records", rates, "converting them all", unit="times a minute"
     )

@@ -14,12 +14,8 @@ from benchmarks import inputs, tfds
 from benchmarks.harness import Row, Setting, row, sync_file, take_turns, timed
 from benchmarks.isolated import Contenders, race
 
-LOOP, REUSED = "`Example` loop", "one reused `Example`"
+LOOP, REUSED = "an `Example` loop", "one reused `Example`"
 BARE = "writing and syncing the bare pixels"
-
-
-def _arrays(setting: Setting, count: int) -> dict[str, np.ndarray]:
-    return {n: np.resize(a, (count, *a.shape[1:])) for n, a in inputs.mnist_arrays(setting).items()}
 
 
 def _into_new_folder(setting: Setting, write: Callable[[Path], object], count: int) -> float:
@@ -29,8 +25,9 @@ def _into_new_folder(setting: Setting, write: Callable[[Path], object], count: i
     return timed(lambda: write(out), count)
 
 
-def _ours(setting: Setting, count: int) -> Contenders:
-    arrays = _arrays(setting, count)
+def _ours(setting: Setting) -> Contenders:
+    arrays = inputs.mnist_arrays(setting)
+    count = len(arrays["label"])
 
     def convert(out: Path) -> None:
         rk.convert(arrays, out, split="train=1", progress=False)
@@ -45,8 +42,9 @@ def _ours(setting: Setting, count: int) -> Contenders:
     return {"recordkit": partial(median, convert), BARE: partial(median, bare)}
 
 
-def _theirs(setting: Setting, count: int, with_tfds: bool) -> Contenders:
-    arrays = _arrays(setting, count)
+def _theirs(setting: Setting) -> Contenders:
+    arrays = inputs.mnist_arrays(setting)
+    count = len(arrays["label"])
     images, labels = arrays["image"], arrays["label"]
 
     def loop(reuse: bool, out: Path) -> None:
@@ -66,24 +64,19 @@ def _theirs(setting: Setting, count: int, with_tfds: bool) -> Contenders:
 
     timing, part = partial(_into_new_folder, setting), {n: a[:20_000] for n, a in arrays.items()}
     contenders: Contenders = {LOOP: partial(timing, partial(loop, False), count)}
-    if with_tfds:
-        contenders[REUSED] = partial(timing, partial(loop, True), count)
-        for kind in tfds.STORED:
-            contenders[f"TFDS, {kind}"] = partial(timing, partial(tfds.write, part, kind), 20_000)
+    contenders[REUSED] = partial(timing, partial(loop, True), count)
+    for kind in tfds.STORED:
+        contenders[f"TFDS, {kind}"] = partial(timing, partial(tfds.write, part, kind), 20_000)
     return contenders
 
 
 def write_mnist(setting: Setting) -> Iterator[Row]:
     """Both sides shuffle arrays in memory into 8 shards, and sync them to disk."""
-    for work, count in ("write MNIST", 60_000), ("write 200,000 such records", 200_000):
-        theirs = partial(_theirs, setting, count, with_tfds=count == 60_000)
-        with race(partial(_ours, setting, count), theirs) as contenders:
-            rates = take_turns(contenders, setting.repeats)
-        yield row(work, rates, LOOP, 12)
-        yield row("the same", rates, BARE)
-        if count == 60_000:
-            yield row("the same", rates, REUSED)
-            yield row("the same", rates, "TFDS", 20)
+    with race(partial(_ours, setting), partial(_theirs, setting)) as contenders:
+        rates = take_turns(contenders, setting.repeats)
+    yield from (
+        row("write MNIST from arrays", rates, peer) for peer in (LOOP, REUSED, "TFDS", BARE)
+    )
 
 
 def make_example(**values: bytes | int) -> tf.train.Example:

@@ -1,8 +1,8 @@
 """Other formats, each as its documentation advises. They import nothing of recordkit.
 
-A module has `write(arrays, folder)`, and `loaders(arrays, folder, batch_size)`, which returns its
-tunings by name. Iterating over one gives a shuffled epoch, as dicts of columns. `remote` returns
-one such loader for a URL.
+A module has `write(arrays, folder)`. Its `loaders(arrays, folder, batch_size)` returns tunings by
+name, and iterating over one gives a shuffled epoch, as dicts of columns. Its `remote` returns one
+such loader for a URL.
 """
 
 from typing import Any

@@ -1,13 +1,11 @@
-"""Mosaic Streaming: MDS shards with fixed-shape arrays, read from a local folder."""
+"""Mosaic Streaming: MDS shards with fixed-shape arrays."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
 from streaming import MDSWriter, StreamingDataLoader, StreamingDataset
-from torch.utils.data import DataLoader
 
-from benchmarks.peers import Arrays, torch_loaders
+from benchmarks.peers import Arrays
 
 
 def write(arrays: Arrays, folder: Path) -> None:
@@ -19,16 +17,6 @@ def write(arrays: Arrays, folder: Path) -> None:
     with MDSWriter(out=str(folder / "shards"), columns=columns) as writer:
         for row in zip(*(a if a.ndim > 1 else a.tolist() for a in arrays.values()), strict=True):
             writer.write(dict(zip(arrays, row, strict=True)))
-
-
-def loaders(arrays: Arrays, folder: Path, batch_size: int) -> dict[str, Any]:
-    def make(**options: Any) -> Any:
-        # Two datasets may not share a folder.
-        copy = shutil.copytree(folder / "shards", folder / "-".join(options))
-        dataset = StreamingDataset(local=str(copy), shuffle=True, batch_size=batch_size)
-        return DataLoader(dataset, batch_size, **options)
-
-    return torch_loaders(make)
 
 
 def remote(arrays: Arrays, url: str, cache: str, batch_size: int, **options: Any) -> Any:

@@ -33,12 +33,6 @@ def _batches(arrays: Arrays, urls: list[str], batch_size: int) -> Any:
     )
 
 
-def loaders(arrays: Arrays, folder: Path, batch_size: int) -> dict[str, Any]:
-    batches = _batches(arrays, sorted(map(str, folder.iterdir())), batch_size)
-    workers = wds.WebLoader(batches, batch_size=None, num_workers=2, persistent_workers=True)
-    return {"in process": batches, "2 workers": workers}
-
-
 def remote(arrays: Arrays, url: str, cache: str, batch_size: int, **options: Any) -> Any:
     """It reads signed URLs through curl, which starts far sooner than the AWS command."""
     client = boto3.client("s3", config=Config(signature_version="s3v4"))
