@@ -268,7 +268,7 @@ def bucket_tensorflow(setting: Setting) -> Iterator[Row]:
 def bucket_padding(setting: Setting) -> Iterator[str]:
     yield heading(f"Share of padding in batches of {BATCH}", "`pad=True`", "With `bucket_by`")
     for name in SETS:
-        split = rk.open(_converted(setting, _table(setting, name, RECORDS)))["train"]
+        split = rk.open(_converted(setting, _table(setting, name, 100_000)))["train"]
         orders = {"shuffle": True, "pad": True}, BUCKETED
         counts = [_counted(rk.Loader(split, BATCH, **options), split) for options in orders]
         yield line(name, *(f"{padding / size:.1%}" for padding, size in counts))

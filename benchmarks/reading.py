@@ -97,7 +97,7 @@ def _our_digits(split: rk.Split) -> Contenders:
         "recordkit": drained(load(64).repeat(), 20_000),  # The README's call, epoch after epoch.
         "as_float": drained(load(256, epochs=None, as_float="image"), 7500),
         "map": drained(load(256, epochs=None).map(_cast), 7500),
-        "graph": drained(load(256, epochs=None, as_float="image", engine="graph"), 1200),
+        "graph": drained(load(256, epochs=None, as_float="image", engine="graph"), 2400),
     }
 
 
