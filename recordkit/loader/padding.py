@@ -1,6 +1,6 @@
 """`pad=`: lists as rectangles, with their lengths beside them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ Pad: TypeAlias = bool | str | Iterable[str] | Mapping[str, int | None] | None
 Widths: TypeAlias = bool | dict[str, int | None]
 
 _MOST_BLOCK_BYTES = 16_000_000_000
+_PACKED = "A packed field is stored with zeros, where its segment ids are 0."
 
 
 def length_of(name: str) -> str:
@@ -62,7 +63,7 @@ class Padding:
         """Refuse what does not fit the fields that are read. A function may change them all."""
         named = [*self.widths, *(self._value if isinstance(self._value, Mapping) else ())]
         if not self and not (isinstance(self._value, int) and self._value == 0):
-            raise OptionError("pad_value has nothing to fill. Pass pad=True too, or leave it out.")
+            raise OptionError(f"pad_value has nothing to fill. For lists, pass pad=True. {_PACKED}")
         for name in named:
             if not self.covers(name, True):
                 raise OptionError(f"pad_value names {name!r}, and pad does not. Add it to pad.")
@@ -70,10 +71,22 @@ class Padding:
                 found = f"is {fields[name]}" if name in fields else "is not among the fields read"
                 lists = ", ".join(n for n, field in fields.items() if is_list(field)) or "none"
                 raise OptionError(f"{name!r} {found}, so it cannot be padded. The lists: {lists}.")
+        if not has_function:
+            self._check_values([name for name, field in fields.items() if is_list(field)])
         for name, field in () if has_function else fields.items():
             if self.covers(name, is_list(field)):
                 self.filler(name, array_dtype(field), field.dtype == "bytes")
                 _check_free(name, fields)
+
+    def _check_values(self, lists: Collection[str]) -> None:
+        """Refuse a value that would fill nothing, such as one under a mistyped name."""
+        padded = [*dict.fromkeys((*self.widths, *(lists if self._all else ())))]
+        for name in self._value if isinstance(self._value, Mapping) else ():
+            if name not in padded:
+                raise OptionError(
+                    f"pad_value names {name!r}, which is not among the padded lists: "
+                    f"{', '.join(padded) or 'none'}. {_PACKED}"
+                )
 
     def filler(self, name: str, dtype: np.dtype[Any], is_bytes: bool = False) -> Array:
         """Return a column's padding, as an array of no dimensions. For text, 0 is the empty one."""
@@ -119,6 +132,7 @@ class Padding:
 
     def apply(self, columns: Batch, steps: int) -> tuple[Batch, dict[str, int]]:
         """Return a block of `steps` batches padded, and how many rows of each column were cut."""
+        self._check_values([name for name, column in columns.items() if isinstance(column, Ragged)])
         padded, cut = {}, {}
         for name, column in columns.items():
             if not self.covers(name, isinstance(column, Ragged)):

@@ -22,7 +22,7 @@ from recordkit.loader.blocks import Block, BlockPlan
 from recordkit.loader.cut_rows import CutRows
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.orders import choose_order
-from recordkit.loader.padding import Padding
+from recordkit.loader.padding import Padding, length_of
 from recordkit.loader.targets import listed
 from recordkit.schema import Schema, array_dtype, compressed_names
 from recordkit.stages import Spent, stage
@@ -67,7 +67,9 @@ class Pipeline:
         self.view, self.split, self.options = view_of(split), split, options
         stored, size = split.schema, options.image_size
         self.padding = Padding(options.pad, options.pad_value, stored)
-        self.names = [*dict.fromkeys(stored if options.fields is None else listed(options.fields))]
+        lists = {length_of(n): n for n in stored if self.padding and length_of(n) not in stored}
+        asked = stored if options.fields is None else listed(options.fields)
+        self.names = [*dict.fromkeys(lists.get(name, name) for name in asked)]
         if not self.names:
             raise OptionError("fields is empty. Name at least one, or pass None for all.")
         # A value for each box must go when its box does, so the boxes are read too.

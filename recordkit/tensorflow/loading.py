@@ -10,11 +10,13 @@ from recordkit.columns import Batch
 from recordkit.dataset.dataset import Folder
 from recordkit.dataset.split import Split, view_of
 from recordkit.errors import OptionError, one_of
+from recordkit.kinds import kind_of
 from recordkit.loader.options import LANES, LoaderOptions
-from recordkit.loader.padding import Pad
+from recordkit.loader.padding import Pad, length_of
 from recordkit.loader.pipeline import Pipeline
 from recordkit.loader.state import restore_state
 from recordkit.loader.targets import Names, Targets, listed
+from recordkit.schema import notes_of
 from recordkit.tensorflow.checkpoints import explain_failed_saves
 from recordkit.tensorflow.cutting import plain
 from recordkit.tensorflow.graph import graph_batches
@@ -94,7 +96,8 @@ def load(
     def select(batch: Batch) -> Any:
         chosen = targets(batch)
         if remainder == "pad" and y is not None:
-            return *chosen[:2], tf.cast(chosen[2], tf.float32)
+            weights = tf.cast(chosen[2], tf.float32)
+            return *chosen[:2], weights[(..., *[None] * _axes_of_the_loss(pipeline, y, batch))]
         return chosen
 
     if engine == "graph":
@@ -116,6 +119,17 @@ def load(
     batches = batches.with_options(options)
     batches._is_recordkits = True
     return batches
+
+
+def _axes_of_the_loss(pipeline: Pipeline, y: Names, batch: Batch) -> int:
+    """Keras takes a loss for each token or pixel, and does not spread a row's weight over those."""
+    if not isinstance(y, str):
+        return 0
+    schema = pipeline.split.schema
+    if y in schema and not kind_of(schema[y]).blends:
+        return 2
+    is_padded = bool(pipeline.padding) and length_of(y) in batch
+    return int(is_padded or bool(notes_of(schema).get(y, {}).get("packed")))
 
 
 def _chosen_engine(asked: str, pipeline: Pipeline, resumes: bool) -> str:

@@ -23,6 +23,17 @@ def boxes_among(fields: Mapping[str, Field]) -> dict[str, list[str]]:
     return {n: followers(fields, n) for n, field in fields.items() if kind_of(field).is_boxes}
 
 
+def check_follows(name: str, column: Ragged, boxes_name: str, boxes: Ragged) -> None:
+    own, right = column.lengths, boxes.lengths
+    if (wrong := (own > 0) & (own != right)).any():  # A record may lack an optional field.
+        row = int(wrong.argmax())
+        raise MisfitRecordError(
+            row,
+            f"{name!r} has {own[row]:,} values, and {boxes_name!r} {right[row]:,} boxes. It must "
+            "have one for each",
+        )
+
+
 class MovingBoxes:
     """It takes the calls of `Pictures`, for the boxes of some `rows` with images of this `size`."""
 
@@ -87,15 +98,8 @@ class MovedColumn:
         offsets, lengths = offsets_of(self._kept)[self.column.offsets], self.column.lengths
         result = {name: Ragged(self._values[self._kept], offsets)}
         for other, column in following.items():
-            # A record may lack an optional field altogether.
+            check_follows(other, column, name, self.column)
             has = column.lengths > 0
-            if (wrong := has & (column.lengths != lengths)).any():
-                row = int(wrong.argmax())
-                raise MisfitRecordError(
-                    row,
-                    f"{other!r} has {column.lengths[row]:,} values, and {name!r} {lengths[row]:,} "
-                    "boxes. It must have one for each",
-                )
             kept = self._kept[np.repeat(has, lengths)]
             result[other] = Ragged(column.values[kept], offsets_of(np.diff(offsets) * has))
         return result

@@ -4,14 +4,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from recordkit.columns import Batch, Ints
+from recordkit.columns import Batch, Ints, Ragged
 from recordkit.errors import InputError, OptionError, RecordkitError
 from recordkit.format.batches import records_of, unpacked
 from recordkit.kinds import kind_of
 from recordkit.permutation import uniform
 from recordkit.schema import Field, Schema
 from recordkit.stages import stage
-from recordkit.transforms.boxes import MisfitRecordError
+from recordkit.transforms.boxes import MisfitRecordError, check_follows
 from recordkit.transforms.built_in import BuiltInSteps, planned
 from recordkit.transforms.check_steps import JPEG_DTYPES, Fitting, Function
 from recordkit.transforms.coefficients import InexactError
@@ -90,6 +90,13 @@ class Transformer:
                 lambda row: np.random.default_rng((int(positions[row]), *key)),
                 threads,
             )
+            with stage("function"):  # Only a function makes it necessary.
+                columns = self.gatherer.columns(results, name_of, ask_more)
+            for boxes, names in self.fitting.boxes.items():
+                for name in names if isinstance(columns.get(boxes), Ragged) else ():
+                    if isinstance(columns.get(name), Ragged):
+                        check_follows(name, columns[name], boxes, columns[boxes])
+            return columns
         except InexactError as error:
             raise OptionError(
                 f"The transform cannot be exact on {name_of(error.index)}, since {error.reason}."
@@ -100,5 +107,3 @@ class Transformer:
             raise RecordkitError(
                 f"The transform failed on {name_of(error.index)}: {error.reason}"
             ) from error.__cause__
-        with stage("function"):  # Only a function makes it necessary.
-            return self.gatherer.columns(results, name_of, ask_more)

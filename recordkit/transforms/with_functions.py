@@ -188,7 +188,9 @@ def _called(function: Function, row: int, record: Batch, rng: Any) -> Batch:
     try:
         result = function(record, rng)
     except Exception as error:
-        raise StepError(row, f"{name} raised {type(error).__name__}: {error}") from error
+        is_unbegun = isinstance(error, TypeError) and not getattr(error.__traceback__, "tb_next", 1)
+        hint = ". A transform is called as fn(record, rng)." * is_unbegun
+        raise StepError(row, f"{name} raised {type(error).__name__}: {error}{hint}") from error
     if not isinstance(result, Mapping) or not result:
         raise StepError(row, f"{name} returned {type(result).__name__}. It must return the record.")
     return dict(result)

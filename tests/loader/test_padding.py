@@ -95,6 +95,19 @@ def test_x_can_name_the_lengths_and_those_of_y_stay_out_of_it(lists):
     assert "tokens_length" not in next(iter(load(y="tokens")))[0]
 
 
+@pytest.mark.slow
+def test_keras_can_weigh_a_loss_for_each_token_by_the_padded_rows(lists):
+    options = {"pad": {"tokens": 6}, "remainder": "pad", "x": "id", "y": "tokens"}
+    *_, (_, y, weights) = import_module("recordkit.tensorflow").load(lists, 4, **options)
+    loss = import_module("keras").losses.SparseCategoricalCrossentropy(reduction="sum")
+    assert float(loss(y, np.full((4, 6, 8), 1 / 8), weights)) == pytest.approx(6 * np.log(8))
+
+
+def test_fields_can_name_the_lengths(lists):
+    batch = next(iter(rk.Loader(lists, 2, pad=True, fields=["tokens", "tokens_length"])))
+    assert [*batch] == ["tokens", "tokens_length"]
+
+
 def test_rows_that_happen_to_be_alike_can_be_padded(tmp_path):
     split = rk.convert({"tokens": np.ones((5, 2), "i4")}, tmp_path, split="train=1")["train"]
     assert next(iter(rk.Loader(split, 2, pad={"tokens": 3})))["tokens"].tolist() == [[1, 1, 0]] * 2
@@ -112,12 +125,17 @@ def test_rows_that_happen_to_be_alike_can_be_padded(tmp_path):
         ({"pad": True, "pad_value": -1}, "'words' holds text"),
         ({"pad": {"tokens": 3}, "pad_value": {"boxes": 1}}, "names 'boxes', and pad does not"),
         ({"pad_value": -1}, "nothing to fill"),
+        (
+            {"pad": True, "pad_value": {"box": 1}, "transform": lambda r, rng: r},
+            "not among the padded",
+        ),
+        ({"transform": lambda record: record}, r"called as fn\(record, rng\)"),
         ({"pad": True, "transform": lambda r, rng: r | {"boxes_length": 1}}, "of that name"),
         ({"pad": {"new": 3}, "transform": lambda r, rng: r}, "the transform gives only"),
     ],
 )
 def test_what_cannot_be_padded_is_refused(lists, options, message):
-    with pytest.raises(rk.InputError, match=message):
+    with pytest.raises(rk.RecordkitError, match=message):
         next(iter(rk.Loader(lists, 4, **options)))
 
 

@@ -209,6 +209,9 @@ def test_what_a_function_leaves_unfit_is_refused_by_name(rectangles, change, mes
     steps = [lambda record, rng: record | (change if len(record["boxes"]) else {}), T.RandomFlip()]
     with pytest.raises(rk.RecordkitError, match=message):
         list(rk.Loader(rectangles, 1, transform=steps))
+    if "labels" in change:  # Also where no step comes after it.
+        with pytest.raises(rk.RecordkitError, match=message):
+            list(rk.Loader(rectangles, 1, transform=steps[0]))
 
 
 @pytest.mark.parametrize(
