@@ -19,6 +19,7 @@ from recordkit.dataset.split import view_of
 from recordkit.schema import notes_of
 from recordkit.write.mapping import chunk_task
 from recordkit.write.mapping.function import Function
+from tests.detection_files import picture, write
 from tests.oracles import every_kind, folder_bytes
 
 HALVES = {"train": 0.5, "eval": 0.5}
@@ -406,3 +407,19 @@ def test_a_changed_file_of_functions_is_a_change(tmp_path):
         dataset = rk.convert(rk.sources.Csv(tmp_path / "t.csv"), tmp_path / "d", **options)
         assert dataset["train"][0]["v"] == factor
         assert ([(tmp_path / "d/manifest.json").stat().st_ino] != before) == is_new
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_boxes_that_stay_while_their_image_shrinks_are_warned_of(tmp_path, convert, dtype):
+    picture(tmp_path / "in/images/a.png", (40, 20))
+    write(tmp_path / "in/labels/a.txt", "0 0.5 0.5 0.5 0.5")
+    source, options = rk.sources.Yolo(tmp_path / "in"), {"split": "train=1", "strict": True}
+
+    def shrink(record):
+        return record | {"image": record["image"][::2, ::2].astype(dtype)}
+
+    with pytest.raises(rk.InputError, match=r"In 1 record, map changed the size.*--shorter-side"):
+        convert(source, shrink, **options)
+    moved = convert(source, lambda r: shrink(r) | {"boxes": r["boxes"] / 2}, "moved", **options)
+    assert moved["train"][0]["boxes"].tolist() == [[5, 2.5, 15, 7.5]]
+    convert(source, lambda r: r | {"image": (r["image"] // 2).astype(dtype)}, "dark", **options)

@@ -34,6 +34,7 @@ class Mapped:
     split: str
     pieces: list[tuple[Piece, list[Sighting]]] = field(default_factory=list)
     dropped: int = 0
+    unmoved: int = 0  # Results whose image changed its size, and whose boxes stayed.
     skipped: list[str] = field(default_factory=list)
     observed: dict[str, list[int]] = field(default_factory=dict)
 
@@ -68,8 +69,9 @@ class ChunkTask:
             tick(len(self))
             return done
         mapped, log, collector = Mapped(self.split), Log(), Collector()
-        for row, results in self._results(log, tick):
+        for row, given, results in self._results(log, tick):
             mapped.dropped += not results
+            mapped.unmoved += sum(map(given.leaves_boxes_behind, results))
             for values in results:
                 collector.add(row, values)
                 if collector.size > CHUNK_BYTES:
@@ -102,7 +104,7 @@ class ChunkTask:
             return None
         return mapped if all(piece.content(self.work.folder) for piece, _ in pieces) else None
 
-    def _results(self, log: Log, tick: Tick) -> Iterator[tuple[int, list[dict[str, Value]]]]:
+    def _results(self, log: Log, tick: Tick) -> Iterator[tuple[int, Input, list[dict[str, Value]]]]:
         work = self.work
         function, kinds = work.function.loaded(), kinds_of(work.source.schema)
         for row, stored in self._inputs(log, tick):
@@ -125,7 +127,7 @@ class ChunkTask:
                     raise FunctionError(f"{told}\n{users_traceback(error)}\n{REMEDY}") from None
                 log.skipped.append(told)
             else:
-                yield row, results
+                yield row, given, results
 
     def _inputs(self, log: Log, tick: Tick) -> Iterator[tuple[int, Batch]]:
         """Rows go through their stored form, so that they are just what a reader would get."""

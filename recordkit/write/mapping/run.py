@@ -93,6 +93,12 @@ class Mapper:
         notes, warnings = _reviewed(given, done)
         for split in dict.fromkeys(m.split for m in done if m.split not in counts):
             warnings.append(f"map gave no records for {split!r}.")
+        if unmoved := sum(mapped.unmoved for mapped in done):
+            warnings.append(
+                f"In {plural(unmoved, 'record')}, map changed the size of the image and returned "
+                "its boxes unchanged, so they may miss their objects. Scale or shift the boxes in "
+                "the function too, or use --resize, --shorter-side or --crop, which move them."
+            )
         account = account_of_rows(
             self.inputs.source, len(self.inputs), len(self.inputs) - len(failed)
         )

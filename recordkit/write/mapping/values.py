@@ -74,6 +74,20 @@ class Input:
                 raise MisfitError(f"{name!r} {error}") from None
         return values
 
+    def leaves_boxes_behind(self, values: Mapping[str, Value]) -> bool:
+        """Say whether a result has the input's boxes, beside an image that has another size now."""
+        has_boxes = is_resized = False
+        for form, sides, _ in values.values():
+            if form.origin is None or (before := self._before[form.origin]) is None:
+                continue
+            kind = self._kinds[form.origin]
+            if kind.is_boxes:
+                has_boxes |= form.is_unchanged and len(before) > 0
+            elif kind.is_image and not kind.field.role and form.rank >= 2:
+                size = sides if form.sort == IMAGE else (sides[0], form.rest[0])
+                is_resized |= size != before.shape[:2]
+        return has_boxes and is_resized
+
     def _value(self, name: str, value: Any) -> Value:
         origin = self._names.get(id(value), name if name in self._kinds else None)
         before = None if origin is None else self._before[origin]
