@@ -155,3 +155,23 @@ def test_rare_classes_and_unlabelled_splits_are_quiet(said):
     assert not said({"train": labelled(rare[:1600]), "test": labelled(rare[1600:], 1)})
     assert not said({"train": labelled([0, 1] * 30), "test": {"x": pixels(30, 1)}})
     assert not said({"train": labelled([0] * 9000 + [1]), "test": labelled([0, 1] * 50, 1)})
+
+
+@pytest.mark.parametrize("tags", [{"follows": "boxes"}, {}])
+def test_lists_of_flags_that_match_are_no_overlap(said, tags):
+    schema = {
+        "image": rk.Field("uint8", (4, 4), encoding="pixels"),
+        "boxes": rk.Field("float32", (None, 4), role="boxes"),
+        "hard": rk.Field("bool", (None,), **tags),
+    }
+
+    def split(seed):
+        boxes = np.random.default_rng(seed).random((10, 4), np.float32) + np.float32([0, 0, 2, 2])
+        rows = [
+            {"image": image, "boxes": boxes[: n + 1], "hard": np.zeros(n + 1, bool)}
+            for n, image in enumerate(pixels(10, seed))
+        ]
+        return rk.sources.Records(rows, schema=schema)
+
+    assert "also in" not in said({"train": split(0), "test": split(1)})
+    assert "also in" in said({"train": split(0), "test": split(0)})

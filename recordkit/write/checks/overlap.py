@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from recordkit.columns import Array
-from recordkit.schema import INTEGERS, Schema
+from recordkit.schema import INTEGERS, Field, Schema
 from recordkit.text import some
 from recordkit.write.checks.roles import content_of, is_bulky
 from recordkit.write.checks.sampled import ABSENT, Sample
@@ -47,7 +47,8 @@ def _readings(schema: Schema, *samples: Sample) -> list[list[str]]:
     names = [
         name
         for name in content_of(schema)
-        if all(name in each.hashes and each.hashes[name].any() for each in samples)
+        if not _is_tags(schema[name])
+        and all(name in each.hashes and each.hashes[name].any() for each in samples)
     ]
     bulky = [name for name in names if is_bulky(schema[name])]
     rich = bulky or [name for name in names if _is_rich(schema, name, samples[0])]
@@ -59,6 +60,12 @@ def _readings(schema: Schema, *samples: Sample) -> list[list[str]]:
         # One column of whole numbers is a counter, which may start again in each split.
         if len(each) > 1 or any(n in rich or schema[n].dtype not in INTEGERS for n in each)
     ]
+
+
+def _is_tags(field: Field) -> bool:
+    """Say whether a field lists flags, classes or a value for each box, which repeat by nature."""
+    is_flags = field.dtype == "bool" and field.shape == (None,)
+    return bool(field.follows or is_flags or (field.classes and len(field.shape) == 1))
 
 
 def _is_rich(schema: Schema, name: str, sample: Sample) -> bool:
