@@ -157,3 +157,9 @@ def test_an_unsupported_type_is_named(tmp_path):
     for make in (lambda: rk.sources.Records([{"x": tensor}])), (lambda: {"x": tensor}):
         with pytest.raises(rk.InputError, match=r"'x' is torch\.bfloat16"):
             rk.convert(make(), tmp_path)
+
+
+def test_a_later_dimension_that_varies_is_explained(tmp_path):
+    clips = [{"clip": np.zeros((2, n))} for n in (9, 10)]
+    with pytest.raises(rk.InputError, match=r"\(2, 10\).*Only the first dimension may vary"):
+        rk.convert(rk.sources.Records(clips), tmp_path / "out")

@@ -102,7 +102,11 @@ class Inference:
             and settled
             and (array.shape[1:], array.ndim) != (shape[1:], len(shape))
         ):
-            raise MisfitError(f"has the shape {array.shape}, not {shape}")
+            raise MisfitError(
+                f"has the shape {array.shape}, not {shape}"
+                + ". Only the first dimension may vary, so put the one that varies first"
+                * (array.ndim == len(shape) and not self._given)
+            )
         if 0 in array.shape[1:]:
             raise MisfitError(f"has the shape {array.shape}, and only its first size can be 0")
 
