@@ -36,6 +36,7 @@ from recordkit.cli.source_options import (
 from recordkit.cli.stego_folders import from_arguments
 from recordkit.cli.summary import summarizing
 from recordkit.errors import HOW_TO_RESUME, InputError, OptionError
+from recordkit.schema import role_of
 from recordkit.sources.arrays.files import from_files
 from recordkit.sources.description import Unopened, description_of
 from recordkit.sources.images.table_kinds import table_source
@@ -166,11 +167,13 @@ def _source_command(make_source: Callable[..., sources.Source]) -> click.Command
         is_kept = given["if_changed"] and not outcome.account
         done = "Checked" if is_kept else "Finished" if given["update"] else "Wrote"
         look = "bench" if medium_of(dataset.path).can_map else "info"
+        is_annotated = any(map(role_of, dataset.schema.values()))
+        then = f"report {out}" if is_annotated else f"train {out} -o run"
         click.echo(f"{schema_table(dataset.schema)}\n\n{split_table(dataset)}")
         NOTES.show()
         click.echo(
             f"{done} {out} in {time.perf_counter() - started:.1f} s. "
-            f"Next: recordkit {look} {out}, or recordkit train {out} -o run"
+            f"Next: recordkit {look} {out}, or recordkit {then}"
         )
 
     command = convert.command()(run)

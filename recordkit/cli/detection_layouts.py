@@ -5,7 +5,13 @@ from typing import Any
 import click
 
 from recordkit import sources
-from recordkit.cli.source_options import by_split, paths_by_split, photo_options, pixel_options
+from recordkit.cli.source_options import (
+    by_split,
+    paths_by_split,
+    photo_options,
+    pixel_options,
+    selection_options,
+)
 
 
 def _folders(context: click.Context, option: click.Option, given: tuple[str, ...]) -> Any:
@@ -26,6 +32,7 @@ def _folders(context: click.Context, option: click.Option, given: tuple[str, ...
 )
 @pixel_options
 @photo_options
+@selection_options
 def coco(annotations: Any, **options: Any) -> sources.Source:
     """COCO's JSON files of boxes, with their images."""
     return sources.Coco(annotations, **options)
@@ -34,6 +41,7 @@ def coco(annotations: Any, **options: Any) -> sources.Source:
 @paths_by_split("path", "DIR|FILE.yaml", several=False)
 @pixel_options
 @photo_options
+@selection_options
 def yolo(path: Any, **options: Any) -> sources.Source:
     """Images with a YOLO label file each, and perhaps a YAML file."""
     return sources.Yolo(path, **options)
@@ -42,6 +50,7 @@ def yolo(path: Any, **options: Any) -> sources.Source:
 @paths_by_split("path", "DIR", several=False)
 @pixel_options
 @photo_options
+@selection_options
 def voc(path: Any, **options: Any) -> sources.Source:
     """A Pascal VOC folder: XML files of boxes, masks, or both."""
     return sources.Voc(path, **options)

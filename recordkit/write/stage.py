@@ -1,5 +1,6 @@
 """Stage a job's shards, and tell the user what became of the records."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -105,7 +106,8 @@ def account_of_rows(source: Source, taken: int, good: int) -> Account:
 
 def notes_of_plan(plan: Plan) -> list[str]:
     traits = plan.source._traits
-    is_part = plan.options.limit and traits.names_files and traits.notes
+    counts_images = any(re.search(r"\d images?\b", note) for note in traits.notes)
+    is_part = plan.options.limit and (counts_images or (traits.names_files and traits.notes))
     whole = ["Any counts of images above are of the whole source, before --limit."]
     return [plan.division.note, *traits.notes, *(whole if is_part else [])]
 

@@ -378,3 +378,41 @@ def test_a_layout_is_read_from_a_url(tmp_path):
         assert read(Coco(f"{url}/val.json")) == read(Voc(f"{url}/images/val")) == {"": {"1": [DOG]}}
     finally:
         memory.rm(url, recursive=True)
+
+
+def small_coco(root):
+    write(root / "annotations/a.json", coco_json({"1.png": [CAT], "2.png": [DOG]}, PETS, (40, 20)))
+    for name in "1.png", "2.png":
+        picture(root / "images" / name, (40, 20))
+    return root
+
+
+def test_a_coco_folder_does_not_count_its_images_as_left_out(tmp_path, monkeypatch):
+    write(small_coco(tmp_path / "coco") / "notes.txt", "")
+    monkeypatch.chdir(tmp_path)
+    said = told(Coco("coco"))
+    assert "1 file of another kind" in said and ".png" not in said
+
+
+def test_coco_without_its_flag_is_appended_to_yolo(tmp_path, cli):
+    yolo, out = tmp_path / "yolo", tmp_path / "out"
+    picture(yolo / "images/a.png", (40, 20))
+    picture(yolo / "masks/a.png", (40, 20))
+    write(yolo / "labels/a.txt", "0 0.5 0.5 0.5 0.5")
+    write(yolo / "classes.txt", "dog\ncat")
+    said = str(cli("convert", "yolo", yolo, "-o", out, "--split", "train=1"))
+    assert "or recordkit report" in said and "recordkit train" not in said
+    assert "convert images DIR --masks DIR" in told(Yolo(yolo))
+    coco = small_coco(tmp_path / "coco")
+    cli("convert", "coco", coco, "-o", out, "--append", "--drop", "crowd")
+    assert len(rk.open(out)["train"]) == 3
+    source = Coco(coco, fields="image,boxes,labels", rename={"boxes": "at", "image": "photo"})
+    split = rk.convert(source, tmp_path / "few", split="train=1", shuffle=False)["train"]
+    assert [*split.schema] == ["photo", "at", "labels"] and split.schema["labels"].follows == "at"
+    assert split[0]["at"].tolist() == [[*CAT[:4]]]
+
+
+def test_a_limit_says_that_the_counts_are_of_all_images(tmp_path, cli):
+    options = "--limit", 1, "--shorter-side", 10, "--split", "train=1", "-o", tmp_path / "out"
+    said = str(cli("convert", "coco", small_coco(tmp_path / "coco"), *options))
+    assert "2 images resized" in said and "whole source, before --limit" in said

@@ -1,5 +1,7 @@
 """Images with boxes, in the layouts of COCO, YOLO and Pascal VOC."""
 
+from collections.abc import Mapping
+
 from recordkit.images.background import Colour
 from recordkit.images.resize import Size
 from recordkit.sources.detection.coco import read_coco
@@ -8,6 +10,7 @@ from recordkit.sources.detection.voc import read_voc
 from recordkit.sources.detection.yolo import read_yolo
 from recordkit.sources.files import SplitPaths
 from recordkit.sources.path_source import Arguments
+from recordkit.sources.selection import Names
 
 
 class Coco(Detected):
@@ -33,6 +36,9 @@ class Coco(Detected):
         jpeg_quality: int | None = None,
         upright: bool | None = None,
         background: Colour | None = None,
+        fields: Names = None,
+        drop: Names = None,
+        rename: Mapping[str, str] | None = None,
     ) -> None:
         self._begin(Arguments.of(locals(), "annotations"))
 
@@ -58,6 +64,9 @@ class Yolo(Detected):
         jpeg_quality: int | None = None,
         upright: bool | None = None,
         background: Colour | None = None,
+        fields: Names = None,
+        drop: Names = None,
+        rename: Mapping[str, str] | None = None,
     ) -> None:
         self._begin(Arguments.of(locals(), "path"))
 
@@ -83,5 +92,8 @@ class Voc(Detected):
         jpeg_quality: int | None = None,
         upright: bool | None = None,
         background: Colour | None = None,
+        fields: Names = None,
+        drop: Names = None,
+        rename: Mapping[str, str] | None = None,
     ) -> None:
         self._begin(Arguments.of(locals(), "path"))

@@ -53,9 +53,12 @@ def read_coco(annotations: SplitPaths, images: SplitPaths | None) -> Annotations
             raise OptionError("Give --images one folder, or one for each split: train=DIR.")
         _read_file(found, absolute(path), split, folder and locations(folder)[0], unread)
     found.splits, found.named_for = given.found, given.named_for
+    # The search for JSON files passed over the images, which are accounted for as images.
+    seen = {key_of(item.path) for item in found.items} | {*filter(is_image, found.files.rest())}
     for each in given.account.left_out:
-        found.losses[Loss(each.unit, each.reason, each.remedy)] += each.names
-        for name in each.names:
+        names = [name for name in each.names if key_of(name) not in seen]
+        found.losses[Loss(each.unit, each.reason, each.remedy)] += names
+        for name in names:
             found.files.mark(name, is_read=False)
     found.notes += [
         f"{what} are not read. {plural(count, 'annotation')} had them."

@@ -12,7 +12,7 @@ from recordkit.columns import Batch, Ints, Ragged, offsets_of, presence, run_num
 from recordkit.dataset.split_names import in_usual_order
 from recordkit.errors import InputError
 from recordkit.format.manifest import check_split_name
-from recordkit.schema import Field, with_notes
+from recordkit.schema import Field, picked, with_notes
 from recordkit.sources.detection.annotations import Annotations, Item, Loss
 from recordkit.sources.detection.placing import misfit, placed
 from recordkit.sources.detection.survey import key_of
@@ -23,6 +23,7 @@ from recordkit.sources.images.masks import MaskColumn, read_masks
 from recordkit.sources.images.treatment import Found, Treatment
 from recordkit.sources.labels import check_class_count
 from recordkit.sources.path_source import PathSource, inheriting
+from recordkit.sources.selection import Selection, renamed
 from recordkit.sources.source import Request, Source, digest
 from recordkit.sources.traits import Traits, split_ranges
 from recordkit.sources.untiled import tiling_review
@@ -46,6 +47,7 @@ class Detected(PathSource):
 
     def _open(self, path: SplitPaths, **options: Any) -> None:
         folders = [options.pop("images")] if "images" in options else []
+        selection = Selection(*(options.pop(key, None) for key in ("fields", "drop", "rename")))
         treatment, found = Treatment(**options), self._read(path, *folders)
         if not (records := _usable(found, treatment)):
             told = [*every_kind_first(found.faults), *found.warnings, *found.account().warnings()]
@@ -58,7 +60,8 @@ class Detected(PathSource):
         fields = {"name": Field("string"), "image": field}
         fields |= self._keep_boxes(found, records, treatment)
         fields |= self._keep_masks(found, records, treatment)
-        self.schema = with_notes(fields, {"image": treatment.note()})
+        self._fields, self._kept = fields, selection.apply([*fields])
+        self.schema = picked(with_notes(fields, {"image": treatment.note()}), self._kept)
         splits = split_ranges(Counter(record.item.split for record in records))
         warnings += _about_splits(found, splits, records)
         self._traits = Traits(
@@ -70,12 +73,12 @@ class Detected(PathSource):
             origins={s: where for s, where in found.splits.origins.items() if s in splits},
             doubt=found.splits.doubt,
             named_for=found.named_for,
-            longest={"name": self._names.longest},
+            longest={self._kept["name"]: self._names.longest} if "name" in self._kept else {},
             rows_at_once=ROWS_AT_ONCE,
             account=found.account(),
             faults=every_kind_first(found.faults),
             remedy="Put these right, or pass --on-error skip to leave those images out.",
-            notes=[*found.notes, *notes],
+            notes=[*found.notes, *found.files.hints(), *notes],
             warnings=[*dict.fromkeys(found.warnings), *warnings],
         )
 
@@ -121,17 +124,23 @@ class Detected(PathSource):
         return len(self._mask_rows)
 
     def take(self, rows: Ints) -> Batch:
-        batch = self._values("name", rows) | {"image": self._images.load(rows)[0]}
-        if self._masks:
+        batch = self._annotations(rows)
+        if "image" in self._kept:
+            batch["image"] = self._images.load(rows)[0]
+        if self._masks and "mask" in self._kept:
             own = self._mask_rows.take(rows)
             batch["mask"] = np.full(len(rows), b"", object)
             batch["mask"][own >= 0] = self._masks.load(own[own >= 0])[0]
-            batch |= {presence("mask"): own >= 0} if self.schema["mask"].optional else {}
-        return batch
+            batch |= {presence("mask"): own >= 0} if self._fields["mask"].optional else {}
+        return renamed(batch, self._kept)
 
     def _values(self, name: str, rows: Ints) -> Batch:
-        if name in ("image", "mask"):
-            return self.take(rows)
+        light = {old: new for old, new in self._kept.items() if old not in ("image", "mask")}
+        return (
+            renamed(self._annotations(rows), light) if name in light.values() else self.take(rows)
+        )
+
+    def _annotations(self, rows: Ints) -> Batch:
         starts = self._offsets.take(rows)
         lengths = self._offsets.take(rows + 1) - starts
         places, offsets = run_numbers(starts, lengths), offsets_of(lengths)
@@ -141,7 +150,7 @@ class Detected(PathSource):
     def fingerprint(self) -> str:
         columns: list[Any] = [self._names.table, self._images, self._offsets, self._mask_rows]
         columns += [*self._lists.values(), *([self._masks] if self._masks else [])]
-        classes = self.schema["labels"].classes if self._lists else None
+        classes = self._fields["labels"].classes if self._lists else None
         prints = [column.fingerprint() for column in columns]
         return digest(self.schema, classes, self._traits.splits, prints)
 

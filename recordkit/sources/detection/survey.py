@@ -15,6 +15,8 @@ from recordkit.sources.images.folders import (
 )
 from recordkit.storage.paths import Location, PathLike, joined
 
+_IN_MASKS = re.compile(r"(?i)/masks?/([^/]+/)?[^/]+$")
+
 
 def key_of(path: PathLike) -> str:
     return name_as_text(plain_path(path)).rstrip("/")
@@ -72,6 +74,15 @@ class Survey:
 
     def rest(self) -> dict[str, PathLike]:
         return {key: path for key, path in sorted(self._files.items()) if key not in self._told}
+
+    def hints(self) -> list[str]:
+        """Say how to convert the images that were not read and seem to be masks."""
+        if not any(is_image(key) and _IN_MASKS.search(key) for key in self.rest()):
+            return []
+        return [
+            "A folder of masks was not read. To store masks in place of boxes, use "
+            "`recordkit convert images DIR --masks DIR`."
+        ]
 
     def account(self) -> Account:
         rest = self.rest()
