@@ -89,7 +89,7 @@ def _about_loaders(rows: Results) -> Iterator[str]:
             if other.is_steady and other not in level:
                 gain = best.records_per_second / other.records_per_second
                 yield f"{label(best, rows)} is {gain:.2f}x as fast as {label(other, rows)}."
-        yield _ceiling(best)
+        yield _ceiling(best) if not others else f"With {label(best, rows)}: {_ceiling(best)}"
     if unsteady:
         yield _disagreeing(unsteady, rows)
 
@@ -132,12 +132,13 @@ def _about_data(work: Work, cold: bool) -> Iterator[str]:
     if any(kind.holds_files for kind in kinds):
         mixed = any(kind.varies_in_size for kind in kinds)
         cure = (
-            "--shorter-side 256 makes photos faster to read"
+            "a --shorter-side a little over your crop's side makes photos faster to read"
             if mixed
             else "--store pixels does that once"
         )
         is_small = mixed and view_of(split).store.mean_record_bytes < 50_000
-        yield "Images were decoded here." + f" Converting with {cure}." * (not is_small)
+        if not is_small:
+            yield f"Images were decoded here. Converting with {cure}."
         yield from about_jpeg(split, list(work.schema))
     store, memory = view_of(split).store, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if store.cached:

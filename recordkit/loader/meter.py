@@ -77,7 +77,7 @@ class Meter:
 
     def add(self, part: Part) -> None:
         """Count a block whose batches are handed out where no Python sees them."""
-        for name, amount in *part.spent.spells, ("records", part.records):
+        for name, amount in *part.spent.spells, ("bytes", part.spent.bytes):
             self._totals[name] += amount  # type: ignore[assignment]
 
     def totals(self) -> Counter[str]:

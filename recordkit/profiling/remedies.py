@@ -85,7 +85,11 @@ def _for_a_function(pipeline: Pipeline, seen: Symptoms) -> str:
     cores, used = usable_cores(), seen.cores_used
     once = "If it draws no random numbers, run it once, at conversion, with --map."
     if seen.workers:
-        more = f"Raise num_workers to {cores}. " if seen.workers < cores else ""
+        more = (
+            f"Raise num_workers to {cores}. "
+            if seen.workers < cores
+            else "Each core has a worker already. "
+        )
         return more + once
     if used is not None and used < 0.5:
         threads = max(8, 4 * _threads(pipeline, seen))
@@ -189,17 +193,19 @@ def _for_decoding(pipeline: Pipeline) -> str:
 
 def _for_a_foreign_loader(seen: Symptoms, pipeline: Pipeline | None) -> str:
     cores, tf = usable_cores(), sys.modules.get("tensorflow")
-    after = "recordkit's part is small, so the time goes to what follows it. " * bool(pipeline)
-    if tf and isinstance(seen.batches, tf.data.Dataset):
+    is_tensorflow = tf and isinstance(seen.batches, tf.data.Dataset)
+    if pipeline:
+        own = " If you added none, use larger batches, and epochs=None." * bool(is_tensorflow)
         return (
-            f"{after}Batch before you map, give each map num_parallel_calls=tf.data.AUTOTUNE, and "
-            "end with prefetch(tf.data.AUTOTUNE)."
+            "recordkit's stages take little of the time. Move the work that follows them into "
+            f"transform=, which runs ahead on threads.{own}"
         )
     if hasattr(seen.batches, "num_workers") and seen.workers < cores:
         return f"Pass num_workers={cores}, with persistent_workers=True."
-    return after + (
-        "Do less for each record while you train: convert the data once with recordkit, whose "
-        "loaders also tell which stage is slow."
-        if not pipeline
-        else "Move that work into transform=, which runs ahead on threads."
-    )
+    less = "convert the data once with recordkit, whose loaders also tell which stage is slow."
+    if is_tensorflow and (seen.cores_used or 0) < 0.7 * cores:
+        return (
+            "Cores are idle. See that each map has num_parallel_calls=tf.data.AUTOTUNE, and that "
+            f"the pipeline ends with a prefetch. If so, {less}"
+        )
+    return f"Do less for each record while you train: {less}"

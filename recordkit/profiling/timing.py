@@ -22,6 +22,7 @@ ROUNDS = 3
 _WARM_UP = 4  # Steps. JAX, Keras and `torch.compile` may each compile in the first two.
 _LEAST_SECONDS, _MOST_SECONDS = 0.3, 8  # For the input alone, and the most for a round too.
 _PLENTY = 20_000  # Batches.
+_MOST_TIMES = 5  # A round may have so many times the steps that were asked for.
 _BURST = 4  # A wait of this many times the mean is that for a new block.
 _COMPILING = 20  # A step that takes this many times its usual time has met a new shape.
 
@@ -134,13 +135,13 @@ def _input_alone(
         _next(source)
     waits = [b - a for a, b in pairwise(moments)]
     timings.cores_used = (time.process_time() - cpu) / max(seconds, 1e-9)
-    timings.reads_disk = _disk_reads() - reads > done // 10
     # Batches come in lots, so count from the wait for one lot up to the wait for another.
     lots = [n for n, wait in enumerate(waits) if wait > _BURST * seconds / done]
     is_even = len(lots) < 2 or lots[-1] - lots[0] < done // 3
     timings.alone = statistics.fmean(waits if is_even else waits[lots[0] : lots[-1]])
     if pipeline:
         spent = watch.meter(pipeline).totals()
+        timings.reads_disk = 50 * 512 * (_disk_reads() - reads) > spent["bytes"] - before["bytes"]
         scale = timings.alone / max(seconds, 1e-9)
         timings.stages = {n: (spent[n] - before[n]) * scale for n in stages.STAGES}
     return period
@@ -154,7 +155,8 @@ def _together(source: Iterator[Any], step: Step, count: int, period: int, timing
     usual = statistics.median(timings.replayed)
     whole = math.ceil(count / period) * period
     if timings.alone > usual / 20:  # A round must then span whole lots, or it may meet no wait.
-        timings.is_bursty = whole * max(usual, timings.alone) > _MOST_SECONDS
+        is_long = whole * max(usual, timings.alone) > _MOST_SECONDS
+        timings.is_bursty = is_long or whole > _MOST_TIMES * count
         count = count if timings.is_bursty else whole
     for batch in islice(source, 2):  # Nothing has been read ahead yet.
         finish(step(batch))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from recordkit.dataset.split import Split
 from recordkit.errors import OptionError, whole_number
 from recordkit.kinds import kinds_of
 from recordkit.loader.pipeline import Pipeline
@@ -22,7 +23,7 @@ _NOISE = 1.35  # The slowest round over the fastest.
 _CAUSES = {
     "fetch": "reading the records",
     "check": "checking their CRCs",
-    "decode": "decoding them",
+    "decode": "from stored bytes to values and pixels",
     "transform": "the built-in steps",
     "function": "your own function",
     "finish": "unpacking, padding and handing over batches",
@@ -41,6 +42,9 @@ def finding(bottleneck: str, stages: Mapping[str, float], pipeline: Pipeline | N
         return f"The bottleneck is the {bottleneck}."
     share = stages[bottleneck] / sum(stages.values())
     text = f"The bottleneck is {bottleneck} ({_CAUSES[bottleneck]}), at {share:.0%} of the input's work."
+    second = sorted(stages, key=stages.__getitem__)[-2]
+    if (next_share := stages[second] / sum(stages.values())) > 0.25:
+        text += f" Next is {second}, at {next_share:.0%}."
     has_files = pipeline and any(kind.holds_files for kind in kinds_of(pipeline.schema).values())
     if bottleneck == "decode" and pipeline and pipeline.options.transform and has_files:
         text += " One native call decodes and transforms, and all of it counts as decode."
@@ -121,6 +125,11 @@ def profile(
         raise OptionError(
             f"batches must be a loader or another iterable, not {type(batches).__name__}."
         )
+    if isinstance(batches, str | bytes | Mapping | Split):
+        raise OptionError(
+            f"profile takes batches, not a {type(batches).__name__}. Pass a loader, such as "
+            "recordkit.Loader(recordkit.open(path)['train'], 32)."
+        )
     if step is not None and not callable(step):
         raise OptionError("step must be a function that takes one batch, as in step(batch).")
     timings = measure(batches, step, whole_number("steps", steps, 1))
@@ -181,9 +190,8 @@ def _told(seconds: dict[str, float], speedup: float, timings: Timings, found: st
             found,
         ]
     real, replayed, waiting = seconds["real"], seconds["replayed"], 1 - 1 / speedup
-    verdict = "waits for its input" if waiting >= _WAITS else "waits for its input only"
     lines = [
-        f"The loop {verdict} {waiting:.0%} of the time. Free input would make it {speedup:,.1f}x as fast.",
+        f"The loop waits for its input {waiting:.0%} of the time. Free input would make it {speedup:,.1f}x as fast.",
         f"A step takes {_time(real)} on real input, and {_time(replayed)} on one batch replayed. "
         f"The input alone takes {alone}.",
     ]

@@ -225,6 +225,7 @@ def test_it_shows_in_a_notebook_and_plots(clock, tmp_path):
         (([],), "no batches"),
         ((iter(range(9)), print), "ran out"),
         ((3,), "iterable"),
+        (("out",), "not a str"),
         (([1], 2), "function"),
     ],
 )
