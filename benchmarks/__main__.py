@@ -1,18 +1,19 @@
-"""Measure recordkit beside its peers, in the groups that are named or in all."""
+"""Measure recordkit beside its peers, in the groups that are named or in all of the page's."""
 
 import os
+import signal
 import time
 from pathlib import Path
 
 import click
 
 from benchmarks import headline, page
-from benchmarks.groups import GROUPS, measure
+from benchmarks.groups import EXTRAS, GROUPS, measure
 from benchmarks.harness import Setting
 
 
 @click.command(help=__doc__)
-@click.argument("names", nargs=-1, type=click.Choice(list(GROUPS)))
+@click.argument("names", nargs=-1, type=click.Choice([*GROUPS, *EXTRAS]))
 @click.option(
     "--data",
     required=True,
@@ -38,11 +39,12 @@ def main(
     names: tuple[str, ...], data: Path, work: Path, write: Path | None, repeats: int, patience: int
 ) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the group is stopped too.
     setting, failed = Setting(data.resolve(), work.resolve(), repeats), []
     setting.work.mkdir(exist_ok=True)
     click.echo(page.machine())
     if write:
-        page.replace_part(write, "machine", page.machine())
+        page.fill(write, "machine", page.machine())
     for name in names or GROUPS:
         os.sync()
         started = time.perf_counter()
@@ -50,8 +52,8 @@ def main(
         click.echo(f"\n{name}: {time.perf_counter() - started:.0f} s\n{table or 'It failed.'}")
         if not table:
             failed.append(name)
-        elif write:
-            page.replace_part(write, name, table)
+        elif write and name in GROUPS:
+            page.fill(write, name, table)
     for each in headline.write(write) if write else []:
         click.echo(f"The README lacks a row that the page lacks: {each.work} | {each.peer}")
     if failed:

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +45,9 @@ def float_bitmaps(unpacking: str) -> Callable[[Any], Any]:
     return parse
 
 
-def fastest(pipelines: Mapping[str, Any]) -> str:
+def fastest(pipelines: Mapping[str, Any], batch_size: int = BATCH) -> str:
     """Return the name of the pipeline that wins short trials. Those far behind get only one."""
-    trials = {name: lasting(p, BATCH, _TRIAL_SECONDS) for name, p in pipelines.items()}
+    trials = {name: lasting(p, batch_size, _TRIAL_SECONDS) for name, p in pipelines.items()}
     rates = {name: trial() for name, trial in trials.items()}
     close = [name for name, rate in rates.items() if rate > 0.7 * max(rates.values())]
     return max(close, key=lambda name: rates[name] + trials[name]()) if close[1:] else close[0]
@@ -63,10 +62,14 @@ def fastest_unpacking(split: rk.Split) -> tuple[str, dict[str, Any]]:
     return way, tunings[way]
 
 
+def best_of(pipelines: Mapping[str, Any], batch_size: int = BATCH, more: str = "") -> Contenders:
+    name = fastest(pipelines, batch_size)
+    return {name.replace(TUNED, BEST) + more: lasting(pipelines[name], batch_size, _SECONDS)}
+
+
 def best_as_floats(split: rk.Split) -> Contenders:
     way, pipelines = fastest_unpacking(split)
-    name = fastest(pipelines)
-    return {f"{name.replace(TUNED, BEST)}, {way}": lasting(pipelines[name], BATCH, _SECONDS)}
+    return best_of(pipelines, more=f", {way}")
 
 
 def _generated(raw: Path) -> Any:
@@ -83,9 +86,9 @@ def _generated(raw: Path) -> Any:
     return singly.repeat().batch(BATCH).prefetch(AUTO)
 
 
-def our_rate(split: rk.Split, **options: Any) -> Callable[[], float]:
-    batches = rktf.load(split, BATCH, shuffle=True, epochs=None, **options)
-    return lasting(batches, BATCH, _SECONDS)
+def our_rate(split: rk.Split, batch_size: int = BATCH, **options: Any) -> Callable[[], float]:
+    batches = rktf.load(split, batch_size, shuffle=True, epochs=None, **options)
+    return lasting(batches, batch_size, _SECONDS)
 
 
 def _ours(split: rk.Split) -> Contenders:
@@ -107,6 +110,14 @@ def _random_bitmaps(setting: Setting) -> tuple[rk.Split, Path]:
     return dataset["train"], files[0]
 
 
+def _alike(work: str, engine: str, rates: Mapping[str, list[float]]) -> Iterator[Row]:
+    """Yield a row for each allocator setting, which both sides have."""
+    for allocator in ALLOCATORS:
+        alike = {name: found for name, found in rates.items() if name.endswith(allocator)}
+        title = f"{work}, {engine} engine, {allocator} on both sides"
+        yield row(title, alike, BEST, ours=f"{engine}, {allocator}")
+
+
 def read_bitmaps(setting: Setting) -> Iterator[Row]:
     split, raw = _random_bitmaps(setting)
     with under_each_allocator(partial(_ours, split), partial(_their_floats, split, raw)) as sides:
@@ -114,9 +125,23 @@ def read_bitmaps(setting: Setting) -> Iterator[Row]:
         # `memset` comes right before our first side: on a virtual machine it changes by the second.
         bound = {MEMSET: memset(RECORD.itemsize * 32)}
         rates = take_turns(bound | in_memory(split.files, sides), setting.repeats)
-    for engine, allocator in product(ENGINES, ALLOCATORS):
-        alike = {name: found for name, found in rates.items() if name.endswith(allocator)}
-        work = f"bitmaps as float32, {engine} engine, {allocator} on both sides"
-        yield row(work, alike, BEST, ours=f"{engine}, {allocator}")
+    for engine in ENGINES:
+        yield from _alike("bitmaps as float32", engine, rates)
     for peer in GENERATOR, MEMSET:
         yield row("bitmaps as float32, indexed engine", rates, peer, ours="indexed, default malloc")
+
+
+def _our_packed(split: rk.Split) -> Contenders:
+    return {"graph": our_rate(split, engine="graph", unpack=False)}
+
+
+def _their_packed(split: rk.Split) -> Contenders:
+    return best_of(tuned(split, BATCH, BUFFER, packed_bitmaps))
+
+
+def read_packed_bitmaps(setting: Setting) -> Iterator[Row]:
+    split, _ = _random_bitmaps(setting)
+    with under_each_allocator(partial(_our_packed, split), partial(_their_packed, split)) as sides:
+        name_tunings(sides)
+        rates = take_turns(in_memory(split.files, sides), setting.repeats)
+    yield from _alike("packed bitmaps", "graph", rates)

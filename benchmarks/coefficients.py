@@ -18,6 +18,9 @@ from recordkit.transforms import ChannelsFirst
 
 PEER, BATCH = "a DataLoader with jpeglib", 8
 
+# Its default, 6b, is slower. Set here, it also holds in workers, which import this module afresh.
+jpeglib.version.set("turbo210")
+
 
 class Pairs(Dataset):
     def __init__(self, folder: Path) -> None:
@@ -43,7 +46,6 @@ def _rate(loader: Any, count: int) -> float:
 
 def read_coefficients(setting: Setting) -> Iterator[Row]:
     """Each stego is a copy of its cover, which takes as long to decode. Both sides put channels first."""
-    jpeglib.version.set("turbo210")  # Its default, 6b, is slower.
     folder = setting.fresh("alaska")
     for half in "cover", "stego":
         shutil.copytree(setting.data / "stego/alaska2", folder / half)

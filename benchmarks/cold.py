@@ -1,6 +1,7 @@
 """Reading from the disk itself. The files leave the page cache before each timing."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,14 @@ import tensorflow as tf
 
 import recordkit as rk
 import recordkit.tensorflow as rktf
-from benchmarks.harness import Row, Setting, row, take_turns
+from benchmarks import inputs
+from benchmarks.harness import Row, Setting, read_through, row, take_turns, timed
 from benchmarks.reading import TUNED, drained, tuned
 from recordkit.bench.trial import drop_from_cache
+from scripts.make_bitmaps import LAYOUT
 
 RECORDS, VALUES, BATCH = 100_000_000, 160, 256  # With its framing, a record takes 194 bytes.
+IN_ORDER = "reading the files in order"
 
 
 def _parse(serialized: Any) -> Any:
@@ -53,3 +57,28 @@ def read_cold(setting: Setting) -> Iterator[Row]:
     for shuffle, ours_named in ('"stream"', "stream"), (True, "exact"):
         work = f"19 GB of small records from a cold disk, `shuffle={shuffle}`"
         yield row(work, rates, TUNED, ours=ours_named)
+
+
+def read_cold_bitmaps(setting: Setting) -> Iterator[Row]:
+    """An epoch of packed bitmaps. The peer checks and delivers nothing."""
+    files = inputs.collection(setting, 48_000)
+    source = rk.sources.Binary(files, layout=LAYOUT)
+    folder = rk.convert(source, setting.fresh("written"), split="train=1", progress=False).path
+
+    def ours(split: rk.Split) -> Callable[[], float]:
+        loader = rk.Loader(split, 32, shuffle="stream", unpack=False)
+        return lambda: timed(lambda: sum(1 for _ in loader), len(split))
+
+    def in_order(threads: int, split: rk.Split) -> Callable[[], float]:
+        def read() -> None:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(read_through, split.files))
+
+        return lambda: timed(read, len(split))
+
+    prepared = {"recordkit": ours} | {
+        f"{IN_ORDER}, {n} at a time": partial(in_order, n) for n in (1, 2)
+    }
+    rates = take_turns({n: partial(_cold, folder, p) for n, p in prepared.items()}, setting.repeats)
+    setting.fresh("written"), setting.fresh(files[0].parent.name)
+    yield row('3 GB of packed bitmaps from a cold disk, `shuffle="stream"`', rates, IN_ORDER)

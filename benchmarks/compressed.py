@@ -1,16 +1,17 @@
 """Compressed fields: their size and rate, beside gzip shards and our own uncompressed ones."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import recordkit as rk
 from benchmarks import inputs
-from benchmarks.bitmaps import BEST, best_as_floats, name_tunings, our_rate
+from benchmarks.bitmaps import BEST, best_as_floats, best_of, name_tunings, our_rate
 from benchmarks.harness import Row, Setting, heading, in_memory, line, row, take_turns
 from benchmarks.isolated import Contenders, race
+from benchmarks.reading import float_digits, tuned
 from scripts.make_bitmaps import LAYOUT
 
 COMPRESSED, PLAIN, GZIP = "compressed", "recordkit on uncompressed shards", "gzip"
@@ -34,20 +35,45 @@ def _shapes(setting: Setting) -> Any:
     return rk.sources.Binary(inputs.shapes(setting, 4096), layout=LAYOUT)
 
 
-def _ours(splits: dict[str, rk.Split]) -> Contenders:
-    return {name: our_rate(splits[name], engine="indexed") for name in (COMPRESSED, PLAIN)}
+def _ours(splits: dict[str, rk.Split], **options: Any) -> Contenders:
+    return {
+        name: our_rate(splits[name], engine="indexed", **options) for name in (COMPRESSED, PLAIN)
+    }
 
 
-def read_compressed(setting: Setting) -> Iterator[Row]:
-    splits = _stored(setting, _shapes(setting), "label")
+def _rows(
+    setting: Setting,
+    name: str,
+    splits: dict[str, rk.Split],
+    peer: Callable[[rk.Split], Contenders] = best_as_floats,
+    **options: Any,
+) -> Iterator[Row]:
     os.sync()
-    with race(partial(_ours, splits), partial(best_as_floats, splits[GZIP])) as contenders:
+    with race(partial(_ours, splits, **options), partial(peer, splits[GZIP])) as contenders:
         name_tunings(contenders)
         files = [file for split in splits.values() for file in split.files]
         rates = take_turns(in_memory(files, contenders), setting.repeats)
-    work = "compressed shapes as float32, indexed engine"
+    work = f"compressed {name} as float32, indexed engine"
     yield replace(row(work, rates, BEST, ours=COMPRESSED), peer=f"{BEST}, on gzip shards")
     yield row(work, rates, PLAIN, ours=COMPRESSED)
+
+
+def read_compressed(setting: Setting) -> Iterator[Row]:
+    return _rows(setting, "shapes", _stored(setting, _shapes(setting), "label"))
+
+
+def _best_on_digits(split: rk.Split) -> Contenders:
+    return best_of(tuned(split, 256, 10_000, float_digits), 256)
+
+
+def read_compressed_mnist(setting: Setting) -> Iterator[Row]:
+    splits = _stored(setting, rk.sources.Mnist(setting.data / "mnist"), "image")
+    return _rows(setting, "MNIST", splits, _best_on_digits, batch_size=256, as_float="image")
+
+
+def read_compressed_blobs(setting: Setting) -> Iterator[Row]:
+    source = rk.sources.Binary(inputs.blobs(setting, 4096), layout=LAYOUT)
+    return _rows(setting, "blobs", _stored(setting, source, "label"))
 
 
 def compressed_sizes(setting: Setting) -> Iterator[str]:

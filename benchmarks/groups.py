@@ -4,6 +4,7 @@ import importlib
 import multiprocessing
 import os
 import signal
+import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -46,6 +47,22 @@ GROUPS = {
     "growth": "growth",
     "train-step": "steps",
     "stream-photos": "store",
+    "busy-thread": "gil",
+    "crop-small-images": "small_images",
+    "gil-share": "gil",
+    "build-small": "building",
+    "read-packed-bitmaps": "bitmaps",
+    "read-compressed-mnist": "compressed",
+    "read-compressed-blobs": "compressed",
+    "read-cold-bitmaps": "cold",
+    "write-tar": "archives",
+}
+# These run only when they are named, and have no place on the page.
+EXTRAS = {
+    "stream-compressed": "store",
+    "stream-small": "store",
+    "build-unchanged": "building",
+    "stream-resume": "store",
 }
 
 
@@ -56,11 +73,19 @@ def planted(setting: Setting) -> Iterator[str]:
     setting.fresh("planted")
 
 
+def _table(name: str, setting: Setting) -> str:
+    module = importlib.import_module(f"benchmarks.{(GROUPS | EXTRAS)[name]}")
+    lines = list(getattr(module, name.replace("-", "_"))(setting))
+    return "\n".join(map(str, [HEADER, *lines] if isinstance(lines[0], Row) else lines))
+
+
 def _write_table(name: str, setting: Setting, file: Path) -> None:
     os.setpgid(0, 0)
-    module = importlib.import_module(f"benchmarks.{GROUPS[name]}")
-    lines = list(getattr(module, name.replace("-", "_"))(setting))
-    file.write_text("\n".join(map(str, [HEADER, *lines] if isinstance(lines[0], Row) else lines)))
+    try:
+        file.write_text(_table(name, setting))
+    except Exception:
+        traceback.print_exc()
+    os._exit(0)  # An ordinary exit would wait for any worker or thread that a peer has left.
 
 
 def measure(name: str, setting: Setting, patience: float) -> str | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import recordkit as rk
 from benchmarks.harness import Setting
@@ -85,3 +86,26 @@ def masked_photos(setting: Setting) -> rk.Split:
     images, masks = (setting.data / "yolo" / kind / "train2017" for kind in ("images", "masks"))
     source = rk.sources.Images(images, masks=masks)
     return rk.open(_converted(source, setting.fresh("masked")))["train"]
+
+
+def small_jpegs(setting: Setting) -> Path:
+    """Return the folder of a dataset of 16x16 JPEGs: 16 parts of each photo, at quality 90."""
+    if not (folder := setting.work / "small-jpeg-files").exists():
+        draft = setting.fresh("draft")
+        for number, file in enumerate(sorted((setting.data / "photos").rglob("*.JPEG"))):
+            (place := draft / file.parent.name).mkdir(parents=True, exist_ok=True)
+            with Image.open(file) as photo:
+                pixels = np.asarray(photo.convert("RGB").resize((64, 64)))
+            for row, column in np.ndindex(4, 4):
+                part = Image.fromarray(pixels.reshape(4, 16, 4, 16, 3)[row, :, column])
+                part.save(place / f"{number}-{row}-{column}.jpg", quality=90)
+        draft.rename(folder)
+    return _converted(rk.sources.Images(folder, store="encoded"), setting.fresh("small-jpegs"))
+
+
+def small_arrays(setting: Setting) -> Path:
+    """Return the folder of a dataset with the shape of CIFAR-10's training split."""
+    random = np.random.default_rng(0)
+    images = random.integers(0, 256, (50_000, 32, 32, 3), np.uint8)
+    source = rk.sources.Arrays({"image": images, "label": random.integers(0, 10, len(images))})
+    return _converted(source, setting.fresh("small-arrays"))

@@ -30,7 +30,8 @@ from recordkit.bench.trial import watching_memory
 from recordkit.columns import offsets_of
 from recordkit.threads import usable_cores
 
-RECORDS, BATCH, VOCABULARY, LONGEST = 40_000, 32, 50_257, 8192
+RECORDS, BATCH, VOCABULARY, LONGEST = 100_000, 32, 50_257, 8192
+PEER_RECORDS = 40_000  # The first of ours. The peers have many tunings, and most are slow.
 SETS = "GSM8K's lengths", "long-tailed"
 CHARACTERS_A_TOKEN = 3.4  # Of GSM8K, with GPT-2's tokenizer.
 BUCKETED: dict[str, Any] = {"shuffle": True, "pad": True, "bucket_by": "tokens"}
@@ -58,8 +59,8 @@ def _table(setting: Setting, name: str, count: int) -> pa.Table:
     return pa.table({"tokens": lists})
 
 
-def _converted(setting: Setting, table: pa.Table) -> Path:
-    out = setting.fresh("padding")
+def _converted(setting: Setting, table: pa.Table, name: str = "padding") -> Path:
+    out = setting.fresh(name)
     return rk.convert(table, out, split="train=1", shards=4, progress=False).path
 
 
@@ -172,9 +173,10 @@ def pad_torch(setting: Setting) -> Iterator[Row]:
     datasets.disable_progress_bars()
     for name in SETS:
         folder = _converted(setting, table := _table(setting, name, RECORDS))
-        datasets.Dataset(table).save_to_disk(saved := setting.fresh("padding-arrow"))
+        part = _converted(setting, first := table.take(np.arange(PEER_RECORDS)), "padding-part")
+        datasets.Dataset(first).save_to_disk(saved := setting.fresh("padding-arrow"))
         files = [*rk.open(folder)["train"].files, *map(str, saved.glob("*.arrow"))]
-        with race(partial(_our_torch, folder), partial(_their_torch, folder, saved)) as contenders:
+        with race(partial(_our_torch, folder), partial(_their_torch, part, saved)) as contenders:
             rates = take_turns(in_memory(files, contenders), setting.repeats)
         work = f"padded batches of {BATCH} in PyTorch, {name}"
         yield from (row(work, rates, peer) for peer in (DATASETS, ARROW))
@@ -254,13 +256,14 @@ def _their_tensorflow(folder: Path) -> Contenders:
 
 
 def bucket_tensorflow(setting: Setting) -> Iterator[Row]:
-    """All read the same shards. The peers shuffle through a buffer, and give no lengths."""
+    """All read our shards. The peers shuffle through a buffer, and give no lengths."""
     for name in SETS:
-        folder = _converted(setting, _table(setting, name, RECORDS))
-        sides = partial(_our_tensorflow, folder), partial(_their_tensorflow, folder)
+        folder = _converted(setting, table := _table(setting, name, RECORDS))
+        part = _converted(setting, table.take(np.arange(PEER_RECORDS)), "padding-part")
+        files = [file for each in (folder, part) for file in rk.open(each)["train"].files]
+        sides = partial(_our_tensorflow, folder), partial(_their_tensorflow, part)
         with race(*sides) as contenders:
-            warm = in_memory(rk.open(folder)["train"].files, contenders)
-            rates = take_turns(warm, setting.repeats)
+            rates = take_turns(in_memory(files, contenders), setting.repeats)
         work = f"bucketed batches of {BATCH} in TensorFlow, {name}"
         yield from (row(work, rates, peer) for peer in (BUCKETS, WINDOWS))
 
@@ -268,7 +271,7 @@ def bucket_tensorflow(setting: Setting) -> Iterator[Row]:
 def bucket_padding(setting: Setting) -> Iterator[str]:
     yield heading(f"Share of padding in batches of {BATCH}", "`pad=True`", "With `bucket_by`")
     for name in SETS:
-        split = rk.open(_converted(setting, _table(setting, name, 100_000)))["train"]
+        split = rk.open(_converted(setting, _table(setting, name, RECORDS)))["train"]
         orders = {"shuffle": True, "pad": True}, BUCKETED
         counts = [_counted(rk.Loader(split, BATCH, **options), split) for options in orders]
         yield line(name, *(f"{padding / size:.1%}" for padding, size in counts))
@@ -284,9 +287,11 @@ def _memory(folder: Path) -> Contenders:
 
 
 def bucket_memory(setting: Setting) -> Iterator[str]:
-    yield heading("Memory for a bucketed epoch", "100,000 records", "1,000,000 records")
+    yield heading(
+        "Memory for a bucketed epoch", f"{RECORDS:,} records", f"{10 * RECORDS:,} records"
+    )
     for name in SETS:
-        found, table = [], _table(setting, name, 100_000)
+        found, table = [], _table(setting, name, RECORDS)
         for copies in 1, 10:
             folder = _converted(setting, pa.concat_tables([table] * copies))
             with isolated(partial(_memory, folder), {}) as measures:

@@ -91,6 +91,10 @@ def _cast(pixels: Any, labels: Any) -> Any:
     return tf.cast(pixels, tf.float32), labels
 
 
+def float_digits(serialized: Any) -> Any:
+    return _cast(*digits(serialized))
+
+
 def _our_digits(split: rk.Split) -> Contenders:
     load = partial(rktf.load, split, shuffle=True, x="image", y="label")
     return {
@@ -103,7 +107,7 @@ def _our_digits(split: rk.Split) -> Contenders:
 
 def _their_digits(split: rk.Split, stored: dict[str, Path]) -> Contenders:
     contenders = {name: drained(p, 4800) for name, p in tuned(split, 64, 10_000, digits).items()}
-    for name, floats in tuned(split, 256, 10_000, lambda batch: _cast(*digits(batch))).items():
+    for name, floats in tuned(split, 256, 10_000, float_digits).items():
         contenders[name.replace(TUNED, CASTING)] = drained(floats, 1200)
     for kind, folder in stored.items():
         contenders[f"TFDS, {kind}"] = drained(tfds.batches(folder, 64), len(split) // 64)

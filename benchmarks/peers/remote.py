@@ -2,7 +2,7 @@
 
 python -m benchmarks.peers.remote FORMAT ARRAYS.npz FOLDER URL BATCH_SIZE
 
-Each line on standard input names a tuning. The answer is the seconds of an epoch.
+Each line on standard input names a timing and a tuning. The answer is in seconds.
 """
 
 import importlib
@@ -13,6 +13,7 @@ import shutil
 import sys
 import time
 import warnings
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -30,18 +31,27 @@ def main(name: str, file: str, folder: str, url: str, batch_size: str) -> None:
     arrays, size = dict(np.load(file, allow_pickle=True)), int(batch_size)
     if not Path(folder).exists():
         peer.write(arrays, Path(folder))
-    count = len(arrays["id"])
+    count, states = len(arrays["id"]), {}
     arrays = {name: array[:1].copy() for name, array in arrays.items()}
 
-    def measure(tuning: str, cache: str) -> float:
+    def measure(timing: str, tuning: str, cache: str) -> float:
         os.mkdir(cache)
         started = time.perf_counter()
         loader = peer.remote(arrays, url, cache, size, **TUNINGS[tuning])
-        ids = np.concatenate([np.asarray(batch["id"]) for batch in loader])
+        if timing == "resume":
+            loader.load_state_dict(states[tuning])
+        batches = iter(loader)
+        if timing == "epoch":
+            ids = np.concatenate([np.asarray(batch["id"]) for batch in batches])
+        else:
+            list(islice(batches, count // size // 2 if timing == "half" else 1))
         seconds = time.perf_counter() - started
-        # Mosaic Streaming repeats and drops a few records to give its workers equal shares.
-        assert len(np.unique(ids)) >= 0.99 * count, f"{name} leaves records out"
-        assert (np.diff(ids) < 0).any(), f"{name} does not shuffle"
+        if timing == "epoch":
+            # Mosaic Streaming repeats and drops a few records to give its workers equal shares.
+            assert len(np.unique(ids)) >= 0.99 * count, f"{name} leaves records out"
+            assert (np.diff(ids) < 0).any(), f"{name} does not shuffle"
+        if timing == "half":
+            states[tuning] = loader.state_dict()
         return seconds
 
     files = any(array.dtype.hasobject for array in arrays.values())  # Those make no tensors.
@@ -49,20 +59,21 @@ def main(name: str, file: str, folder: str, url: str, batch_size: str) -> None:
         json.dumps([name for name in TUNINGS if not (files and name == "2 workers")]), file=answers
     )
     for line in sys.stdin:
-        tuning = line.strip()
+        timing, _, tuning = line.strip().partition(" ")
         # A process for each timing, so that no download of the last one is still running.
         reader, writer = os.pipe()
+        # LitData's saved state names the cache, so each timing has the same folder, emptied.
         shutil.rmtree(cache := f"{folder}-cache", ignore_errors=True)
         if not (child := os.fork()):
             os.setsid()
-            os.write(writer, json.dumps(measure(tuning, cache)).encode())
+            os.write(writer, json.dumps([measure(timing, tuning, cache), states]).encode())
             os._exit(0)
         os.close(writer)
         seconds = PATIENCE
-        if select.select([reader], [], [], PATIENCE)[0]:
-            seconds = json.loads(os.read(reader, 1 << 16))
+        if select.select([reader], [], [], None if timing == "half" else PATIENCE)[0]:
+            seconds, states = json.loads(os.read(reader, 1 << 16))
         os.killpg(child, 9), os.waitpid(child, 0), os.close(reader)
-        print(f"{name}, {tuning}: {seconds:.2f} s", file=sys.stderr)
+        print(f"{name}, {timing}, {tuning}: {seconds:.2f} s", file=sys.stderr)
         print(seconds, file=answers)
 
 
