@@ -372,17 +372,18 @@ def resume(folder: Path, name: str, shuffle: object, state: str, pickled: bytes 
     return two_epochs(batches)
 
 
-def pixels(folder: Path, way: str) -> list[str]:
+def pixels(folder: Path, way: str) -> list[Any]:
     import recordkit as rk
     import recordkit.transforms as T
 
     options = {
         "image_size": {"image_size": (10, 14)},
-        "random crops": {"transform": [T.RandomResizedCrop(9), T.RandomFlip()]},
-        "padded crops": {"transform": [T.Resize(10), T.RandomCrop(8, 2), T.Normalize(0.5, 0.25)]},
+        "padded crops": {"transform": [T.RandomCrop(8, 2), T.Dihedral(), T.Normalize(0.5, 0.25)]},
+        "resized crops": {"transform": [T.RandomResizedCrop(9), T.RandomFlip()]},
+        "resized and padded": {"transform": [T.Resize(10), T.RandomCrop(8, 2)]},
     }[way]
     batches = rk.Loader(rk.open(folder)["train"], 4, shuffle=True, seed=3, epochs=2, **options)
-    return [*map(as_text, batches)]
+    return [batch["image"] if "resized" in way else as_text(batch) for batch in batches]
 
 
 def framework_order(folder: Path, engine: str) -> list[int]:
@@ -749,9 +750,11 @@ class Checks:
                     check,
                 )
         for name, way in itertools.product(
-            ("images", "photos"), ("image_size", "random crops", "padded crops")
+            ("images", "photos"),
+            ("image_size", "padded crops", "resized crops", "resized and padded"),
         ):
-            yield f"pixels: {name}, {way}", partial(self._same_result, BY_NAME[name], pixels, way)
+            check = self._near_pixels if "resized" in way else self._same_result
+            yield f"pixels: {name}, {way}", partial(check, BY_NAME[name], pixels, way)
 
     def _same_order(
         self, release: Release, made: Callable[[], Path], *reading: object
@@ -778,6 +781,14 @@ class Checks:
     def _same_result(self, case: Case, function: Callable[..., object], way: str) -> None:
         folder = self._made(self.last, case, **SPLIT)
         expect_same("batches", self.last(function, folder, way), self.now(function, folder, way))
+
+    def _near_pixels(self, case: Case, function: Callable[..., object], way: str) -> str:
+        """Steps that resize promise the same draws, and pixels within a grey level on average."""
+        folder = self._made(self.last, case, **SPLIT)
+        old, new = (np.concatenate(each(function, folder, way)) for each in (self.last, self.now))
+        worst = np.abs(old.astype(int) - new).mean((1, 2, 3)).max()
+        assert worst < 1, f"An image differs by {worst:.2f} grey levels on average."
+        return f"within {worst:.3f} grey levels"
 
     # These come last, since they load TensorFlow.
 
