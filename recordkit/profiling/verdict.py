@@ -191,7 +191,8 @@ def _told(seconds: dict[str, float], speedup: float, timings: Timings, found: st
         ]
     real, replayed, waiting = seconds["real"], seconds["replayed"], 1 - 1 / speedup
     lines = [
-        f"The loop waits for its input {waiting:.0%} of the time. Free input would make it {speedup:,.1f}x as fast.",
+        f"The loop waits for its input {waiting:.0%} of the time. "
+        f"Free input would make it {speedup:,.1f}x as fast.",
         f"A step takes {_time(real)} on real input, and {_time(replayed)} on one batch replayed. "
         f"The input alone takes {alone}.",
     ]
