@@ -24,9 +24,8 @@ class Spent:
 
 
 class _Thread(threading.local):
-    spent: Spent | None = None
-    stage: str | None = None
-    since = 0.0, 0.0  # On the clock, and in this thread's CPU time.
+    # Whose time is counted, as which stage, by which clock, and since when.
+    place: tuple[Spent | None, str | None, Callable[[], float], float] = None, None, float, 0.0
 
 
 _thread = _Thread()
@@ -37,13 +36,13 @@ def now() -> float:
 
 
 def _switch(spent: Spent | None, name: str | None) -> tuple[Spent | None, str | None]:
-    own, moment = _thread, (now(), time.thread_time())
-    before = own.spent, own.stage
-    if own.spent and own.stage:
-        by_cpu = own.spent.has_function and own.stage not in ("fetch", "function")
-        own.spent.spells.append((own.stage, moment[by_cpu] - own.since[by_cpu]))
-    own.spent, own.stage, own.since = spent, name, moment
-    return before
+    old, old_name, clock, since = _thread.place
+    if old and old_name:
+        old.spells.append((old_name, clock() - since))
+    by_cpu = spent and spent.has_function and name not in ("fetch", "function")
+    clock = time.thread_time if by_cpu else now
+    _thread.place = spent, name, clock, clock()
+    return old, old_name
 
 
 class stage:
@@ -53,7 +52,7 @@ class stage:
 
     def __init__(self, name: str | None, spent: Spent | None = None) -> None:
         """With `spent`, this thread's time goes there meanwhile."""
-        self._name, self._spent = name, spent or _thread.spent
+        self._name, self._spent = name, spent or _thread.place[0]
 
     def __enter__(self) -> None:
         if self._spent:
@@ -67,7 +66,7 @@ class stage:
 @contextmanager
 def handed_over(function: Callable[[Item], Result]) -> Iterator[Callable[[Item], Result]]:
     """Yield the function for other threads. Their time counts, in place of this one's wait."""
-    spent, name = _thread.spent, _thread.stage
+    spent, name = _thread.place[:2]
 
     def counted(item: Any) -> Result:
         with stage(name, spent):
@@ -78,5 +77,5 @@ def handed_over(function: Callable[[Item], Result]) -> Iterator[Callable[[Item],
 
 
 def count_bytes(count: int) -> None:
-    if _thread.spent:
-        _thread.spent.bytes += count
+    if spent := _thread.place[0]:
+        spent.bytes += count

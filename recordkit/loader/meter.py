@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from recordkit import stages
 from recordkit.loader.pipeline import Part, Pipeline
-from recordkit.stages import STAGES
+from recordkit.stages import STAGES, Spent
 
 Step = TypeVar("Step")
 
-_TIMED_BATCHES = 4  # Of a block. Its others are alike, and a clock would slow the smallest by 4%.
+_TIMED_BATCHES = 4  # Of a block. Its others are alike, and a clock for each would be felt.
+_MOST_BLOCKS = 32
 
 
 class Stats(dict[str, Any]):
@@ -25,37 +26,53 @@ class Stats(dict[str, Any]):
         return self[name]
 
 
+class _Counted(NamedTuple):
+    """A block, how long the loop waited for it, and the time of its first batches."""
+
+    spent: Spent
+    records: int
+    steps: int
+    waited: float
+    finishing: list[float]
+
+
 class Lap:
-    """One iteration's figures. Those of its latest block are added by how far the loop has got."""
+    """One iteration's figures. Blocks are added up many at a time, which is far cheaper."""
 
     def __init__(self) -> None:
         self.started = stages.now()
-        self.totals: dict[str, float] = dict.fromkeys(("records", "bytes", "waited", *STAGES), 0.0)
-        self._part: tuple[int, int, int] = 0, 0, 1  # Its records, bytes and batches.
-        self._finishing: list[float] = []
+        self._totals: dict[str, float] = dict.fromkeys(("records", "bytes", "waited", *STAGES), 0.0)
+        self._blocks: list[_Counted] = []
 
     def begin(self, part: Part, waited: float, steps: Iterable[Step]) -> Iterator[Step]:
-        """Count the one block as delivered whole, and return the batches of the next."""
-        self.totals = self.so_far(self._part[2])
-        self.totals["waited"] += waited
-        for name, seconds in part.spent.spells:
-            self.totals[name] += seconds
-        self._part, self._finishing = (part.records, part.spent.bytes, part.block.steps), []
-        return chain(self._timed(islice(batches := iter(steps), _TIMED_BATCHES)), batches)
-
-    def _timed(self, batches: Iterator[Step]) -> Iterator[Step]:
-        asked = stages.now()
-        for batch in batches:
-            self._finishing.append(stages.now() - asked)
-            yield batch
-            asked = stages.now()
+        """Count the blocks so far as delivered whole, and return the batches of the next."""
+        if len(self._blocks) == _MOST_BLOCKS:
+            self._totals, self._blocks = self.so_far(self._blocks[-1].steps), []
+        times: list[float] = []
+        self._blocks.append(_Counted(part.spent, part.records, part.block.steps, waited, times))
+        return chain(_timed(islice(batches := iter(steps), _TIMED_BATCHES), times), batches)
 
     def so_far(self, delivered: int) -> dict[str, float]:
-        (records, size, steps), timed = self._part, self._finishing
-        finish = sum(timed) + min(timed, default=0) * max(0, delivered - len(timed))
-        added = {"records": records * delivered / steps, "bytes": size * delivered / steps}
-        added |= {"waited": finish, "finish": finish}
-        return {key: value + added.get(key, 0) for key, value in self.totals.items()}
+        """`delivered` is the number of batches of the latest block that the loop has had."""
+        totals, blocks = self._totals.copy(), self._blocks.copy()
+        for block in blocks:
+            count, timed = delivered if block is blocks[-1] else block.steps, block.finishing
+            finish = sum(timed) + min(timed, default=0) * max(0, count - len(timed))
+            totals["records"] += block.records * count / block.steps
+            totals["bytes"] += block.spent.bytes * count / block.steps
+            totals["waited"] += block.waited + finish
+            totals["finish"] += finish
+            for name, seconds in block.spent.spells:
+                totals[name] += seconds
+        return totals
+
+
+def _timed(batches: Iterator[Step], times: list[float]) -> Iterator[Step]:
+    asked = stages.now()
+    for batch in batches:
+        times.append(stages.now() - asked)
+        yield batch
+        asked = stages.now()
 
 
 class Meter:

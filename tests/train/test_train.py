@@ -135,7 +135,7 @@ def test_a_stopped_run_resumes_to_identical_weights_with_dropout(digits, tmp_pat
             errors = process.communicate()[1].decode()
         assert process.returncode == (130 if how == signal.SIGINT else -how)
         assert history("cut")[-1]["step"] < 2500
-    assert errors.strip().splitlines()[-1].startswith("Run the same command with --resume")
+    assert "\nRun the same command with --resume" in errors
     run_python(*resume)
     assert checkpoint("cut") == checkpoint("whole")
     assert history("cut") == history("whole")

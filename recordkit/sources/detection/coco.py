@@ -16,7 +16,7 @@ from recordkit.sources.detection.annotations import (
     Loss,
 )
 from recordkit.sources.detection.documents import read_json
-from recordkit.sources.detection.survey import ImageFinder, is_image, key_of, with_slashes
+from recordkit.sources.detection.survey import ImageFinder, key_of, names_an_image, with_slashes
 from recordkit.sources.files import SplitFiles, SplitPaths
 from recordkit.storage.paths import Location, PathLike, absolute, locations
 from recordkit.text import is_unicode, plural, some
@@ -54,7 +54,9 @@ def read_coco(annotations: SplitPaths, images: SplitPaths | None) -> Annotations
         _read_file(found, absolute(path), split, folder and locations(folder)[0], unread)
     found.splits, found.named_for = given.found, given.named_for
     # The search for JSON files passed over the images, which are accounted for as images.
-    seen = {key_of(item.path) for item in found.items} | {*filter(is_image, found.files.rest())}
+    seen = {key_of(item.path) for item in found.items} | {
+        *filter(names_an_image, found.files.rest())
+    }
     for each in given.account.left_out:
         names = [name for name in each.names if key_of(name) not in seen]
         found.losses[Loss(each.unit, each.reason, each.remedy)] += names
@@ -202,7 +204,9 @@ def _own_images(
     found: Annotations, folder: Location, path: Location, split: str
 ) -> dict[str, PathLike]:
     """Return the images among which a file's may be. Each split may have a `1.jpg` of its own."""
-    images = {name: file for name, file in found.files.below(folder).items() if is_image(name)}
+    images = {
+        name: file for name, file in found.files.below(folder).items() if names_an_image(name)
+    }
     places = {name.rpartition("/")[0] for name in images}
     stem = path.name.partition(".")[0]
     words = {*(words_in(stem) or words_in(path.parent.name) or words_in(split))}

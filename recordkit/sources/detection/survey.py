@@ -22,7 +22,7 @@ def key_of(path: PathLike) -> str:
     return name_as_text(plain_path(path)).rstrip("/")
 
 
-def is_image(name: str) -> bool:
+def names_an_image(name: str) -> bool:
     return without_ending(name) != name
 
 
@@ -77,7 +77,7 @@ class Survey:
 
     def hints(self) -> list[str]:
         """Say how to convert the images that were not read and seem to be masks."""
-        if not any(is_image(key) and _IN_MASKS.search(key) for key in self.rest()):
+        if not any(names_an_image(key) and _IN_MASKS.search(key) for key in self.rest()):
             return []
         return [
             "A folder of masks was not read. To store masks in place of boxes, use "
@@ -86,8 +86,8 @@ class Survey:
 
     def account(self) -> Account:
         rest = self.rest()
-        images = [path for key, path in rest.items() if is_image(key)]
-        others = [path for key, path in rest.items() if not is_image(key)]
+        images = [path for key, path in rest.items() if names_an_image(key)]
+        others = [path for key, path in rest.items() if not names_an_image(key)]
         unnamed = left_out_files("of images that no annotation or split names", images)
         return total([used("file", len(self._read)), unnamed, not_images(others), self._hidden])
 

@@ -18,7 +18,7 @@ from recordkit.sources.detection.annotations import (
     Loss,
 )
 from recordkit.sources.detection.documents import read_lines, read_xml
-from recordkit.sources.detection.survey import is_image, with_slashes
+from recordkit.sources.detection.survey import names_an_image, with_slashes
 from recordkit.sources.files import SplitPaths
 from recordkit.sources.images.entries import roots_of
 from recordkit.sources.images.folders import without_ending
@@ -90,7 +90,7 @@ def _by_stem(files: Mapping[str, PathLike], names: list[str]) -> dict[str, str]:
 
 def _read_folder(found: Annotations, root: Location) -> list[Item]:
     files = _inside(found.files.below(root), root)
-    images = _by_stem(files, [n for n in files if is_image(n) and not _NO_PHOTO.match(n)])
+    images = _by_stem(files, [n for n in files if names_an_image(n) and not _NO_PHOTO.match(n)])
     labels = _by_stem(files, [n for n in files if n.lower().endswith(".xml")])
     masks = _by_stem(files, [n for n in files if _MASK.fullmatch(n)])
     if not (labels or masks):

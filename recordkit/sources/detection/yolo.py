@@ -8,7 +8,7 @@ from recordkit.errors import InputError
 from recordkit.schema import MAX_CLASSES
 from recordkit.sources.detection.annotations import NO_IMAGE, UNKNOWN_CLASS, Annotations, Box, Item
 from recordkit.sources.detection.documents import read_lines
-from recordkit.sources.detection.survey import is_image, key_of
+from recordkit.sources.detection.survey import key_of, names_an_image
 from recordkit.sources.detection.yolo_layout import IMAGE_FOLDER, Layout, find_layout
 from recordkit.sources.files import SplitPaths
 from recordkit.sources.images.entries import roots_of
@@ -165,7 +165,7 @@ def _orphans(found: Annotations, folders: set[str]) -> None:
     unlisted = {
         without_ending(key.rpartition("/")[2])
         for key in rest.keys() - taken
-        if is_image(key) and "/masks/" not in key
+        if names_an_image(key) and "/masks/" not in key
     }
     for key, path in rest.items():
         folder, _, name = key.rpartition("/")

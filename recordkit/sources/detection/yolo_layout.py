@@ -9,7 +9,7 @@ from recordkit.errors import InputError
 from recordkit.schema import MAX_CLASSES
 from recordkit.sources.detection.annotations import LISTED_ONLY, Annotations, Item, Loss
 from recordkit.sources.detection.documents import read_lines, read_text, read_yaml
-from recordkit.sources.detection.survey import ImageFinder, is_image, key_of, with_slashes
+from recordkit.sources.detection.survey import ImageFinder, key_of, names_an_image, with_slashes
 from recordkit.sources.images.lists import tails
 from recordkit.storage.paths import Location, PathLike, absolute, is_url, joined
 from recordkit.text import is_unicode, some
@@ -156,7 +156,9 @@ def _images_at(found: Annotations, layout: Layout, place: Location) -> list[Path
 
 def _images_in(found: Annotations, folder: Location) -> dict[str, PathLike]:
     """Where there is an `images`, the pictures in other folders are masks or charts."""
-    images = {name: path for name, path in found.files.below(folder).items() if is_image(name)}
+    images = {
+        name: path for name, path in found.files.below(folder).items() if names_an_image(name)
+    }
     inside = {n: p for n, p in images.items() if any(map(IMAGE_FOLDER.fullmatch, n.split("/")))}
     return inside or images
 
