@@ -3,6 +3,7 @@
 Run it as: python -m benchmarks.planted DATA WORK [RUNS]. The step sleeps, as it does while a GPU works.
 """
 
+import itertools
 import multiprocessing
 import os
 import re
@@ -15,7 +16,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -121,9 +121,12 @@ def cases(work: Path, url: str) -> list[Case]:
         split = rk.open(name if "://" in name else work / name)["train"]
         return loader(split, size, **{"shuffle": True, "epochs": None} | options)
 
+    seeds = itertools.count()
+
     def cold(**options: Any) -> Any:
         drop_from_cache(rk.open(work / "small")["train"].files)
-        return load("small", 512, **options)
+        # Other records each time: the host of a virtual disk has a cache that we cannot empty.
+        return load("small", 512, seed=next(seeds), **options)
 
     remote = partial(load, shuffle="stream", unpack=False)
     photos, python = (
@@ -180,7 +183,7 @@ def cases(work: Path, url: str) -> list[Case]:
 
 def seconds_a_step(batches: Any, step: Callable[[Any], None]) -> float:
     iterator = iter(batches)
-    for batch in islice(iterator, 8):
+    for batch in itertools.islice(iterator, 8):
         step(batch)
     started = time.perf_counter()
     for count, batch in enumerate(iterator, 1):
@@ -196,7 +199,7 @@ def outcome(case: Case, runs: int) -> str:
 
     profiles = [rk.profile(case.loader(), step) for _ in range(runs)]
     real = seconds_a_step(case.loader(), step)
-    free = seconds_a_step(cycle([next(iter(case.loader()))]), step)
+    free = seconds_a_step(itertools.cycle([next(iter(case.loader()))]), step)
     after = f"{real / seconds_a_step(case.followed(), step):.1f}x" if case.followed else ""
     gains = [each.speedup for each in profiles]
     named = sum(each.bottleneck == case.planted and not each.noisy for each in profiles)

@@ -154,10 +154,13 @@ def _disk_reads() -> int:
 def _together(source: Iterator[Any], step: Step, count: int, period: int, timings: Timings) -> None:
     usual = statistics.median(timings.replayed)
     whole = math.ceil(count / period) * period
+    # What is fetched ahead from a disk or a store comes in lots of many blocks.
+    is_loaded = bool(timings.pipeline and (timings.pipeline.streams or timings.reads_disk))
     if timings.alone > usual / 20:  # A round must then span whole lots, or it may meet no wait.
         is_long = whole * max(usual, timings.alone) > _MOST_SECONDS
         timings.is_bursty = is_long or whole > _MOST_TIMES * count
         count = count if timings.is_bursty else whole
+        timings.is_bursty |= is_loaded
     for batch in islice(source, 2):  # Nothing has been read ahead yet.
         finish(step(batch))
     for _ in range(ROUNDS):
