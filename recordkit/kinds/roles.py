@@ -74,7 +74,7 @@ class Boxes(Kind):
 
     def described(self, value: Any) -> str:
         boxes = [f"[{', '.join(f'{edge:g}' for edge in box)}]" for box in np.asarray(value)[:2]]
-        count = f"{len(value):,} boxes" if len(value) != 1 else plural(1, "box")
+        count = plural(len(value), "box")
         return f"{count}: {some(boxes + [''] * (len(value) - 2), 2)}" if boxes else count
 
 

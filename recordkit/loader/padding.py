@@ -24,6 +24,11 @@ def length_of(name: str) -> str:
     return f"{name}_length"
 
 
+def length_columns(schema: Schema) -> dict[str, str]:
+    """Return the columns of lengths that padding could add, each with its field."""
+    return {length_of(name): name for name in schema if length_of(name) not in schema}
+
+
 def parse_pad(pad: Pad) -> Widths:
     """Return True for every list, or else the width of each that is named."""
     if pad is None or isinstance(pad, bool):

@@ -22,7 +22,7 @@ from recordkit.loader.blocks import Block, BlockPlan
 from recordkit.loader.cut_rows import CutRows
 from recordkit.loader.options import LoaderOptions
 from recordkit.loader.orders import choose_order
-from recordkit.loader.padding import Padding, length_of
+from recordkit.loader.padding import Padding, length_columns
 from recordkit.loader.targets import listed
 from recordkit.schema import Schema, array_dtype, compressed_names
 from recordkit.stages import Spent, stage
@@ -67,7 +67,7 @@ class Pipeline:
         self.view, self.split, self.options = view_of(split), split, options
         stored, size = split.schema, options.image_size
         self.padding = Padding(options.pad, options.pad_value, stored)
-        lists = {length_of(n): n for n in stored if self.padding and length_of(n) not in stored}
+        lists = length_columns(stored) if self.padding else {}
         asked = stored if options.fields is None else listed(options.fields)
         self.names = [*dict.fromkeys(lists.get(name, name) for name in asked)]
         if not self.names:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from recordkit.columns import MASK, Array, Batch, Ragged, presence
 from recordkit.dataset.split import Split, view_of
 from recordkit.errors import OptionError
-from recordkit.loader.padding import length_of
+from recordkit.loader.padding import length_columns, length_of
 from recordkit.transforms.check_steps import Transform, has_function, listed_steps
 from recordkit.transforms.pairs import tables_of
 
@@ -31,8 +31,7 @@ class Targets:
         schema, named = view_of(split).store.layout.schema, listed(self.x) + listed(self.y)
         is_free = has_function(listed_steps(transform))  # It may need any field, and add any.
         images = {tables_of(name): name for name in schema if tables_of(name) not in schema}
-        lists = {length_of(name): name for name in schema if length_of(name) not in schema}
-        origins = images | lists if self.is_padded else images
+        origins = images | length_columns(schema) if self.is_padded else images
         named = [origins.get(name, name) for name in named if name in schema or not is_free]
         for name in (self.x, self.y):
             if isinstance(name, str) and name in named and name in schema and schema[name].optional:

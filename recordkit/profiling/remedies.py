@@ -122,7 +122,7 @@ def _for_fetching(pipeline: Pipeline, seen: Symptoms) -> str:
         is_large = can_compress(field) and value_bytes(field) >= _LARGE_VALUE
         if is_large and not field.compressed and _shrinks(pipeline.view, name):
             return f"Convert with --compress {name}, so that there is less to fetch. {later}"
-    smaller = _smaller_photos(pipeline)
+    smaller = _smaller_photos(pipeline, _image_files(pipeline.view, pipeline.names))
     return f"{smaller or 'Keep the dataset on a faster disk, nearer to this machine.'} {later}"
 
 
@@ -145,7 +145,10 @@ def _image_files(view: View, names: list[str]) -> list[bytes]:
 
 def are_untiled_photos(view: View, names: list[str]) -> bool:
     """Say whether most of the first images are JPEG files that tiling would make faster to crop."""
-    files = _image_files(view, names)
+    return _are_untiled(_image_files(view, names))
+
+
+def _are_untiled(files: list[bytes]) -> bool:
     frames = ((file, Frame.of(file)) for file in files)
     untiled = sum(
         bool(
@@ -158,11 +161,11 @@ def are_untiled_photos(view: View, names: list[str]) -> bool:
     return 2 * untiled > len(files)
 
 
-def _smaller_photos(pipeline: Pipeline) -> str | None:
+def _smaller_photos(pipeline: Pipeline, files: list[bytes]) -> str | None:
     """Suggest a size, if the photos are much larger than what a step or `image_size` resizes them to."""
     steps = pipeline.options.transform
     sizes = [form.size for form in pipeline.transformer.fitting.forms.values() if form.size]
-    frames = [*filter(None, map(Frame.of, _image_files(pipeline.view, pipeline.names)))]
+    frames = [*filter(None, map(Frame.of, files))]
     is_resized = any(getattr(step, "_interpolation", None) for step in steps)
     wanted = pipeline.options.image_size or (max(sizes) if sizes and is_resized else None)
     if not (wanted and frames):
@@ -176,11 +179,11 @@ def _smaller_photos(pipeline: Pipeline) -> str | None:
 def _for_decoding(pipeline: Pipeline) -> str:
     files = _image_files(pipeline.view, pipeline.names)
     crops = any("Crop" in type(step).__name__ for step in pipeline.options.transform)
-    tile = crops and tiles.can_tile() and are_untiled_photos(pipeline.view, pipeline.names)
+    tile = crops and tiles.can_tile() and _are_untiled(files)
     tiling = (
         "Convert with --store tiled, which keeps every pixel, and lets a crop decode only its part."
     )
-    if smaller := _smaller_photos(pipeline):
+    if smaller := _smaller_photos(pipeline, files):
         return smaller + " Add --store tiled, so that a crop decodes only its part." * tile
     if tile:
         return tiling
