@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-@dataclass
+@dataclass(slots=True)
 class Spent:
     """The work on one block: spells in each stage, on all threads, and the stored bytes read."""
 
@@ -29,19 +29,18 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+now = time.perf_counter
 
 
-def now() -> float:
-    return time.perf_counter()
-
-
-def _switch(spent: Spent | None, name: str | None) -> tuple[Spent | None, str | None]:
+def switch(spent: Spent | None, name: str | None) -> tuple[Spent | None, str | None]:
+    """Count this thread's time in a new way, and return the old. It is cheaper than `stage`."""
     old, old_name, clock, since = _thread.place
+    moment = clock()
     if old and old_name:
-        old.spells.append((old_name, clock() - since))
+        old.spells.append((old_name, moment - since))
     by_cpu = spent and spent.has_function and name not in ("fetch", "function")
-    clock = time.thread_time if by_cpu else now
-    _thread.place = spent, name, clock, clock()
+    other = time.thread_time if by_cpu else now
+    _thread.place = spent, name, other, moment if other is clock else other()
     return old, old_name
 
 
@@ -56,11 +55,11 @@ class stage:
 
     def __enter__(self) -> None:
         if self._spent:
-            self._before = _switch(self._spent, self._name)
+            self._before = switch(self._spent, self._name)
 
     def __exit__(self, *_: object) -> None:
         if self._spent:
-            _switch(*self._before)
+            switch(*self._before)
 
 
 @contextmanager

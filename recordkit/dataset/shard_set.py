@@ -23,6 +23,7 @@ from recordkit.permutation import inverse
 from recordkit.schema import Schema, compressed_names
 from recordkit.stages import count_bytes, stage
 
+_FEW_LABELS = 4  # To decode so few takes too little time to be worth a clock.
 _PIECE_BYTES = 2_100_000
 
 
@@ -113,6 +114,8 @@ class ShardSet:
         count_bytes(len(rows) * layout.frame_size)
         if not slots.others:
             fetcher.fill(rows, layout.frame_size, tuple(slots.columns.values()), check_crc)
+            if layout.coded_values <= _FEW_LABELS:
+                return slots.finish()
             with stage("decode"):
                 return slots.finish()
         places = np.argsort(rows)  # Read in file order, and restore the order asked for in copying.

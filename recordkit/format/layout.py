@@ -114,6 +114,14 @@ class Layout:
         return sum(value_bytes(field) for field in self.schema.values() if field.compressed)
 
     @cached_property
+    def coded_values(self) -> int:
+        """How many values of the slots have to be decoded. The others are only copied."""
+        fields = self.slots.fields.values()
+        return sum(
+            value_count(f) for f in fields if f.encoding == "int64_list" or f.dtype == "bool"
+        )
+
+    @cached_property
     def geometry(self) -> tuple[object, ...]:
         """Equal for layouts of like fields whose values lie in the same places, in the same way."""
         if not self.fixed:

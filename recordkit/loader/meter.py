@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from recordkit import stages
 from recordkit.loader.pipeline import Part, Pipeline
@@ -14,6 +14,7 @@ from recordkit.stages import STAGES, Spent
 Step = TypeVar("Step")
 
 _TIMED_BATCHES = 4  # Of a block. Its others are alike, and a clock for each would be felt.
+_QUICK = 1e-4  # Seconds for a batch. Of blocks with such batches, one in `_MOST_BLOCKS` is timed.
 _MOST_BLOCKS = 32
 
 
@@ -26,43 +27,41 @@ class Stats(dict[str, Any]):
         return self[name]
 
 
-class _Counted(NamedTuple):
-    """A block, how long the loop waited for it, and the time of its first batches."""
-
-    spent: Spent
-    records: int
-    steps: int
-    waited: float
-    finishing: list[float]
-
-
 class Lap:
-    """One iteration's figures. Blocks are added up many at a time, which is far cheaper."""
+    """One iteration's figures. Each block leaves a few numbers, which are added up many at a time."""
 
     def __init__(self) -> None:
         self.started = stages.now()
         self._totals: dict[str, float] = dict.fromkeys(("records", "bytes", "waited", *STAGES), 0.0)
-        self._blocks: list[_Counted] = []
+        self._blocks: list[
+            tuple[Spent, int, int, float]
+        ] = []  # With records, batches and the wait.
+        self._times: list[float] = []  # Of some batches of the first of those blocks.
 
-    def begin(self, part: Part, waited: float, steps: Iterable[Step]) -> Iterator[Step]:
+    def begin(self, part: Part, waited: float, steps: Iterable[Step]) -> Iterable[Step]:
         """Count the blocks so far as delivered whole, and return the batches of the next."""
-        if len(self._blocks) == _MOST_BLOCKS:
-            self._totals, self._blocks = self.so_far(self._blocks[-1].steps), []
-        times: list[float] = []
-        self._blocks.append(_Counted(part.spent, part.records, part.block.steps, waited, times))
-        return chain(_timed(islice(batches := iter(steps), _TIMED_BATCHES), times), batches)
+        times = self._times
+        if len(times) < _TIMED_BATCHES or times[-1] > _QUICK or len(self._blocks) == _MOST_BLOCKS:
+            self._totals, self._blocks, self._times = self.so_far(), [], []
+            steps = chain(_timed(islice(rest := iter(steps), _TIMED_BATCHES), self._times), rest)
+        self._blocks.append((part.spent, part.records, part.block.steps, waited))
+        return steps
 
-    def so_far(self, delivered: int) -> dict[str, float]:
+    def so_far(self, delivered: int | None = None) -> dict[str, float]:
         """`delivered` is the number of batches of the latest block that the loop has had."""
-        totals, blocks = self._totals.copy(), self._blocks.copy()
-        for block in blocks:
-            count, timed = delivered if block is blocks[-1] else block.steps, block.finishing
-            finish = sum(timed) + min(timed, default=0) * max(0, count - len(timed))
-            totals["records"] += block.records * count / block.steps
-            totals["bytes"] += block.spent.bytes * count / block.steps
-            totals["waited"] += block.waited + finish
-            totals["finish"] += finish
-            for name, seconds in block.spent.spells:
+        totals, blocks, times = self._totals.copy(), self._blocks.copy(), self._times
+        if not blocks:
+            return totals
+        works, records, steps, waits = zip(*blocks, strict=True)
+        to_come = 0 if delivered is None else steps[-1] - delivered
+        finish = sum(times) + min(times, default=0) * max(0, sum(steps) - to_come - len(times))
+        totals["records"] += sum(records) - records[-1] * to_come / steps[-1]
+        totals["bytes"] -= works[-1].bytes * to_come / steps[-1]
+        totals["waited"] += sum(waits) + finish
+        totals["finish"] += finish
+        for spent in works:
+            totals["bytes"] += spent.bytes
+            for name, seconds in spent.spells:
                 totals[name] += seconds
         return totals
 

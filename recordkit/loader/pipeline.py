@@ -25,7 +25,7 @@ from recordkit.loader.orders import choose_order
 from recordkit.loader.padding import Padding, length_columns
 from recordkit.loader.targets import listed
 from recordkit.schema import Schema, array_dtype, compressed_names
-from recordkit.stages import Spent, stage
+from recordkit.stages import Spent, stage, switch
 from recordkit.storage.cache import cache_cap
 from recordkit.threads import usable_cores
 from recordkit.transforms.check_steps import JPEG_DTYPES
@@ -244,12 +244,20 @@ class Pipeline:
 
         `waited` is the time that it took the fetcher to load it.
         """
-        options, spent = self.options, Spent([("fetch", waited)], has_function=self._is_free)
-        with stage("fetch", spent):
+        options, spent = (
+            self.options,
+            Spent([("fetch", waited)] if waited else [], 0, self._is_free),
+        )
+        before = switch(spent, "fetch")
+        try:
             records = self._records(block, fetcher)
             first, *rest = [block] if whole else self._parts(block, records, fetcher)
             records, spent.bytes = records[: len(records) // block.steps * first.steps], 0
             batch = self._columns(records, block.epoch, lambda: self.positions(first), fetcher)
+        finally:
+            switch(*before)
+        if not self.padding and options.remainder != "pad":
+            return Part(first, batch, tuple(rest), None, len(records), spent)
         with stage("finish", spent):
             batch = self.padding.as_lists(batch)
             if options.remainder == "pad":
