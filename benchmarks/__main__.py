@@ -33,7 +33,7 @@ from benchmarks.harness import Setting
 )
 @click.option("--repeats", default=3, show_default=True, help="Rounds that count.")
 @click.option(
-    "--patience", default=600, show_default=True, help="Seconds until a group is stopped."
+    "--patience", default=900, show_default=True, help="Seconds until a group is stopped."
 )
 def main(
     names: tuple[str, ...], data: Path, work: Path, write: Path | None, repeats: int, patience: int

@@ -29,7 +29,7 @@ from recordkit.demo.data import write_shapes
 from scripts.servers import HOST
 
 STORE_BYTES_A_SECOND = 100e6
-SECONDS = 3  # Of each plain loop that a prediction is held against.
+SECONDS = 3  # Of each plain loop that a prediction is held against, after half as long a warm-up.
 CROP = [T.RandomResizedCrop(224), T.RandomFlip()]
 
 
@@ -182,41 +182,52 @@ def cases(work: Path, url: str) -> list[Case]:
 
 
 def seconds_a_step(batches: Any, step: Callable[[Any], None]) -> float:
+    """Both parts end by the clock, and so at the same place in a lot that a store delivers."""
     iterator = iter(batches)
-    for batch in itertools.islice(iterator, 8):
-        step(batch)
-    started = time.perf_counter()
-    for count, batch in enumerate(iterator, 1):
-        step(batch)
-        if (seconds := time.perf_counter() - started) > SECONDS:
-            return seconds / count
-    raise AssertionError("The loaders have no end.")
+
+    def loop(least: float) -> float:
+        started = time.perf_counter()
+        for count, batch in enumerate(iterator, 1):
+            step(batch)
+            if (seconds := time.perf_counter() - started) > least:
+                return seconds / count
+        raise AssertionError("The loaders have no end.")
+
+    loop(SECONDS / 2)
+    return loop(SECONDS)
+
+
+def _gain(gains: list[float]) -> str:
+    return f"{statistics.median(gains):.1f}x ({min(gains):.1f} to {max(gains):.1f})"
 
 
 def outcome(case: Case, runs: int) -> str:
     def step(batch: Any) -> None:
         time.sleep(case.step_seconds)
 
-    profiles = [rk.profile(case.loader(), step) for _ in range(runs)]
-    real = seconds_a_step(case.loader(), step)
+    # They take turns, as all contenders do: a disk's speed drifts.
+    profiles, loops = [], []
+    for _ in range(runs):
+        profiles.append(rk.profile(case.loader(), step))
+        loops.append(seconds_a_step(case.loader(), step))
     free = seconds_a_step(itertools.cycle([next(iter(case.loader()))]), step)
+    real = statistics.median(loops)
     after = f"{real / seconds_a_step(case.followed(), step):.1f}x" if case.followed else ""
-    gains = [each.speedup for each in profiles]
     named = sum(each.bottleneck == case.planted and not each.noisy for each in profiles)
     advised = sum(case.remedy in each.advice for each in profiles)
     print(profiles[0], "", sep="\n", file=sys.stderr)
     cells = [
         case.name,
         f"`{case.planted}`, {named} of {runs}",
-        f"{statistics.median(gains):.1f}x ({min(gains):.1f} to {max(gains):.1f})",
-        f"{real / free:.1f}x",
+        _gain([each.speedup for each in profiles]),
+        _gain([each / free for each in loops]),
         f"`{case.remedy}`, {advised} of {runs}" if case.remedy else "",
         after,
     ]
     return f"| {' | '.join(cells)} |"
 
 
-def table(data: Path, work: Path, runs: int = 3, only: str = "") -> Iterator[str]:
+def table(data: Path, work: Path, runs: int = 5, only: str = "") -> Iterator[str]:
     work.mkdir(parents=True, exist_ok=True)
     make_datasets(data, work)
     os.environ["RECORDKIT_CACHE_SIZE"] = "0"  # As for a dataset that is far larger than the cache.

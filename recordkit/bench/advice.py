@@ -3,8 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from recordkit.bench.compare import Result, Results
 from recordkit.bench.pipelines import (
     GENERATOR,
@@ -22,13 +20,12 @@ from recordkit.dataset.split import Split, view_of
 from recordkit.images import tiles
 from recordkit.images.jpeg_markers import Frame
 from recordkit.kinds import kinds_of
-from recordkit.profiling.remedies import are_untiled_photos
+from recordkit.profiling.remedies import are_untiled_photos, first_image_files
 from recordkit.text import printable
 
 NEXT = "To learn whether a real training step waits for its input, use rk.profile(batches, step)."
 
 _INTO_TENSORFLOW = INDEXED, GRAPH, TUNED, SINGLY, GENERATOR
-_SAMPLE = 16  # The first records, which at a URL are in one shard.
 _NEAR = 0.6, 1.25  # As shares of the limit.
 _MOST_BY_RECYCLING = 5  # The indexed engine reuses memory, and so can truly beat the limit.
 
@@ -72,8 +69,8 @@ def _level(best: Result, rows: Results) -> Results:
 
 def _ceiling(best: Result) -> str:
     return (
-        "Input holds training back only if the model can take more than "
-        f"{best.records_per_second:,.0f} records a second."
+        f"A model that can take more than {best.records_per_second:,.0f} records a second will "
+        "wait for this input. One that needs the same cores is slowed sooner."
     )
 
 
@@ -156,11 +153,8 @@ def _about_data(work: Work, cold: bool) -> Iterator[str]:
 
 def about_jpeg(split: Split, fields: Sequence[str] = ()) -> Iterator[str]:
     """Yield what would make crops of its JPEG files faster."""
-    view, names = view_of(split), list(fields or split.schema)
-    if not tiles.can_tile():
-        images = [name for name in names if kinds_of(split.schema)[name].holds_files]
-        first = view.columns(np.arange(min(len(split), _SAMPLE)), images)
-        if any(file and Frame.of(file) for name in images for file in first[name]):
-            yield f"A crop of a JPEG decodes faster with {tiles.NO_EXTENSION}."
-    if are_untiled_photos(view, names):
+    files = first_image_files(view_of(split), list(fields or split.schema))
+    if not tiles.can_tile() and any(map(Frame.of, files)):
+        yield f"A crop of a JPEG decodes faster with {tiles.NO_EXTENSION}."
+    if are_untiled_photos(files):
         yield tiles.SUGGESTION

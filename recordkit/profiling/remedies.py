@@ -13,11 +13,15 @@ from recordkit.images.jpeg_markers import Frame
 from recordkit.kinds import kinds_of
 from recordkit.loader.pipeline import Pipeline
 from recordkit.schema import can_compress, compressed_names, value_bytes
+from recordkit.text import plural
 from recordkit.threads import usable_cores
+from recordkit.transforms.geometry import CenterCrop, RandomCrop, RandomResizedCrop
 from recordkit.transforms.steps import Normalize
 
 _SAMPLE = 16  # The first records, which at a URL are in one shard.
 _LARGE_VALUE = 4096
+_FEW_BLOCKS = 6  # In an iteration. The wait for the first is then a large part of it.
+_CROPS = CenterCrop, RandomCrop, RandomResizedCrop
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,23 @@ def remedy(bottleneck: str, pipeline: Pipeline | None, seen: Symptoms) -> str:
     if bottleneck == "input" or not pipeline:
         return _for_a_foreign_loader(seen, pipeline)
     if seen.is_command and bottleneck != "fetch":
-        return _for_decoding(pipeline) if bottleneck == "decode" else "Use a larger --batch-size."
+        return (
+            _for_decoding(pipeline, seen)
+            if bottleneck == "decode"
+            else "Use a larger --batch-size."
+        )
+    blocks, steps = pipeline.plan.block_count(pipeline.plan.span(0)), pipeline.plan.whole_steps
+    if blocks is None or blocks > _FEW_BLOCKS or pipeline.view.store.cached:
+        return _for_a_stage(bottleneck, pipeline, seen)
+    longer = (
+        f"The loader starts again after {plural(steps or 0, 'batch')}, with nothing read ahead. "
+        "Pass epochs= to run several in one loop."
+    )
+    is_light = not pipeline.blocks_ahead and bottleneck in ("fetch", "check", "decode")
+    return longer if is_light else f"{_for_a_stage(bottleneck, pipeline, seen)} {longer}"
+
+
+def _for_a_stage(bottleneck: str, pipeline: Pipeline, seen: Symptoms) -> str:
     if bottleneck == "fetch":
         return _for_fetching(pipeline, seen)
     if bottleneck == "function":
@@ -53,7 +73,7 @@ def remedy(bottleneck: str, pipeline: Pipeline | None, seen: Symptoms) -> str:
             return (
                 "Pass num_workers=0. Workers help only a function of your own that holds the GIL."
             )
-        return "Use a larger batch, or name only the fields that you need in fields=."
+        return f"Use a larger batch.{_fewer_fields(pipeline, seen)}"
     if more := _more_threads(pipeline, seen):
         return more
     if bottleneck == "check":
@@ -62,7 +82,16 @@ def remedy(bottleneck: str, pipeline: Pipeline | None, seen: Symptoms) -> str:
         if any(isinstance(step, Normalize) for step in options.transform):
             return "Leave Normalize out of the transform, and normalize on the device."
         return "All cores are busy. Use fewer steps, smaller images, or more cores."
-    return _for_decoding(pipeline)
+    return _for_decoding(pipeline, seen)
+
+
+def _fewer_fields(pipeline: Pipeline, seen: Symptoms) -> str:
+    is_open = pipeline.options.fields is None and len(pipeline.names) > 1 and not seen.is_command
+    return " If you do not need all fields, name those that you do in fields=." * is_open
+
+
+def _no_more(pipeline: Pipeline, seen: Symptoms) -> str:
+    return f"Only more cores would make this input much faster.{_fewer_fields(pipeline, seen)}"
 
 
 def _threads(pipeline: Pipeline, seen: Symptoms) -> int:
@@ -110,7 +139,7 @@ def _for_fetching(pipeline: Pipeline, seen: Symptoms) -> str:
     if store.compressed:
         return "The shards are gzip. Write plain ones with `recordkit convert tfrecord`."
     if not (store.cached or seen.reads_disk or seen.is_command):
-        return _more_threads(pipeline, seen) or "Name only the fields that you need in fields=."
+        return _more_threads(pipeline, seen) or _no_more(pipeline, seen)
     later = "Later epochs are faster if the split fits " + (
         "the cache." if store.cached else "in memory."
     )
@@ -122,7 +151,7 @@ def _for_fetching(pipeline: Pipeline, seen: Symptoms) -> str:
         is_large = can_compress(field) and value_bytes(field) >= _LARGE_VALUE
         if is_large and not field.compressed and _shrinks(pipeline.view, name):
             return f"Convert with --compress {name}, so that there is less to fetch. {later}"
-    smaller = _smaller_photos(pipeline, _image_files(pipeline.view, pipeline.names))
+    smaller = _smaller_photos(pipeline, first_image_files(pipeline.view, pipeline.names))
     return f"{smaller or 'Keep the dataset on a faster disk, nearer to this machine.'} {later}"
 
 
@@ -136,19 +165,15 @@ def _first(view: View, names: list[str]) -> dict[str, Any]:
     return view.columns(np.arange(min(len(view), _SAMPLE)), names, fetcher=fetcher)
 
 
-def _image_files(view: View, names: list[str]) -> list[bytes]:
+def first_image_files(view: View, names: list[str]) -> list[bytes]:
     kinds = kinds_of(view.store.layout.schema)
     names = [name for name in names if kinds[name].holds_files]
     columns = _first(view, names) if names else {}
     return [file for name in names for file in columns[name] if file]
 
 
-def are_untiled_photos(view: View, names: list[str]) -> bool:
-    """Say whether most of the first images are JPEG files that tiling would make faster to crop."""
-    return _are_untiled(_image_files(view, names))
-
-
-def _are_untiled(files: list[bytes]) -> bool:
+def are_untiled_photos(files: list[bytes]) -> bool:
+    """Say whether most are JPEG files that tiling would make faster to crop."""
     frames = ((file, Frame.of(file)) for file in files)
     untiled = sum(
         bool(
@@ -173,13 +198,15 @@ def _smaller_photos(pipeline: Pipeline, files: list[bytes]) -> str | None:
     side, stored = -(-max(wanted) * 8 // 7), np.median([min(f.height, f.width) for f in frames])
     if stored < 1.4 * side:
         return None
-    return f"Convert with --shorter-side {side}: that of the photos is {stored:.0f}."
+    return (
+        f"Convert with --shorter-side {side}. The photos have a shorter side of about {stored:.0f}."
+    )
 
 
-def _for_decoding(pipeline: Pipeline) -> str:
-    files = _image_files(pipeline.view, pipeline.names)
-    crops = any("Crop" in type(step).__name__ for step in pipeline.options.transform)
-    tile = crops and tiles.can_tile() and _are_untiled(files)
+def _for_decoding(pipeline: Pipeline, seen: Symptoms) -> str:
+    files = first_image_files(pipeline.view, pipeline.names)
+    crops = any(isinstance(step, _CROPS) for step in pipeline.options.transform)
+    tile = crops and tiles.can_tile() and are_untiled_photos(files)
     tiling = (
         "Convert with --store tiled, which keeps every pixel, and lets a crop decode only its part."
     )
@@ -191,7 +218,7 @@ def _for_decoding(pipeline: Pipeline) -> str:
         return "Convert with --store pixels, so that the images are decoded only once."
     if compressed := compressed_names(pipeline.schema):
         return f"Convert without --compress {compressed[0]}, if the disk is fast enough for that."
-    return "All cores are busy. Read only the fields that you need, or use more cores."
+    return _no_more(pipeline, seen)
 
 
 def _for_a_foreign_loader(seen: Symptoms, pipeline: Pipeline | None) -> str:

@@ -5,8 +5,7 @@ import math
 import resource
 import statistics
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
@@ -14,19 +13,21 @@ from typing import Any
 
 from recordkit import stages
 from recordkit.errors import InputError
-from recordkit.loader.meter import Watch, watching
+from recordkit.loader.meter import Meter, Watch, watching
 from recordkit.loader.pipeline import Pipeline
-from recordkit.profiling.devices import finish, leaves
+from recordkit.profiling.devices import finish
+from recordkit.profiling.replay import Replay, Step
 
 ROUNDS = 3
 _WARM_UP = 4  # Steps. JAX, Keras and `torch.compile` may each compile in the first two.
 _LEAST_SECONDS, _MOST_SECONDS = 0.3, 8  # For the input alone, and the most for a round too.
+_LOADED_SECONDS = 3  # Enough for several of the lots in which a disk or a store delivers.
+_ROUND_SECONDS = 0.5  # A shorter one is mostly noise.
 _PLENTY = 20_000  # Batches.
 _MOST_TIMES = 5  # A round may have so many times the steps that were asked for.
 _BURST = 4  # A wait of this many times the mean is that for a new block.
 _COMPILING = 20  # A step that takes this many times its usual time has met a new shape.
-
-Step = Callable[[Any], Any]
+_SAME_SIZE = 0.04  # As a share.
 
 
 @dataclass
@@ -44,6 +45,11 @@ class Timings:
     stages: dict[str, float] = field(default_factory=dict)
     steps_run: int = 0
 
+    @property
+    def is_loaded(self) -> bool:
+        """What is fetched ahead from a disk or a store comes in lots of many blocks."""
+        return bool(self.pipeline and (self.pipeline.streams or self.reads_disk))
+
 
 def measure(batches: Iterable[Any], step: Step | None, steps: int) -> Timings:
     """The replays come first, while no thread or worker of the input is at work."""
@@ -56,14 +62,16 @@ def measure(batches: Iterable[Any], step: Step | None, steps: int) -> Timings:
 
     with watching(pins=not is_iterator) as watch:
         if step:
-            with closing(_endless(batches, is_iterator)) as source:
-                batch = _warmed_up(source, counted)
+            replay = Replay(counted, _first(batches, is_iterator))
             # What was being read ahead has had the warm-up's time to end.
-            timings.replayed = [_replayed(batch, counted, count) for _ in range(ROUNDS)]
+            timings.replayed = [replay.seconds([replay.usual_size] * count) for _ in range(ROUNDS)]
         with closing(_endless(batches, is_iterator)) as source:
             period = _input_alone(source, watch, batches, steps, timings)
             if step:
-                _together(source, counted, count, period, timings)
+                count = _round_length(count, 1 if is_iterator else _MOST_TIMES, period, timings)
+                rounds = _together(source, counted, replay, count, timings)
+        if step:
+            _replay_like_for_like(replay, rounds, timings)
     return timings
 
 
@@ -83,53 +91,47 @@ def _next(source: Iterator[Any]) -> Any:
     for batch in source:
         return batch
     raise InputError(
-        "The iterator ran out before profile was done. Pass the loader itself, which can be "
-        "started again, or an iterator that does not end."
+        "The iterator ran out: profile needs at least twice steps= batches, and ten more. Pass "
+        "the loader itself, which can be started again, or an iterator that does not end."
     )
 
 
-def _warmed_up(source: Any, step: Step) -> Any:
-    """Run the first steps, and return the batch of the middle size."""
-    first = [_next(source) for _ in range(_WARM_UP)]
-    source.close()
-    for batch in first:
-        finish(step(batch))
-    sizes = [sum(_size(leaf) for leaf in leaves(batch)) for batch in first]
-    return first[sizes.index(statistics.median_high(sizes))]
-
-
-def _size(leaf: Any) -> int:
-    return math.prod(n or 1 for n in getattr(leaf, "shape", ()))
-
-
-def _replayed(batch: Any, step: Step, count: int) -> float:
-    started, result = stages.now(), None
-    for _ in range(count):
-        result = step(batch)
-    finish(result)
-    return (stages.now() - started) / count
+def _first(batches: Iterable[Any], is_iterator: bool) -> list[Any]:
+    with closing(_endless(batches, is_iterator)) as source:
+        return [_next(source) for _ in range(_WARM_UP)]
 
 
 def _input_alone(
     source: Iterator[Any], watch: Watch, batches: Any, steps: int, timings: Timings
 ) -> int:
-    """Time the input in one run. Return the number of batches after which its waits repeat."""
+    """Time the input. Return the number of batches after which its waits repeat."""
     for _ in range(2):  # The second starts the threads and the workers.
         _next(source)
     pipeline = timings.pipeline = next(iter(watch.meters), None)
     period = max(1, getattr(batches, "num_workers", 0) or 1)
     if pipeline:
-        period = pipeline.plan.block_steps * max(period, pipeline.blocks_ahead + 1)
-    before = watch.meter(pipeline).totals() if pipeline else Counter()
-    reads, cpu, moments = _disk_reads(), time.process_time(), [stages.now()]
-    least = max(steps, 3 * period)
+        block = min(pipeline.plan.block_steps, pipeline.plan.schedule().steps)
+        period = block * max(period, pipeline.blocks_ahead + 1)
+    meter = watch.meter(pipeline) if pipeline else Meter()
+    if isinstance(batches, Iterator):  # The rest of it is needed for the step.
+        _drain(source, meter, steps, 0, timings)
+        return period
+    _drain(source, meter, max(steps, 3 * period), _LEAST_SECONDS, timings)
+    if timings.is_loaded:  # That was a warm-up: reading ahead takes some blocks to get going.
+        _drain(source, meter, max(steps, 3 * period), _LOADED_SECONDS, timings)
+    return period
+
+
+def _drain(
+    source: Iterator[Any], meter: Meter, least: int, least_seconds: float, timings: Timings
+) -> None:
+    before, reads = meter.totals(), _disk_reads()
+    cpu, moments = time.process_time(), [stages.now()]
     for _ in source:
         moments.append(stages.now())
         seconds, done = moments[-1] - moments[0], len(moments) - 1
-        is_enough = done >= least and (seconds >= _LEAST_SECONDS or done >= _PLENTY)
+        is_enough = done >= least and (seconds >= least_seconds or done >= _PLENTY)
         if is_enough or (done > 8 and seconds > _MOST_SECONDS):
-            break
-        if isinstance(batches, Iterator) and done >= steps:  # The rest is needed for the step.
             break
     else:
         _next(source)
@@ -139,39 +141,61 @@ def _input_alone(
     lots = [n for n, wait in enumerate(waits) if wait > _BURST * seconds / done]
     is_even = len(lots) < 2 or lots[-1] - lots[0] < done // 3
     timings.alone = statistics.fmean(waits if is_even else waits[lots[0] : lots[-1]])
-    if pipeline:
-        spent = watch.meter(pipeline).totals()
+    if timings.pipeline:
+        spent = meter.totals()
         timings.reads_disk = 50 * 512 * (_disk_reads() - reads) > spent["bytes"] - before["bytes"]
         scale = timings.alone / max(seconds, 1e-9)
         timings.stages = {n: (spent[n] - before[n]) * scale for n in stages.STAGES}
-    return period
 
 
 def _disk_reads() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
 
 
-def _together(source: Iterator[Any], step: Step, count: int, period: int, timings: Timings) -> None:
+def _round_length(count: int, most_times: int, period: int, timings: Timings) -> int:
+    """Return the steps of a round. If the input matters, it spans whole lots, so as to meet a wait."""
+    usual, most = statistics.median(timings.replayed), most_times * count
+    each = max(usual, timings.alone, 1e-9)
+    wanted = min(max(count, math.ceil(_ROUND_SECONDS / each)), most)
+    if timings.alone <= usual / 20:
+        return wanted
+    whole = min(math.ceil(wanted / period), most // period) * period
+    is_cut = whole < count or whole * each > _MOST_SECONDS
+    timings.is_bursty = is_cut or timings.is_loaded
+    return wanted if is_cut else whole
+
+
+def _together(
+    source: Iterator[Any], step: Step, replay: Replay, count: int, timings: Timings
+) -> list[list[int]]:
+    """Time the real loop. Return the sizes of each round's batches."""
     usual = statistics.median(timings.replayed)
-    whole = math.ceil(count / period) * period
-    # What is fetched ahead from a disk or a store comes in lots of many blocks.
-    is_loaded = bool(timings.pipeline and (timings.pipeline.streams or timings.reads_disk))
-    if timings.alone > usual / 20:  # A round must then span whole lots, or it may meet no wait.
-        is_long = whole * max(usual, timings.alone) > _MOST_SECONDS
-        timings.is_bursty = is_long or whole > _MOST_TIMES * count
-        count = count if timings.is_bursty else whole
-        timings.is_bursty |= is_loaded
     for batch in islice(source, 2):  # Nothing has been read ahead yet.
         finish(step(batch))
-    for _ in range(ROUNDS):
-        started, result, compiling = stages.now(), None, 0.0
+    rounds: list[list[int]] = [[] for _ in range(ROUNDS)]
+    for sizes in rounds:
+        started, result, left_out = stages.now(), None, 0.0
         for _ in range(count):
             asked = stages.now()
             batch = _next(source)
-            given = stages.now()
+            given, size, begun = stages.now(), replay.keep(batch), stages.now()
             result = step(batch)
-            took = stages.now() - given
+            took = stages.now() - begun
             timings.asking += (given - asked) / count / ROUNDS
-            compiling += took - usual if took > max(_COMPILING * usual, 0.1) else 0
+            has_compiled = took > max(_COMPILING * usual * max(1, size / replay.usual_size), 0.1)
+            left_out += begun - given + (took - usual) * has_compiled
+            sizes.append(replay.usual_size if has_compiled else size)
         finish(result)
-        timings.real.append((stages.now() - started - compiling) / count)
+        timings.real.append((stages.now() - started - left_out) / count)
+    return rounds
+
+
+def _replay_like_for_like(replay: Replay, rounds: list[list[int]], timings: Timings) -> None:
+    """Where the real batches had other sizes than the replayed one, replay those sizes."""
+    if all(abs(statistics.fmean(sizes) / replay.usual_size - 1) < _SAME_SIZE for sizes in rounds):
+        return
+    own = [replay.seconds(sizes) for sizes in rounds]
+    mean = statistics.fmean(own)
+    # Each round is brought to the mean size, so that only noise makes the rounds differ.
+    timings.real = [real - each + mean for real, each in zip(timings.real, own, strict=True)]
+    timings.replayed = [mean] * ROUNDS

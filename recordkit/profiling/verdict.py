@@ -1,6 +1,7 @@
 """What `profile` found, as figures, as text and as a chart."""
 
 import html
+import inspect
 import io
 import math
 import statistics
@@ -115,8 +116,9 @@ def profile(
     """Say whether a loop waits for its input, which stage is to blame, and what would help.
 
     It times `step(batch)` on one batch replayed, the input alone, and the two together, each for
-    at least `steps` batches. Warm-up and compiling are left out. **The step really runs**, so it
-    changes your model. With no step, only the input is timed.
+    at least `steps` batches. If batches vary in size, one of each size is replayed. Warm-up and
+    compiling are left out. **The step really runs**, so it changes your model. With no step, only the
+    input is timed.
 
     `batches` is any iterable. A loader of recordkit's stays at its position, also inside a pipeline
     of your own. An iterator is used up.
@@ -130,8 +132,11 @@ def profile(
             f"profile takes batches, not a {type(batches).__name__}. Pass a loader, such as "
             "recordkit.Loader(recordkit.open(path)['train'], 32)."
         )
-    if step is not None and not callable(step):
-        raise OptionError("step must be a function that takes one batch, as in step(batch).")
+    if step is not None and not _takes_one_argument(step):
+        raise OptionError(
+            "step must be a function that takes one batch. Wrap any other, as in "
+            "lambda batch: step(*batch), or lambda batch: step(weights, batch)."
+        )
     timings = measure(batches, step, whole_number("steps", steps, 1))
     seconds, stages = _seconds(timings), _stages(timings, batches)
     speedup = max(1, seconds["real"] / max(seconds["replayed"], 1e-9)) if step else math.inf
@@ -151,6 +156,16 @@ def profile(
     lines += [f"Advice: {advice}"]
     lines += [f"Your step really ran, {timings.steps_run:,} times."] if step else []
     return Profile(waiting, bottleneck, speedup, advice, stages, seconds, noisy, tuple(lines))
+
+
+def _takes_one_argument(step: Any) -> bool:
+    try:
+        inspect.signature(step, follow_wrapped=False).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions do not tell.
+        pass
+    return True
 
 
 def _seconds(timings: Timings) -> dict[str, float]:

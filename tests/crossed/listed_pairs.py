@@ -95,7 +95,7 @@ INEXPRESSIBLE = [
     Listed(f"schema: {but(SCHEMAS, 'structs')}", "later: null_struct", "It has no struct."),
     Listed(
         "framework: indexing",
-        "order: shuffled stream resumed buckets stream_buckets",
+        "order: shuffled stream resumed profiled buckets stream_buckets",
         "The caller chooses the order.",
     ),
     Listed("framework: indexing", "pad: longest fixed", "It gives one record."),

@@ -8,10 +8,12 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
 from itertools import chain, islice
+from unittest import mock
 
 import numpy as np
 
 import recordkit as rk
+from recordkit.profiling import timing
 from scripts.servers import HOST
 from tests.crossed.model import class_names, listed, record_of, records_of, same
 
@@ -22,6 +24,7 @@ ORDERS = {
     "shuffled": {"shuffle": True},
     "stream": {"shuffle": "stream", "lanes": 6},
     "resumed": {"shuffle": True, "resumed": True},
+    "profiled": {"shuffle": True, "profiled": True},
     "buckets": {"shuffle": True, "bucket_by": LONGEST, "resumed": True},
     "stream_buckets": {"shuffle": "stream", "lanes": 6, "bucket_by": LONGEST},
 }
@@ -75,7 +78,7 @@ def _numpy(split, batch_size, state=None, **options):
 def _loading(module=None, **own):
     """Return a framework's entry: it gives the records of each step, for each of two epochs."""
 
-    def epochs(split, resumed=False, **options):
+    def epochs(split, resumed=False, profiled=False, **options):
         load, names, begun = (
             import_module(module).load if module else _numpy,
             class_names(split),
@@ -86,10 +89,17 @@ def _loading(module=None, **own):
             begun = [*islice(first, int(len(first) > 1))]
             options["state"] = first.state_dict(batches=len(begun))
         loader = load(split, 4, **options, **own)
-        return [
+        if profiled:  # It must move nothing, and count nothing.
+            with mock.patch.multiple(timing, _LEAST_SECONDS=0, _MOST_SECONDS=0, ROUNDS=1):
+                rk.profile(loader, lambda batch: None, steps=1)
+        given = [
             [records_of(_unpadded(batch, options), names) for batch in [*start, *loader]]
             for start in (begun, [])
         ]
+        if hasattr(loader, "stats"):
+            count = sum(map(len, [*given[0][len(begun) :], *given[1]]))
+            same(loader.stats()["records"], count, "The records that stats() counted")
+        return given
 
     return epochs
 

@@ -19,7 +19,7 @@ from recordkit.dataset.fetch.mapped import MappedFetcher
 from recordkit.format import framing
 from recordkit.images.tiles import can_tile
 from recordkit.kinds.packed_bits import Bits
-from recordkit.profiling import remedies
+from recordkit.profiling import remedies, timing
 from recordkit.transforms import render
 from tests.oracles import ids
 
@@ -74,6 +74,18 @@ def test_stats_count_what_was_delivered_and_where_the_time_went(numbered, clock)
     assert [*stats["stages"]] == ["fetch", "check", "decode", "transform", "function", "finish"]
     list(islice(loader, 3))
     assert loader.stats().records == 1030
+
+
+def test_stats_add_up_over_many_quick_blocks(numbered, clock, monkeypatch):
+    slow(monkeypatch, clock, MappedFetcher, "fill", 0.002)
+    split = numbered(40)
+    loader = rk.Loader(split, 4, epochs=100)
+    for number, _ in enumerate(loader, 1):
+        clock.spend(0.0002)
+        assert loader.stats()["records"] == 4 * number
+    stats = loader.stats()
+    assert stats["bytes"] == 100 * sum(map(os.path.getsize, split.files))
+    assert (stats["stages"]["fetch"], stats["waiting"]) == pytest.approx((0.202, 0.202 / 0.402))
 
 
 @pytest.mark.slow
@@ -144,7 +156,7 @@ def test_photos_get_the_remedy_that_fits_their_size(tmp_path, clock, monkeypatch
 def test_a_foreign_loader_gets_the_gain_and_no_stage(clock, every, seconds):
     found = rk.profile(Foreign(clock, seconds, every), clock.step(0.01), steps=48)
     assert (found.bottleneck, found.stages, found.noisy) == ("input", {}, False)
-    assert (found.speedup, found.waiting) == pytest.approx((4, 0.75))
+    assert (found.speedup, found.waiting) == pytest.approx((4, 0.75), rel=0.05)
     assert "really ran" in str(found)
     assert rk.profile(Foreign(clock, seconds, every), clock.step(1)).bottleneck == "model"
 
@@ -176,6 +188,52 @@ def test_input_that_slows_the_step_counts_as_waiting(clock):
     found = rk.profile(Foreign(clock, 0.001), step)
     assert found.waiting == pytest.approx(0.52, abs=0.02)
     assert "uses its cores" in " ".join(str(found).split())
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(("wait", "gain"), [(0, 1), (0.1, 3)])
+def test_a_step_that_takes_longer_on_longer_rows_is_not_taken_for_waiting(clock, seed, wait, gain):
+    lengths = np.random.default_rng(seed).permutation(np.geomspace(10, 1500, 51).astype(int))
+
+    class Batches:
+        def __iter__(self):
+            return (clock.spend(wait, {"tokens": np.ones((8, n))}) for n in lengths)
+
+    each = 0.05 / lengths.mean()
+    found = rk.profile(Batches(), lambda b: clock.spend(each * b["tokens"].shape[1]), steps=153)
+    assert (found.bottleneck, found.noisy) == ("input" if wait else "model", False)
+    assert found.speedup == pytest.approx(gain, rel=0.05)
+
+
+@pytest.mark.parametrize("framework", [None, pytest.param("torch", marks=pytest.mark.slow)])
+def test_a_step_that_changes_its_batch_never_sees_it_changed(numbered, clock, framework):
+    load, seen = import_module(f"recordkit.{framework}").load if framework else rk.Loader, set()
+
+    def step(batch):
+        seen.update(batch["id"].tolist())
+        batch["id"] += 1000
+        clock.spend(0.01)
+
+    assert rk.profile(load(numbered(42), 8), step).bottleneck == "model"
+    assert seen == {*range(42)}
+
+
+@pytest.mark.parametrize(("epochs", "advice"), [(1, "Pass epochs="), (None, "Pass threads=4")])
+def test_a_loader_that_keeps_starting_again_is_told_so(
+    numbered, clock, monkeypatch, epochs, advice
+):
+    slow(monkeypatch, clock, MappedFetcher, "fill", 0.1)
+    found = rk.profile(rk.Loader(numbered(40), 8, epochs=epochs), clock.step(0.001))
+    assert [each for each in ("Pass epochs=", "Pass threads=4") if each in found.advice] == [advice]
+
+
+def test_a_stall_at_the_start_of_a_cold_disk_is_left_out(numbered, clock, monkeypatch):
+    reads, real = count(), MappedFetcher.fill
+    seconds = (5 if number == 7 else 0.03 for number in count())
+    monkeypatch.setattr(MappedFetcher, "fill", lambda *a: clock.spend(next(seconds), real(*a)))
+    monkeypatch.setattr(timing, "_disk_reads", lambda: 10**6 * next(reads))
+    found = rk.profile(rk.Loader(numbered(8), 8, epochs=None), clock.step(0.01))
+    assert (found.bottleneck, found.speedup) == ("fetch", pytest.approx(4))
 
 
 def test_rounds_that_disagree_give_no_verdict(clock):
@@ -227,6 +285,7 @@ def test_it_shows_in_a_notebook_and_plots(clock, tmp_path):
         ((3,), "iterable"),
         (("out",), "not a str"),
         (([1], 2), "function"),
+        (([(1, 2)], lambda x, y: x), r"step\(\*batch\)"),
     ],
 )
 def test_what_cannot_be_profiled_is_refused(given, message):
