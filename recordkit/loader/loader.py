@@ -59,6 +59,7 @@ class Loader(Resumable):
 
     `shuffle=True` is an exact shuffle. `shuffle="stream"` reads long runs of records from `lanes`
     places at once, which is far faster from a store, or where the split is larger than memory.
+    Its order also depends on `lanes`. Gzip shards, and a URL with a small cache, are mixed less.
 
     `batch_size` is for one rank. `remainder` settles the end of an epoch: "keep" gives smaller
     batches, "drop" leaves the rest out, and "pad" fills up with zeros and adds the bool column

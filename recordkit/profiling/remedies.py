@@ -21,6 +21,7 @@ from recordkit.transforms.steps import Normalize
 _SAMPLE = 16  # The first records, which at a URL are in one shard.
 _LARGE_VALUE = 4096
 _FEW_BLOCKS = 6  # In an iteration. The wait for the first is then a large part of it.
+_FEW_STEPS = 16  # In an epoch.
 _CROPS = CenterCrop, RandomCrop, RandomResizedCrop
 
 
@@ -49,15 +50,22 @@ def remedy(bottleneck: str, pipeline: Pipeline | None, seen: Symptoms) -> str:
             if bottleneck == "decode"
             else "Use a larger --batch-size."
         )
-    blocks, steps = pipeline.plan.block_count(pipeline.plan.span(0)), pipeline.plan.whole_steps
-    if blocks is None or blocks > _FEW_BLOCKS or pipeline.view.store.cached:
-        return _for_a_stage(bottleneck, pipeline, seen)
-    longer = (
-        f"The loader starts again after {plural(steps or 0, 'batch')}, with nothing read ahead. "
-        "Pass epochs= to run several in one loop."
-    )
-    is_light = not pipeline.blocks_ahead and bottleneck in ("fetch", "check", "decode")
-    return longer if is_light else f"{_for_a_stage(bottleneck, pipeline, seen)} {longer}"
+    plan, advice = pipeline.plan, _for_a_stage(bottleneck, pipeline, seen)
+    if pipeline.view.store.cached:
+        return advice
+    is_tiny = plan.schedule().steps <= min(plan.block_steps, _FEW_STEPS)
+    if is_tiny and pipeline.transformer.is_idle and bottleneck != "finish":
+        return (
+            "The split is so small that most of the input's time goes to starting epochs. "
+            "Read it once, as one batch, and take your batches from that."
+        )
+    blocks = plan.block_count(plan.span(0))
+    if blocks and blocks <= _FEW_BLOCKS and pipeline.blocks_ahead:
+        advice += (
+            f" The loader starts again after {plural(plan.whole_steps or 0, 'batch')}, with nothing "
+            "read ahead, so pass epochs= to run several in one loop."
+        )
+    return advice
 
 
 def _for_a_stage(bottleneck: str, pipeline: Pipeline, seen: Symptoms) -> str:

@@ -23,6 +23,7 @@ _WARM_UP = 4  # Steps. JAX, Keras and `torch.compile` may each compile in the fi
 _LEAST_SECONDS, _MOST_SECONDS = 0.3, 8  # For the input alone, and the most for a round too.
 _LOADED_SECONDS = 3  # Enough for several of the lots in which a disk or a store delivers.
 _ROUND_SECONDS = 0.5  # A shorter one is mostly noise.
+_MOST_PAUSE = 3  # Seconds.
 _PLENTY = 20_000  # Batches.
 _MOST_TIMES = 5  # A round may have so many times the steps that were asked for.
 _BURST = 4  # A wait of this many times the mean is that for a new block.
@@ -63,14 +64,14 @@ def measure(batches: Iterable[Any], step: Step | None, steps: int) -> Timings:
     with watching(pins=not is_iterator) as watch:
         if step:
             replay = Replay(counted, _first(batches, is_iterator))
-            # What was being read ahead has had the warm-up's time to end.
             timings.replayed = [replay.seconds([replay.usual_size] * count) for _ in range(ROUNDS)]
         with closing(_endless(batches, is_iterator)) as source:
             period = _input_alone(source, watch, batches, steps, timings)
             if step:
                 count = _round_length(count, 1 if is_iterator else _MOST_TIMES, period, timings)
                 rounds = _together(source, counted, replay, count, timings)
-        if step:
+        if step and _differ_in_size(rounds, replay.usual_size):
+            _let_workers_finish(batches, period * timings.alone)
             _replay_like_for_like(replay, rounds, timings)
     return timings
 
@@ -97,8 +98,17 @@ def _next(source: Iterator[Any]) -> Any:
 
 
 def _first(batches: Iterable[Any], is_iterator: bool) -> list[Any]:
+    started = stages.now()
     with closing(_endless(batches, is_iterator)) as source:
-        return [_next(source) for _ in range(_WARM_UP)]
+        first = [_next(source) for _ in range(_WARM_UP)]
+    _let_workers_finish(batches, stages.now() - started)
+    return first
+
+
+def _let_workers_finish(batches: Any, seconds_a_lot: float) -> None:
+    """Workers go on with what they were asked for, and would take a replay's cores."""
+    if getattr(batches, "num_workers", 0):
+        time.sleep(min(3 * seconds_a_lot, _MOST_PAUSE))
 
 
 def _input_alone(
@@ -190,10 +200,12 @@ def _together(
     return rounds
 
 
+def _differ_in_size(rounds: list[list[int]], size: int) -> bool:
+    return any(abs(statistics.fmean(sizes) / size - 1) > _SAME_SIZE for sizes in rounds)
+
+
 def _replay_like_for_like(replay: Replay, rounds: list[list[int]], timings: Timings) -> None:
-    """Where the real batches had other sizes than the replayed one, replay those sizes."""
-    if all(abs(statistics.fmean(sizes) / replay.usual_size - 1) < _SAME_SIZE for sizes in rounds):
-        return
+    """Replay the sizes that the real batches had."""
     own = [replay.seconds(sizes) for sizes in rounds]
     mean = statistics.fmean(own)
     # Each round is brought to the mean size, so that only noise makes the rounds differ.

@@ -71,7 +71,9 @@ class Profile:
     _lines: tuple[str, ...]
 
     def __str__(self) -> str:
-        return "\n".join(textwrap.fill(line, 100, break_on_hyphens=False) for line in self._lines)
+        lines = (line.replace(" ms", "\N{NBSP}ms") for line in self._lines)
+        text = "\n".join(textwrap.fill(line, 100, break_on_hyphens=False) for line in lines)
+        return text.replace("\N{NBSP}", " ")
 
     __repr__ = __str__
 

@@ -59,8 +59,8 @@ def load(
     Batches are dicts of tensors, or with `x` and `y` tuples, which end in the mask if rows are
     padded. Text comes in lists. `rank` and `world_size` are taken from `torch.distributed` when
     an iteration starts. The result has the Loader's `set_epoch`, `state_dict` and
-    `load_state_dict`. Images are decoded on `threads`, so workers help only a transform of your own
-    that holds the GIL. `pin_memory` gives page-locked tensors, if there is a GPU.
+    `load_state_dict`. Images are decoded on `threads`, so workers are mainly for a transform of your
+    own that holds the GIL. `pin_memory` gives page-locked tensors, if there is a GPU.
     """
     iterations = Iterations.for_framework(locals(), process_group)
     workers = whole_number("num_workers", num_workers)

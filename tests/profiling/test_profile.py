@@ -218,13 +218,20 @@ def test_a_step_that_changes_its_batch_never_sees_it_changed(numbered, clock, fr
     assert seen == {*range(42)}
 
 
-@pytest.mark.parametrize(("epochs", "advice"), [(1, "Pass epochs="), (None, "Pass threads=4")])
-def test_a_loader_that_keeps_starting_again_is_told_so(
-    numbered, clock, monkeypatch, epochs, advice
-):
-    slow(monkeypatch, clock, MappedFetcher, "fill", 0.1)
-    found = rk.profile(rk.Loader(numbered(40), 8, epochs=epochs), clock.step(0.001))
-    assert [each for each in ("Pass epochs=", "Pass threads=4") if each in found.advice] == [advice]
+@pytest.mark.parametrize(
+    ("records", "options", "advice"),
+    [
+        (40, {}, "so small"),
+        (400, {}, "threads=4"),
+        (400, {"threads": 4}, "pass epochs="),
+        (400, {"threads": 4, "epochs": None}, None),
+    ],
+)
+def test_short_epochs_get_their_own_advice(numbered, clock, monkeypatch, records, options, advice):
+    slow(monkeypatch, clock, MappedFetcher, "fill", 1)
+    found = rk.profile(rk.Loader(numbered(records), 8, **options))
+    given = [each for each in ("so small", "threads=4", "pass epochs=") if each in found.advice]
+    assert given == [advice] * bool(advice)
 
 
 def test_a_stall_at_the_start_of_a_cold_disk_is_left_out(numbered, clock, monkeypatch):
