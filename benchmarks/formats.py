@@ -38,11 +38,10 @@ def asking(peer: subprocess.Popen[str], tuning: str) -> Callable[[], float]:
     return measure
 
 
-def read_numpy(setting: Setting) -> Iterator[Row]:
-    split, batch_size = inputs.mnist(setting), 256
+def _race(setting: Setting, work: str, split: rk.Split, batch_size: int) -> Iterator[Row]:
     file = setting.work / "arrays.npz"
-    np.savez(file, **next(iter(rk.Loader(split, len(split)))))
-    loader = rk.Loader(split, batch_size, shuffle=True, epochs=EPOCHS)
+    np.savez(file, **next(iter(rk.Loader(split, len(split), unpack=False))))
+    loader = rk.Loader(split, batch_size, shuffle=True, unpack=False, epochs=EPOCHS)
     contenders = {"recordkit": lambda: timed(lambda: sum(1 for _ in loader), EPOCHS * len(split))}
     with ExitStack() as stack:
         for name, module in _PEERS.items():
@@ -54,4 +53,12 @@ def read_numpy(setting: Setting) -> Iterator[Row]:
             tunings = [asking(peer, tuning) for tuning in json.loads(peer.stdout.readline())]
             contenders[name] = max(tunings, key=lambda measure: measure())
         rates = take_turns(contenders, setting.repeats)
-    yield from (row("MNIST in NumPy, batch 256", rates, name) for name in _PEERS)
+    yield from (row(f"{work} in NumPy, batch {batch_size}", rates, name) for name in _PEERS)
+
+
+def read_numpy(setting: Setting) -> Iterator[Row]:
+    return _race(setting, "MNIST", inputs.mnist(setting), 256)
+
+
+def read_numpy_bitmaps(setting: Setting) -> Iterator[Row]:
+    return _race(setting, "packed bitmaps", inputs.bitmaps(setting), 32)

@@ -52,10 +52,12 @@ GROUPS = {
     "gil-share": "gil",
     "build-small": "building",
     "read-packed-bitmaps": "bitmaps",
+    "read-numpy-bitmaps": "formats",
     "read-compressed-mnist": "compressed",
     "read-compressed-blobs": "compressed",
     "read-cold-bitmaps": "cold",
     "write-tar": "archives",
+    "train-others": "training",
 }
 # These run only when they are named, and have no place on the page.
 EXTRAS = {

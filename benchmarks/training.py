@@ -130,6 +130,10 @@ def train_mnist(setting: Setting) -> Iterator[str]:
     return table(setting.data, "mlp")
 
 
+def train_others(setting: Setting) -> Iterator[str]:
+    return table(setting.data, "xunet", "grid")
+
+
 if __name__ == "__main__":
     for text in table(Path(sys.argv[1]), *sys.argv[2:]):
         print(text, flush=True)
