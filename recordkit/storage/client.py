@@ -5,6 +5,7 @@ import os
 import random
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -157,29 +158,13 @@ def call(
     A missing file raises `FileNotFoundError`. Any other failure is a `StoreError`, so that an
     outage is never taken for a bad record and skipped. A caller that can `stop` it waits longer.
     """
-    import tenacity
 
     def truth(error: BaseException) -> BaseException:
         """The HTTP client gives every failure as a missing file, with the truth as its cause."""
         return error.__cause__ if url.startswith("http") and error.__cause__ else error
 
-    def wait(state: Any) -> float:
-        # tenacity's own jitter would draw from `random`, and so disturb a program that seeds it.
-        longest = _FIRST_WAIT * min(2**state.attempt_number, _LONGEST_WAIT)
-        return float(longest * random.SystemRandom().random())
-
-    more, stop = _STREAMING if stop else 1, stop or threading.Event()
-    attempts = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(lambda error: _may_pass(truth(error))),
-        stop=tenacity.stop_after_attempt(more * ATTEMPTS)
-        | (tenacity.stop_after_attempt(2) & tenacity.stop_after_delay(more * _PATIENCE))
-        | tenacity.stop_when_event_set(stop),
-        wait=wait,
-        sleep=stop.wait,  # type: ignore[arg-type]
-        reraise=True,
-    )
     try:
-        return attempts(lambda: request(_client(store)))
+        return _retried(lambda: request(_client(store)), lambda e: _may_pass(truth(e)), stop)
     except (OptionError, InputError, EOFError):
         raise
     except Exception as error:  # Each client has errors of its own.
@@ -190,6 +175,29 @@ def call(
             raise StoreError(f"{failure} Check the URL and the server.") from None
         name = " A store may also refuse a name that is missing." if doing == "read" else ""
         raise RefusedError(f"{failure} Check the credentials and their rights.{name}") from None
+
+
+def _retried(
+    attempt: Callable[[], Result],
+    may_pass: Callable[[Exception], bool],
+    stop: threading.Event | None,
+) -> Result:
+    """tenacity would leave a thread-local in a cycle for each request.
+
+    Python 3.11.7 hangs if it collects one while a profiler takes a sample, as Dask's does.
+    """
+    more, stop = _STREAMING if stop else 1, stop or threading.Event()
+    deadline, made = time.monotonic() + more * _PATIENCE, 0
+    while True:
+        made += 1
+        try:
+            return attempt()
+        except Exception as error:
+            is_late = made > 1 and time.monotonic() >= deadline
+            if made >= more * ATTEMPTS or is_late or stop.is_set() or not may_pass(error):
+                raise
+        # A draw from `random` itself would disturb a program that seeds it.
+        stop.wait(_FIRST_WAIT * min(2**made, _LONGEST_WAIT) * random.SystemRandom().random())
 
 
 def status_of(error: BaseException) -> int | None:
