@@ -77,7 +77,7 @@ def read_cold_bitmaps(setting: Setting) -> Iterator[Row]:
         return lambda: timed(read, len(split))
 
     prepared = {"recordkit": ours} | {
-        f"{IN_ORDER}, {n} at a time": partial(in_order, n) for n in (1, 2)
+        f"{IN_ORDER}, {n} at a time": partial(in_order, n) for n in (1, 2, 8, 24)
     }
     rates = take_turns({n: partial(_cold, folder, p) for n, p in prepared.items()}, setting.repeats)
     setting.fresh("written"), setting.fresh(files[0].parent.name)

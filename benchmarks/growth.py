@@ -1,5 +1,6 @@
 """Time and memory at two sizes, each from one run in a new process."""
 
+import json
 import multiprocessing
 import os
 import re
@@ -13,13 +14,32 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import recordkit as rk
-from benchmarks.harness import Setting, heading, line
+from benchmarks.harness import Setting, heading, line, read_through
 from benchmarks.tables import write_table
 from scripts.make_bitmaps import LAYOUT, write_collection
 
-DIGITS, BITMAPS, ROWS = 200_000, 3_000, 500_000
+DIGITS, BITMAPS, ROWS, PHOTOS = 200_000, 3_000, 500_000, 12_000
+
+
+def _write_coco(folder: Path, count: int) -> None:
+    """Write tiny images. As in COCO, each has about seven boxes, with polygons of 30 points."""
+    folder.mkdir()
+    Image.new("RGB", (64, 64)).save(folder / "0.jpg")
+    for number in range(1, count):
+        shutil.copyfile(folder / "0.jpg", folder / f"{number}.jpg")
+    polygon = np.random.default_rng(0).uniform(10, 60, 60).round(2).tolist()
+    box = {"category_id": 1, "bbox": [10, 10, 50, 50], "iscrowd": 0, "segmentation": [polygon]}
+    content = {
+        "images": [
+            {"id": n, "file_name": f"{n}.jpg", "width": 64, "height": 64} for n in range(count)
+        ],
+        "annotations": [{"id": n, "image_id": n % count, **box} for n in range(7 * count)],
+        "categories": [{"id": 1, "name": "thing"}],
+    }
+    folder.with_suffix(".json").write_text(json.dumps(content))
 
 
 def _write_inputs(folder: Path, scale: int) -> None:
@@ -29,6 +49,7 @@ def _write_inputs(folder: Path, scale: int) -> None:
     np.save(folder / "images.npy", np.tile(block, (scale, 1, 1)))
     write_collection(folder / "bitmaps", BITMAPS * scale)
     write_table(folder / "table.csv", ROWS * scale)
+    _write_coco(folder / "coco", PHOTOS * scale)
     rk.convert(
         {"image": folder / "images.npy"}, folder / "dataset", split="train=1", progress=False
     )
@@ -38,6 +59,9 @@ SOURCES: dict[str, Callable[[Path], Any]] = {
     f"convert {DIGITS:,} images in an array": lambda at: rk.sources.Arrays(at / "images.npy"),
     f"convert {BITMAPS:,} bitmaps": lambda at: rk.sources.Binary(at / "bitmaps", layout=LAYOUT),
     f"convert {ROWS:,} rows of CSV": lambda at: rk.sources.Csv(at / "table.csv"),
+    f"convert {PHOTOS:,} tiny images with COCO's annotations": lambda at: rk.sources.Coco(
+        at / "coco.json", images=at / "coco"
+    ),
 }
 LOADER = f"read {DIGITS:,} images in NumPy"
 TENSORFLOW = f"read {DIGITS:,} images in TensorFlow, indexed engine"
@@ -48,6 +72,8 @@ def _work(name: str, folder: Path) -> Callable[[], object]:
     if name in SOURCES:
         return lambda: rk.convert(SOURCES[name](folder), folder / "out", progress=False)
     split = rk.open(folder / "dataset")["train"]
+    for file in split.files:
+        read_through(file)
     if name == LOADER:
         return lambda: deque(rk.Loader(split, 256, shuffle=True), 0)
     import recordkit.tensorflow as rktf
