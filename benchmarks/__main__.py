@@ -44,7 +44,7 @@ def main(
     setting.work.mkdir(exist_ok=True)
     click.echo(page.machine())
     if write:
-        page.fill(write, "machine", page.machine())
+        page.replace_part(write, "machine", page.machine())
     for name in names or GROUPS:
         os.sync()
         started = time.perf_counter()
@@ -53,7 +53,7 @@ def main(
         if not table:
             failed.append(name)
         elif write and name in GROUPS:
-            page.fill(write, name, table)
+            page.replace_part(write, name, table)
     for each in headline.write(write) if write else []:
         click.echo(f"The README lacks a row that the page lacks: {each.work} | {each.peer}")
     if failed:
