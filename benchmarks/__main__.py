@@ -33,7 +33,7 @@ from benchmarks.harness import Setting
 )
 @click.option("--repeats", default=3, show_default=True, help="Rounds that count.")
 @click.option(
-    "--patience", default=900, show_default=True, help="Seconds until a group is stopped."
+    "--patience", default=1800, show_default=True, help="Seconds until a group is stopped."
 )
 def main(
     names: tuple[str, ...], data: Path, work: Path, write: Path | None, repeats: int, patience: int
@@ -49,7 +49,8 @@ def main(
         os.sync()
         started = time.perf_counter()
         table = measure(name, setting, patience)
-        click.echo(f"\n{name}: {time.perf_counter() - started:.0f} s\n{table or 'It failed.'}")
+        click.echo(f"\n{name}: {time.perf_counter() - started:.0f} s")
+        click.echo(table or "It failed, or took longer than --patience.")
         if not table:
             failed.append(name)
         elif write and name in GROUPS:

@@ -61,40 +61,73 @@ def arrays(split: rk.Split, model: str) -> tuple[Any, Any]:
     return batch["features" if model == "grid" else "image"], batch["label"]
 
 
-def plain_keras(dataset: rk.Dataset, model: str, steps: int, split: str) -> tuple[float, float]:
-    """Fit the same model for as many steps. Return its quality and its steps a second.
+def score(network: Any, model: str, x: Any, y: Any) -> float:
+    outputs = network.predict(x, 32, verbose=0)
+    if model == "grid":
+        truth, answers = np.unpackbits(y).view(bool), outputs.ravel() > 0.5
+        return float((truth & answers).sum() / (truth | answers).sum())
+    each = (outputs[:, 0] - y) ** 2 if model == "regressor" else outputs.argmax(1) == y
+    return float(np.mean(each))
+
+
+class KeepBest(keras.callbacks.Callback):
+    """Score the model as often as `train` does, and keep its best weights."""
+
+    def __init__(self, name: str, split: rk.Split, every: int) -> None:
+        super().__init__()
+        self.name, self.data, self.every = name, arrays(split, name), every
+        self.best, self.weights, self.seconds = -np.inf, None, 0.0
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if int(self.model.optimizer.iterations) % self.every == 0:
+            self.look()
+
+    def look(self) -> None:
+        started, sign = time.perf_counter(), -1 if self.name == "regressor" else 1
+        if (found := sign * score(self.model, self.name, *self.data)) > self.best:
+            self.best, self.weights = found, self.model.get_weights()
+        self.seconds += time.perf_counter() - started
+
+
+def turned(images: Any, random: np.random.Generator) -> Any:
+    """Give both images of each pair the same flip and turn."""
+    pairs = images.reshape(-1, 2, *images.shape[1:])
+    ways = zip(pairs, random.integers(0, 8, len(pairs)), strict=True)
+    return np.concatenate([np.rot90(p[:, :: 1 if n < 4 else -1], n, (1, 2)) for p, n in ways])
+
+
+def plain_keras(dataset: rk.Dataset, run: Path, steps: int, split: str) -> tuple[float, float]:
+    """Fit the run's model for as many steps. Return its quality and its steps a second.
 
     It gets XLA where we use it, and many steps to an execution, as Keras's guide to speed advises.
     """
+    settings = json.loads((run / "settings.json").read_text())["settings"]
+    model, size = settings["model"], settings["batch_size"]
+    keras.utils.set_random_seed(0)
     recipe = make_recipe(model, find_problem(dataset, model, None, None), dataset["train"], 0)
     loss = {
         "regressor": "mse",
         "grid": lambda y, p: keras.losses.binary_crossentropy(unpack_bits(y, (80, 80, 80)), p),
     }.get(model, "sparse_categorical_crossentropy")
     recipe.model.compile(recipe.optimizer, loss, jit_compile=recipe.xla, steps_per_execution=50)
-    (x, y), size = arrays(dataset["train"], model), 16 if model == "xunet" else 32
+    x, y = arrays(dataset["train"], model)
     group, random = 2 if model == "xunet" else 1, np.random.default_rng(0)
     epochs = [random.permutation(len(x) // group) for _ in range(steps * size // len(x) + 1)]
     rows = (np.concatenate(epochs)[:, None] * group + np.arange(group)).ravel()[: steps * size]
     recipe.model.fit(x[rows[: 50 * size]], y[rows[: 50 * size]], size, shuffle=False, verbose=0)
-    seconds, rest = 0.0, rows[50 * size :]
+    held_out = dataset["val" if model == "xunet" else "eval"]
+    keep, seconds, rest = KeepBest(model, held_out, settings["eval_every"]), 0.0, rows[50 * size :]
     for part in np.array_split(
         rest, range(500 * size, len(rest), 500 * size) if model == "grid" else 1
     ):
-        inputs, targets, started = x[part], y[part], time.perf_counter()
-        recipe.model.fit(inputs, targets, size, shuffle=False, verbose=0)
+        inputs, targets = turned(x[part], random) if model == "xunet" else x[part], y[part]
+        started = time.perf_counter()
+        recipe.model.fit(inputs, targets, size, shuffle=False, verbose=0, callbacks=[keep])
         seconds += time.perf_counter() - started
-
-    x, y = arrays(dataset[split], model)
-    outputs = recipe.model.predict(x, 32, verbose=0)
-    if model == "grid":
-        truth, answers = np.unpackbits(y).view(bool), outputs.ravel() > 0.5
-        quality = (truth & answers).sum() / (truth | answers).sum()
-    else:
-        quality = np.mean(
-            (outputs[:, 0] - y) ** 2 if model == "regressor" else outputs.argmax(1) == y
-        )
-    return float(quality), (steps - 50) / seconds
+    rate = (steps - 50) / (seconds - keep.seconds)
+    keep.look()
+    recipe.model.set_weights(keep.weights)
+    return score(recipe.model, model, *arrays(dataset[split], model)), rate
 
 
 JOBS = {
@@ -107,8 +140,8 @@ JOBS = {
 
 
 def table(data: Path, *jobs: str) -> Iterator[str]:
-    names = "Model", "Score", "recordkit", "Plain Keras", "Constant guess", "Steps"
-    yield heading(*names, "Seconds of the command", "Steps/s", "Keras's steps/s", words=2)
+    yield heading("Model", "Score", "recordkit", "Plain Keras", "Constant guess", words=2)
+    timings = [heading("Model", "Steps", "Seconds of the command", "Steps/s", "Keras's steps/s")]
     for job in jobs or JOBS:
         model, source, options = JOBS[job]
         with tempfile.TemporaryDirectory() as scratch:
@@ -120,10 +153,12 @@ def table(data: Path, *jobs: str) -> Iterator[str]:
             )
             seconds, run = time.perf_counter() - started, json.loads(printed)
             split, scores = list(run["scores"].items())[-1]
-            quality, rate = plain_keras(rk.open(raw / "out"), model, run["steps"], split)
+            quality, rate = plain_keras(rk.open(raw / "out"), raw / "run", run["steps"], split)
         qualities = (f"{each:.4f}" for each in (scores[run["metric"]], quality, scores["baseline"]))
         speeds = (f"{each:,.0f}" for each in (run["steps"], seconds, run["steps_per_second"], rate))
-        yield line(f"`{job}`", f"{split} {run['metric']}", *qualities, *speeds)
+        yield line(f"`{job}`", f"{split} {run['metric']}", *qualities)
+        timings.append(line(f"`{job}`", *speeds))
+    yield from ["", *timings]
 
 
 def train_mnist(setting: Setting) -> Iterator[str]:
