@@ -21,6 +21,7 @@ import recordkit as rk
 from benchmarks.harness import Setting, heading, line
 from recordkit.demo.data import embed, write_shapes
 from recordkit.tensorflow import unpack_bits
+from recordkit.train.folder import RunFolder
 from recordkit.train.models import make_recipe
 from recordkit.train.problem import find_problem
 
@@ -96,14 +97,15 @@ def turned(images: Any, random: np.random.Generator) -> Any:
     return np.concatenate([np.rot90(p[:, :: 1 if n < 4 else -1], n, (1, 2)) for p, n in ways])
 
 
-def plain_keras(dataset: rk.Dataset, run: Path, steps: int, split: str) -> tuple[float, float]:
+def plain_keras(
+    dataset: rk.Dataset, run: Path, steps: int, held_out: str, split: str
+) -> tuple[float, float]:
     """Fit the run's model for as many steps. Return its quality and its steps a second.
 
     It gets XLA where we use it, and many steps to an execution, as Keras's guide to speed advises.
     """
-    settings = json.loads((run / "settings.json").read_text())["settings"]
-    model, size = settings["model"], settings["batch_size"]
-    keras.utils.set_random_seed(0)
+    settings = RunFolder(run).settings()
+    model, size = settings.model, settings.batch_size
     recipe = make_recipe(model, find_problem(dataset, model, None, None), dataset["train"], 0)
     loss = {
         "regressor": "mse",
@@ -115,8 +117,8 @@ def plain_keras(dataset: rk.Dataset, run: Path, steps: int, split: str) -> tuple
     epochs = [random.permutation(len(x) // group) for _ in range(steps * size // len(x) + 1)]
     rows = (np.concatenate(epochs)[:, None] * group + np.arange(group)).ravel()[: steps * size]
     recipe.model.fit(x[rows[: 50 * size]], y[rows[: 50 * size]], size, shuffle=False, verbose=0)
-    held_out = dataset["val" if model == "xunet" else "eval"]
-    keep, seconds, rest = KeepBest(model, held_out, settings["eval_every"]), 0.0, rows[50 * size :]
+    keep = KeepBest(model, dataset[held_out], settings.eval_every)
+    seconds, rest = 0.0, rows[50 * size :]
     for part in np.array_split(
         rest, range(500 * size, len(rest), 500 * size) if model == "grid" else 1
     ):
@@ -152,8 +154,11 @@ def table(data: Path, *jobs: str) -> Iterator[str]:
                 "train", raw / "out", "-o", raw / "run", "--model", model, "--json", *options
             )
             seconds, run = time.perf_counter() - started, json.loads(printed)
+            held_out = next(iter(run["scores"]))
             split, scores = list(run["scores"].items())[-1]
-            quality, rate = plain_keras(rk.open(raw / "out"), raw / "run", run["steps"], split)
+            quality, rate = plain_keras(
+                rk.open(raw / "out"), raw / "run", run["steps"], held_out, split
+            )
         qualities = (f"{each:.4f}" for each in (scores[run["metric"]], quality, scores["baseline"]))
         speeds = (f"{each:,.0f}" for each in (run["steps"], seconds, run["steps_per_second"], rate))
         yield line(f"`{job}`", f"{split} {run['metric']}", *qualities)
